@@ -1,0 +1,3 @@
+//! Information-flow labels, policies and flow analysis. Pure: no I/O.
+
+#![forbid(unsafe_code)]
