@@ -1,0 +1,205 @@
+//! What the file system says about the paths in a policy. The monitor finds that out, so that
+//! this crate does no I/O.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use crate::{Exec, Output, Policy, Span, Spanned};
+
+/// Why a policy names a path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PathRole {
+    /// A `read` grant.
+    Read,
+    /// A `write` grant.
+    Write,
+    /// A working folder.
+    Cwd,
+    /// The file of a `stdout` or `stderr`, which need not exist yet.
+    Output,
+    /// A key of `[files]`.
+    Label,
+    /// The `file` of a region.
+    Region,
+    /// A `file:` node in a `[[never]]`.
+    Never,
+}
+
+/// One mention of a path in a policy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NamedPath<'a> {
+    /// The path as named, which is its key in [`Layout::paths`].
+    pub path: &'a Path,
+    /// Where it is named.
+    pub span: Span,
+    /// Why it is named.
+    pub role: PathRole,
+}
+
+impl Policy {
+    /// Every mention of a path that a [`Layout`] has to resolve, programs aside.
+    pub fn paths(&self) -> Vec<NamedPath<'_>> {
+        fn named(path: &Spanned<PathBuf>, role: PathRole) -> NamedPath<'_> {
+            NamedPath {
+                path,
+                span: path.span,
+                role,
+            }
+        }
+        let mut all = Vec::new();
+        all.extend(
+            self.files
+                .iter()
+                .map(|file| named(&file.path, PathRole::Label)),
+        );
+        for domain in &self.domains {
+            all.extend(
+                domain
+                    .read
+                    .iter()
+                    .map(|grant| named(&grant.path, PathRole::Read)),
+            );
+            all.extend(
+                domain
+                    .write
+                    .iter()
+                    .map(|grant| named(&grant.path, PathRole::Write)),
+            );
+            all.extend(domain.cwd.iter().map(|cwd| named(cwd, PathRole::Cwd)));
+            all.extend(domain.outputs().filter_map(|output| match &output.value {
+                Output::File(file) => Some(named(&file.path, PathRole::Output)),
+                _ => None,
+            }));
+        }
+        let mapped = self.regions.iter().flat_map(|region| &region.file);
+        all.extend(mapped.map(|file| named(file, PathRole::Region)));
+        for never in &self.never {
+            let ends = never
+                .from
+                .iter()
+                .chain(&never.to)
+                .map(|end| (end.path(), end.span));
+            let gates = never
+                .except_through
+                .iter()
+                .map(|gate| (gate.path(), gate.span));
+            all.extend(ends.chain(gates).filter_map(|(path, span)| {
+                Some(NamedPath {
+                    path: path?,
+                    span,
+                    role: PathRole::Never,
+                })
+            }));
+        }
+        all
+    }
+}
+
+/// Where a path really leads.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Resolved {
+    /// The absolute path, free of symbolic links and of `..`.
+    pub real: PathBuf,
+    /// Where each symbolic link that was followed lies: its folder's real path and its own name.
+    pub links: Vec<PathBuf>,
+}
+
+impl Resolved {
+    /// A path that leads to `real` by way of `links`.
+    pub fn new(real: impl Into<PathBuf>, links: Vec<PathBuf>) -> Self {
+        Self {
+            real: real.into(),
+            links,
+        }
+    }
+
+    /// `path` from `folder`, supposing that there are no symbolic links.
+    pub fn lexical(folder: &Path, path: &Path) -> Self {
+        let mut real = PathBuf::from("/");
+        for component in folder.join(path).components() {
+            match component {
+                Component::Normal(name) => real.push(name),
+                Component::ParentDir => drop(real.pop()),
+                _ => {}
+            }
+        }
+        Self::new(real, Vec::new())
+    }
+}
+
+/// The facts about the file system that checking a policy depends on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Layout {
+    /// The real path of the policy's folder. Paths beneath it are shown relative to it.
+    pub folder: PathBuf,
+    /// Each of [`Policy::paths`], by the path as named. One that is left out is an error.
+    pub paths: BTreeMap<PathBuf, Resolved>,
+    /// By domain, the files that make up its program: the program, its interpreters and its
+    /// libraries. A domain that is left out is an error.
+    pub programs: BTreeMap<String, Vec<Resolved>>,
+    /// The real paths that every domain with `system = true` may read.
+    pub system: Vec<PathBuf>,
+    /// The real path of the policy file, if there is one.
+    pub policy_file: Option<PathBuf>,
+    /// The real path of the folder in which scratch folders are made, if any are.
+    pub scratch: Option<PathBuf>,
+}
+
+impl Layout {
+    /// A layout that knows only the policy's `folder`.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self {
+            folder: folder.into(),
+            paths: BTreeMap::new(),
+            programs: BTreeMap::new(),
+            system: Vec::new(),
+            policy_file: None,
+            scratch: None,
+        }
+    }
+
+    /// The layout of an imagined machine with no symbolic links, on which the policy lies in
+    /// `folder`, the system set is `/usr` and `/etc`, and bare program names are in `/usr/bin`.
+    ///
+    /// It serves tests and simulations. It proves nothing about a real file system.
+    pub fn lexical(policy: &Policy, folder: impl AsRef<Path>) -> Self {
+        let mut layout = Self::new(Resolved::lexical(Path::new("/"), folder.as_ref()).real);
+        layout.system = vec!["/etc".into(), "/usr".into()];
+        for named in policy.paths() {
+            layout.paths.insert(
+                named.path.into(),
+                Resolved::lexical(&layout.folder, named.path),
+            );
+        }
+        for domain in &policy.domains {
+            let program = match &domain.exec.value {
+                Exec::Command(words) => words.first(),
+                Exec::HostBinary => None,
+            };
+            let files = program.map(|program| {
+                let is_bare = !program.as_encoded_bytes().contains(&b'/');
+                let folder = if is_bare {
+                    Path::new("/usr/bin")
+                } else {
+                    &layout.folder
+                };
+                Resolved::lexical(folder, Path::new(&program.value))
+            });
+            layout
+                .programs
+                .insert(domain.name.value.clone(), Vec::from_iter(files));
+        }
+        layout
+    }
+
+    /// The real path behind a path as the policy names it.
+    pub fn real(&self, named: &Path) -> Option<&Path> {
+        self.paths
+            .get(named)
+            .map(|resolved| resolved.real.as_path())
+    }
+}

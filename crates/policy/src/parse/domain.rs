@@ -1,0 +1,225 @@
+//! The keys of `[domains.NAME]`.
+
+use toml::de::DeValue;
+
+use super::reader::{Fields, Reader, Value, none, not_enforced, span};
+use crate::{
+    Address, Auth, Diagnostic, Domain, Entry, Exec, Input, Name, Output, OutputFile, PathGrant,
+    Restart, Spanned, Start, SyscallBase, Syscalls,
+};
+
+/// Keys of the format that nothing enforces.
+const RESERVED: [&str; 10] = [
+    "after", "fds", "limits", "params", "ready", "recycle", "report", "sha256", "signals", "stop",
+];
+
+const INPUTS: [(&str, Input); 2] = [("terminal", Input::Terminal), ("null", Input::Null)];
+const BASES: [(&str, SyscallBase); 2] = [
+    ("default", SyscallBase::Default),
+    ("compute", SyscallBase::Compute),
+];
+const STARTS: [(&str, Start); 2] = [("launch", Start::Launch), ("on-demand", Start::OnDemand)];
+const RESTARTS: [(&str, Restart); 2] = [
+    ("never", Restart::Never),
+    ("on-failure", Restart::OnFailure),
+];
+
+impl Reader {
+    pub(super) fn domain(&mut self, name: Name, value: &Value<'_>) -> Option<Domain> {
+        self.table(
+            value,
+            |key| RESERVED.contains(&key),
+            |reader, fields| reader.domain_fields(name, fields),
+        )
+    }
+
+    fn domain_fields(&mut self, name: Name, fields: &mut Fields<'_, '_>) -> Domain {
+        let default = Domain::new("", Exec::Command(Vec::new()));
+        Domain {
+            exec: self
+                .exec(&name, fields.take("exec"))
+                .unwrap_or(default.exec),
+            name,
+            read: self.list(fields.take("read"), Self::path_grant),
+            write: self.list(fields.take("write"), Self::path_grant),
+            connect: self.list(fields.take("connect"), Self::address),
+            listen: self.list(fields.take("listen"), Self::address),
+            stdin: fields
+                .take("stdin")
+                .and_then(|value| self.choice(value, &INPUTS)),
+            stdout: fields.take("stdout").and_then(|value| self.output(value)),
+            stderr: fields.take("stderr").and_then(|value| self.output(value)),
+            env: self.named(fields.take("env"), |reader, name, value| {
+                Some((name.map(Into::into), reader.word(value)?))
+            }),
+            pass_env: self.list(fields.take("pass_env"), |reader, value| {
+                Some(reader.string(value)?.map(Into::into))
+            }),
+            cwd: fields.take("cwd").and_then(|value| self.path(value)),
+            system: fields
+                .take("system")
+                .and_then(|value| self.boolean(value))
+                .unwrap_or(default.system),
+            syscalls: fields
+                .take("syscalls")
+                .and_then(|value| self.syscalls(value))
+                .unwrap_or_default(),
+            labels: self.labels(fields),
+            owns: self.names(fields.take("owns")),
+            caps: self.names(fields.take("caps")),
+            issuer: fields.take("issuer").and_then(|value| self.string(value)),
+            trusts: fields.take("trusts").map(|value| self.names(Some(value))),
+            entries: self.named(fields.take("entries"), Self::entry),
+            calls: self.names(fields.take("calls")),
+            spawns: self.names(fields.take("spawns")),
+            controls: self.names(fields.take("controls")),
+            delegates: self.names(fields.take("delegates")),
+            start: fields
+                .take("start")
+                .and_then(|value| self.choice(value, &STARTS))
+                .unwrap_or(default.start),
+            instances: fields
+                .take("instances")
+                .and_then(|value| self.integer(value, "a number of instances"))
+                .unwrap_or(default.instances),
+            restart: fields
+                .take("restart")
+                .and_then(|value| self.choice(value, &RESTARTS))
+                .unwrap_or(default.restart),
+        }
+    }
+
+    fn exec(&mut self, domain: &Name, value: Option<&Value<'_>>) -> Option<Spanned<Exec>> {
+        let Some(value) = value else {
+            let error = Diagnostic::error(format!("`{}` has no `exec`", domain.value))
+                .at(domain.span, "")
+                .help("say what it runs: `exec = [\"program\", \"argument\"]`");
+            self.found.push(error);
+            return None;
+        };
+        let exec = match value.get_ref().as_str() {
+            Some("self") => Exec::HostBinary,
+            Some(line) => {
+                let words: Vec<&str> = line.split_whitespace().collect();
+                let error =
+                    Diagnostic::error("`exec` is a list of words, because no shell splits it")
+                        .at(span(value), "")
+                        .help(format!("write `exec = {words:?}`"));
+                self.found.push(error);
+                return None;
+            }
+            None => Exec::Command(self.list(Some(value), Self::word)),
+        };
+        Some(Spanned::at(exec, span(value)))
+    }
+
+    fn path_grant(&mut self, value: &Value<'_>) -> Option<PathGrant> {
+        if value.get_ref().is_table() {
+            let error = not_enforced("the long form of a path", span(value));
+            self.found.push(error.help("give the path as a string"));
+            return None;
+        }
+        Some(PathGrant {
+            path: self.path(value)?,
+        })
+    }
+
+    fn address(&mut self, value: &Value<'_>) -> Option<Spanned<Address>> {
+        let error = match value.get_ref().as_str() {
+            Some(text) if text.starts_with("unix:") => {
+                not_enforced("grants on Unix sockets", span(value))
+            }
+            Some(text) if text.contains(':') => not_enforced("grants by host", span(value))
+                .help("a bare port, such as 443, allows that port on every host"),
+            _ => {
+                return Some(
+                    self.integer::<u16>(value, "a port from 1 to 65535")?
+                        .map(Address::Port),
+                );
+            }
+        };
+        self.found.push(error);
+        None
+    }
+
+    fn output(&mut self, value: &Value<'_>) -> Option<Spanned<Output>> {
+        let output = match value.get_ref() {
+            DeValue::String(word) if word == "terminal" => Output::Terminal,
+            DeValue::String(word) if word == "null" => Output::Null,
+            DeValue::String(domain) => Output::Domain(domain.to_string()),
+            DeValue::Table(_) => Output::File(self.output_file(value)?),
+            _ => return self.mismatch(value, "\"terminal\", \"null\", a domain or `{ file = … }`"),
+        };
+        Some(Spanned::at(output, span(value)))
+    }
+
+    fn output_file(&mut self, value: &Value<'_>) -> Option<OutputFile> {
+        self.table(value, none, |reader, fields| {
+            let append = fields
+                .take("append")
+                .and_then(|value| reader.boolean(value));
+            let Some(file) = fields.take("file") else {
+                let error = Diagnostic::error("this stream has no `file`").at(span(value), "");
+                reader
+                    .found
+                    .push(error.help("write `{ file = \"out.log\" }`"));
+                return None;
+            };
+            Some(OutputFile {
+                path: reader.path(file)?,
+                append: append.is_some_and(|flag| *flag),
+            })
+        })?
+    }
+
+    fn syscalls(&mut self, value: &Value<'_>) -> Option<Syscalls> {
+        if value.get_ref().is_str() {
+            return Some(Syscalls {
+                base: self.choice(value, &BASES)?,
+                ..Syscalls::default()
+            });
+        }
+        self.table(value, none, |reader, fields| Syscalls {
+            base: fields
+                .take("base")
+                .and_then(|value| reader.choice(value, &BASES))
+                .unwrap_or_default(),
+            allow: reader.names(fields.take("allow")),
+            deny: reader.names(fields.take("deny")),
+        })
+    }
+
+    fn entry(&mut self, name: Name, value: &Value<'_>) -> Option<Entry> {
+        self.table(value, none, |reader, fields| Entry {
+            name,
+            callers: fields
+                .take("callers")
+                .map(|value| reader.names(Some(value))),
+            level: fields.take("level").and_then(|value| reader.string(value)),
+            auth: fields.take("auth").and_then(|value| reader.auth(value)),
+            deadline: fields
+                .take("deadline")
+                .and_then(|value| reader.duration(value)),
+            max_message: fields
+                .take("max_message")
+                .and_then(|value| reader.size(value)),
+        })
+    }
+
+    fn auth(&mut self, value: &Value<'_>) -> Option<Spanned<Auth>> {
+        let fields = value.get_ref().as_table().map_or(0, |table| table.len());
+        let auth = match (value.get_ref().get("pam"), value.get_ref().get("exec")) {
+            _ if value.get_ref().as_str() == Some("host") => Auth::Host,
+            (Some(service), None) if fields == 1 => Auth::Pam(self.string(service)?.value),
+            (None, words @ Some(_)) if fields == 1 => Auth::Program(self.list(words, Self::word)),
+            _ => {
+                let error = Diagnostic::error("unknown kind of `auth`")
+                    .at(span(value), "")
+                    .help("write `{ pam = \"service\" }`, `{ exec = [\"program\"] }` or \"host\"");
+                self.found.push(error);
+                return None;
+            }
+        };
+        Some(Spanned::at(auth, span(value)))
+    }
+}

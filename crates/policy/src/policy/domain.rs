@@ -1,0 +1,290 @@
+//! What a policy says about one domain.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{Labels, Name};
+use crate::Spanned;
+
+/// One confined process, or a pool or a type of them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Domain {
+    /// Its name.
+    pub name: Name,
+    /// What it runs.
+    pub exec: Spanned<Exec>,
+    /// Paths that it may read and run.
+    pub read: Vec<PathGrant>,
+    /// Paths in which it may read, create, change, rename and remove.
+    pub write: Vec<PathGrant>,
+    /// Where it may connect.
+    pub connect: Vec<Spanned<Address>>,
+    /// Where it may listen.
+    pub listen: Vec<Spanned<Address>>,
+    /// Its input as stated. [`Analysis::streams`](crate::Analysis::streams) has the decision.
+    pub stdin: Option<Spanned<Input>>,
+    /// Its output as stated.
+    pub stdout: Option<Spanned<Output>>,
+    /// Its error output as stated.
+    pub stderr: Option<Spanned<Output>>,
+    /// Environment variables to set, as names and values.
+    pub env: Vec<(Spanned<OsString>, Spanned<OsString>)>,
+    /// Environment variables to copy from the launcher.
+    pub pass_env: Vec<Spanned<OsString>>,
+    /// Its working folder. `None` is the policy's folder.
+    pub cwd: Option<Spanned<PathBuf>>,
+    /// Whether it may read the system's programs, libraries and public configuration.
+    pub system: Spanned<bool>,
+    /// Its system-call filter.
+    pub syscalls: Syscalls,
+    /// Its labels.
+    pub labels: Labels,
+    /// The categories that it owns.
+    pub owns: Vec<Name>,
+    /// Its capabilities, each a tag followed by `+` or `-`.
+    pub caps: Vec<Name>,
+    /// Who signed it.
+    pub issuer: Option<Name>,
+    /// The only issuers whose domains it calls or answers. `None` accepts any domain.
+    pub trusts: Option<Vec<Name>>,
+    /// Its entry points.
+    pub entries: Vec<Entry>,
+    /// What it may call, each `domain.entry` or `domain`.
+    pub calls: Vec<Name>,
+    /// The on-demand domains that it may start.
+    pub spawns: Vec<Name>,
+    /// The domains that it may relabel, restore and end.
+    pub controls: Vec<Name>,
+    /// The domains to which it may pass capabilities.
+    pub delegates: Vec<Name>,
+    /// When it starts.
+    pub start: Spanned<Start>,
+    /// The size of its pool.
+    pub instances: Spanned<u32>,
+    /// Whether it is started again after a failure.
+    pub restart: Spanned<Restart>,
+}
+
+impl Domain {
+    /// A domain that runs `exec`, with every default and no grant.
+    pub fn new(name: &str, exec: Exec) -> Self {
+        Self {
+            name: name.into(),
+            exec: exec.into(),
+            read: Vec::new(),
+            write: Vec::new(),
+            connect: Vec::new(),
+            listen: Vec::new(),
+            stdin: None,
+            stdout: None,
+            stderr: None,
+            env: Vec::new(),
+            pass_env: Vec::new(),
+            cwd: None,
+            system: true.into(),
+            syscalls: Syscalls::default(),
+            labels: Labels::default(),
+            owns: Vec::new(),
+            caps: Vec::new(),
+            issuer: None,
+            trusts: None,
+            entries: Vec::new(),
+            calls: Vec::new(),
+            spawns: Vec::new(),
+            controls: Vec::new(),
+            delegates: Vec::new(),
+            start: Start::Launch.into(),
+            instances: 1.into(),
+            restart: Restart::Never.into(),
+        }
+    }
+
+    /// The stated `stdout` and `stderr`.
+    pub(crate) fn outputs(&self) -> impl Iterator<Item = &Spanned<Output>> {
+        self.stdout.iter().chain(&self.stderr)
+    }
+}
+
+/// What a domain runs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Exec {
+    /// A program and its arguments.
+    Command(Vec<Spanned<OsString>>),
+    /// `"self"`: the host's own binary.
+    HostBinary,
+}
+
+impl Exec {
+    /// A program and its arguments, taken literally.
+    pub fn command(words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self::Command(words.into_iter().map(Spanned::new).collect())
+    }
+}
+
+/// One item of `read` or `write`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PathGrant {
+    /// The file, or the folder with all beneath it.
+    pub path: Spanned<PathBuf>,
+}
+
+impl PathGrant {
+    /// A grant on `path`.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: Spanned::new(path),
+        }
+    }
+}
+
+/// One item of `connect` or `listen`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Address {
+    /// A TCP port on any host.
+    Port(u16),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Port(port) => write!(f, "port {port}"),
+        }
+    }
+}
+
+/// A stated `stdin`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Input {
+    /// The launcher's own, whatever that is.
+    Terminal,
+    /// Nothing.
+    Null,
+}
+
+/// A stated `stdout` or `stderr`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Output {
+    /// The launcher's own, whatever that is.
+    Terminal,
+    /// Nowhere.
+    Null,
+    /// A pipe into the named domain.
+    Domain(String),
+    /// A file that the monitor opens for writing only.
+    File(OutputFile),
+}
+
+/// A file that receives a stream.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OutputFile {
+    /// The file, which need not exist yet.
+    pub path: Spanned<PathBuf>,
+    /// Whether to keep what it already holds.
+    pub append: bool,
+}
+
+impl OutputFile {
+    /// The file at `path`, appended to or replaced.
+    pub fn new(path: impl Into<PathBuf>, append: bool) -> Self {
+        Self {
+            path: Spanned::new(path),
+            append,
+        }
+    }
+}
+
+/// A system-call filter. The monitor knows the names of the calls.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Syscalls {
+    /// The set to start from.
+    pub base: Spanned<SyscallBase>,
+    /// Calls to add.
+    pub allow: Vec<Name>,
+    /// Calls to take away.
+    pub deny: Vec<Name>,
+}
+
+/// A ready set of system calls.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SyscallBase {
+    /// What ordinary programs need.
+    #[default]
+    Default,
+    /// No files, sockets or new processes once started.
+    Compute,
+}
+
+/// When a domain starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// With the run.
+    Launch,
+    /// Whenever something that `spawns` it asks.
+    OnDemand,
+}
+
+/// Whether a domain is started again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Restart {
+    /// It is not.
+    Never,
+    /// After it fails, with back-off.
+    OnFailure,
+}
+
+/// A point at which a domain can be called.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its name.
+    pub name: Name,
+    /// The only domains, or `host`, that may call it. `None` leaves that to their `calls`.
+    pub callers: Option<Vec<Name>>,
+    /// The level that a caller needs. `None` is the level of its domain.
+    pub level: Option<Name>,
+    /// What decides about callers below that level. `None` refuses them.
+    pub auth: Option<Spanned<Auth>>,
+    /// How long a call may take.
+    pub deadline: Option<Spanned<Duration>>,
+    /// The largest message, in bytes.
+    pub max_message: Option<Spanned<u64>>,
+}
+
+impl Entry {
+    /// An entry with every default.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            callers: None,
+            level: None,
+            auth: None,
+            deadline: None,
+            max_message: None,
+        }
+    }
+}
+
+/// What decides whether a caller may enter above its level.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Auth {
+    /// The host's callback.
+    Host,
+    /// This PAM service.
+    Pam(String),
+    /// This program, by its exit status.
+    Program(Vec<Spanned<OsString>>),
+}

@@ -1,0 +1,229 @@
+//! A policy as plain data: what was written, with nothing decided yet.
+
+mod domain;
+mod features;
+mod node;
+
+use std::path::PathBuf;
+
+pub use domain::{
+    Address, Auth, Domain, Entry, Exec, Input, Output, OutputFile, PathGrant, Restart, Start,
+    SyscallBase, Syscalls,
+};
+pub use features::Feature;
+pub use node::{Node, Selector};
+
+use crate::Spanned;
+
+/// The largest policy text that is read.
+pub const MAX_POLICY_BYTES: usize = 4 << 20;
+/// The most domains in a policy, counting every instance of a pool.
+pub const MAX_DOMAINS: usize = 1_000;
+/// The most regions in a policy.
+pub const MAX_REGIONS: usize = 10_000;
+
+/// The name of something that a policy declares.
+pub type Name = Spanned<String>;
+
+/// A policy, from [`Policy::parse`] or built in code. Only [`check`](crate::check()) can tell
+/// whether it is valid and sound.
+///
+/// Variables are expanded while parsing, so every value here is literal. Relative paths are
+/// relative to [`Layout::folder`](crate::Layout::folder).
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Policy {
+    /// The domain that gets the run's arguments, and whose exit ends the run.
+    pub main: Option<Name>,
+    /// `[levels]`.
+    pub levels: Option<Levels>,
+    /// `[categories]`.
+    pub categories: Categories,
+    /// `[tags]`.
+    pub tags: Tags,
+    /// `[issuers]`.
+    pub issuers: Vec<Issuer>,
+    /// `[files]`: labels on files and trees. They grant nothing.
+    pub files: Vec<FileLabels>,
+    /// `[net]`.
+    pub net: Labels,
+    /// `[terminal]`.
+    pub terminal: Labels,
+    /// `[host]`: the program that embeds the monitor.
+    pub host: Option<Host>,
+    /// `[domains]`, in the order written.
+    pub domains: Vec<Domain>,
+    /// `[regions]`, in the order written.
+    pub regions: Vec<Region>,
+    /// `[[never]]`.
+    pub never: Vec<Never>,
+}
+
+impl Policy {
+    /// An empty policy.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A policy of one domain, which is its `main`.
+    pub fn single(domain: Domain) -> Self {
+        Self {
+            main: Some(domain.name.clone()),
+            domains: vec![domain],
+            ..Self::default()
+        }
+    }
+}
+
+/// How the levels are ordered.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Levels {
+    /// A chain, lowest first.
+    Order(Vec<Name>),
+    /// A partial order: each level with those directly below it.
+    Above(Vec<(Name, Vec<Name>)>),
+}
+
+/// The declared categories.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Categories {
+    /// Those that limit who may read.
+    pub secrecy: Vec<Name>,
+    /// Those that limit who may write.
+    pub integrity: Vec<Name>,
+}
+
+/// The declared tags.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tags {
+    /// Their names.
+    pub names: Vec<Name>,
+    /// Capabilities that every domain has, each a tag followed by `+` or `-`.
+    pub global: Vec<Name>,
+}
+
+/// Someone who signs compartment reports.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Issuer {
+    /// The name that `issuer` and `trusts` use.
+    pub name: Name,
+    /// The public key, as `ed25519:…`.
+    pub key: Spanned<String>,
+}
+
+impl Issuer {
+    /// An issuer with this public key.
+    pub fn new(name: &str, key: &str) -> Self {
+        Self {
+            name: name.into(),
+            key: key.into(),
+        }
+    }
+}
+
+/// The labels of a domain or an object, by name, in every model.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Labels {
+    /// Its level.
+    pub level: Option<Name>,
+    /// Its categories.
+    pub label: Vec<Name>,
+    /// Its secrecy tags.
+    pub secrecy: Vec<Name>,
+    /// Its integrity tags.
+    pub integrity: Vec<Name>,
+}
+
+/// Labels on a file, or on a folder and all beneath it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileLabels {
+    /// The file or folder.
+    pub path: Spanned<PathBuf>,
+    /// What it carries, on top of the labels of the folders above it.
+    pub labels: Labels,
+}
+
+impl FileLabels {
+    /// An entry for `path` with no labels yet.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: Spanned::new(path),
+            labels: Labels::default(),
+        }
+    }
+}
+
+/// The program that embeds the monitor. It is trusted, so it has no labels.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Host {
+    /// What it may call, each `domain.entry` or `domain`.
+    pub calls: Vec<Name>,
+    /// The on-demand domains that it may start.
+    pub spawns: Vec<Name>,
+    /// Where `[host]` was written.
+    pub declared: Spanned<()>,
+}
+
+/// Labelled shared memory.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Region {
+    /// Its name.
+    pub name: Name,
+    /// Its size in bytes. Only a region with a `file` may leave it out.
+    pub size: Option<Spanned<u64>>,
+    /// Its labels, from which each domain's right follows.
+    pub labels: Labels,
+    /// The only domains that are considered. `None` considers all.
+    pub domains: Option<Vec<Name>>,
+    /// The file that it maps.
+    pub file: Option<Spanned<PathBuf>>,
+    /// Whether each instance gets a copy of its own.
+    pub per_instance: Spanned<bool>,
+}
+
+impl Region {
+    /// An unlabelled region of `size` bytes.
+    pub fn new(name: &str, size: u64) -> Self {
+        Self {
+            name: name.into(),
+            size: Some(size.into()),
+            labels: Labels::default(),
+            domains: None,
+            file: None,
+            per_instance: false.into(),
+        }
+    }
+}
+
+/// A claim that data cannot travel from one place to another.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Never {
+    /// Where the data starts.
+    pub from: Vec<Spanned<Selector>>,
+    /// Where it must not arrive.
+    pub to: Vec<Spanned<Selector>>,
+    /// Nodes that are trusted to pass it on.
+    pub except_through: Vec<Spanned<Node>>,
+    /// Where `[[never]]` was written.
+    pub declared: Spanned<()>,
+}
+
+impl Never {
+    /// The claim that nothing travels from `from` to `to`.
+    pub fn new(from: impl Into<Selector>, to: impl Into<Selector>) -> Self {
+        Self {
+            from: vec![Spanned::new(from)],
+            to: vec![Spanned::new(to)],
+            ..Self::default()
+        }
+    }
+}
