@@ -202,4 +202,14 @@ impl Layout {
             .get(named)
             .map(|resolved| resolved.real.as_path())
     }
+
+    /// A real path as people know it: relative to the policy's folder, if it lies there.
+    pub(crate) fn shorten<'a>(&self, real: &'a Path) -> &'a Path {
+        match real.strip_prefix(&self.folder) {
+            _ if self.folder.parent().is_none() => real,
+            Ok(rest) if rest.as_os_str().is_empty() => Path::new("."),
+            Ok(rest) => rest,
+            Err(_) => real,
+        }
+    }
 }

@@ -1,17 +1,51 @@
 //! Information-flow labels, policies and flow analysis. Pure: no I/O.
+//!
+//! Data goes one way. Text becomes a [`Policy`], which can also be built in code. Whoever has a
+//! file system resolves the paths that it names into a [`Layout`]. [`check()`] turns the two into
+//! decisions, or into every error at once.
+//!
+//! ```
+//! use difc_policy::{Layout, Policy, Sink, Vars, check};
+//!
+//! let text = r#"
+//!     version = 1
+//!     tags.names = ["pii"]
+//!     files.records.secrecy = ["pii"]
+//!     domains.reader = { exec = ["cat", "records/a.csv"], read = ["records"], secrecy = ["pii"] }
+//! "#;
+//! let policy = Policy::parse(text, &Vars::new())?;
+//! let layout = Layout::lexical(&policy, "/app");
+//! let checked = check(policy, layout)?;
+//!
+//! // The terminal is not cleared for what the reader holds.
+//! let reader = checked.domain("reader").unwrap();
+//! assert!(matches!(reader.streams().stdout, Sink::Discarded(_)));
+//! # Ok::<(), difc_policy::Diagnostics>(())
+//! ```
+//!
+//! The rules themselves are in [`models`], and need no policy.
 
 #![forbid(unsafe_code)]
 
+mod check;
 mod diagnostic;
+mod graph;
 mod layout;
+pub mod models;
 mod parse;
 mod policy;
 mod span;
+mod tree;
 
+pub use check::{
+    Admission, Analysis, Caller, Checked, DomainView, Feed, Sink, Streams, Via, check,
+};
 pub use diagnostic::{
     Annotation, Diagnostic, Diagnostics, Severity, Source, did_you_mean, printable,
 };
+pub use graph::Step;
 pub use layout::{Layout, NamedPath, PathRole, Resolved};
+pub use models::Right;
 pub use parse::Vars;
 pub use policy::*;
 pub use span::{Span, Spanned};

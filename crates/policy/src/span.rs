@@ -10,6 +10,11 @@ impl Span {
     /// No position.
     pub const NONE: Self = Self(None);
 
+    /// This position, or `other` if there is none.
+    pub(crate) fn or(self, other: Self) -> Self {
+        Self(self.0.or(other.0))
+    }
+
     /// The bytes covered, if there is a position.
     pub fn range(self) -> Option<Range<usize>> {
         self.0.map(|(start, end)| start as usize..end as usize)

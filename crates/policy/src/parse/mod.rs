@@ -33,6 +33,7 @@ impl Policy {
         if found.is_empty() {
             return Ok(policy);
         }
+        found.extend(crate::check::misnamed(&policy));
         found.sort();
         Err(found)
     }

@@ -24,7 +24,7 @@ pub struct Domain {
     pub connect: Vec<Spanned<Address>>,
     /// Where it may listen.
     pub listen: Vec<Spanned<Address>>,
-    /// Its input as stated. [`Analysis::streams`](crate::Analysis::streams) has the decision.
+    /// Its input as stated. [`Streams`](crate::Streams) has the decision.
     pub stdin: Option<Spanned<Input>>,
     /// Its output as stated.
     pub stdout: Option<Spanned<Output>>,

@@ -13,7 +13,7 @@ pub use domain::{
 pub use features::Feature;
 pub use node::{Node, Selector};
 
-use crate::Spanned;
+use crate::{Span, Spanned};
 
 /// The largest policy text that is read.
 pub const MAX_POLICY_BYTES: usize = 4 << 20;
@@ -24,6 +24,9 @@ pub const MAX_REGIONS: usize = 10_000;
 
 /// The name of something that a policy declares.
 pub type Name = Spanned<String>;
+
+/// The name by which `callers` and `except_through` refer to the embedding program.
+pub(crate) const HOST: &str = "host";
 
 /// A policy, from [`Policy::parse`] or built in code. Only [`check`](crate::check()) can tell
 /// whether it is valid and sound.
@@ -225,5 +228,9 @@ impl Never {
             to: vec![Spanned::new(to)],
             ..Self::default()
         }
+    }
+
+    pub(crate) fn span(&self) -> Span {
+        self.declared.span
     }
 }

@@ -1,0 +1,323 @@
+//! From the names in a policy to positions and to members of the models.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use crate::diagnostic::suggest;
+use crate::models::categories::Category;
+use crate::models::levels::Level;
+use crate::models::tags::{Capability, Tag};
+use crate::{Diagnostic, Diagnostics, Levels, Name, Node, Policy, Selector, Span};
+
+const MAX_NAME_CHARS: usize = 64;
+
+/// Words that mean something else wherever a domain's name may stand.
+const KEYWORDS: [&str; 4] = ["host", "net", "null", "terminal"];
+
+/// The declared names of one kind, in the order of their declaration.
+#[derive(Debug, Clone)]
+pub(crate) struct Scope {
+    kind: &'static str,
+    declared_in: &'static str,
+    names: Vec<Name>,
+    positions: HashMap<String, usize>,
+}
+
+impl Scope {
+    fn new<'a>(
+        kind: &'static str,
+        declared_in: &'static str,
+        names: impl IntoIterator<Item = &'a Name>,
+        found: &mut Diagnostics,
+    ) -> Self {
+        let mut scope = Self {
+            kind,
+            declared_in,
+            names: Vec::new(),
+            positions: HashMap::new(),
+        };
+        for name in names {
+            if !is_name(name) {
+                let help = "use up to 64 letters, digits, `_` and `-`, and do not start with `-`";
+                let error =
+                    Diagnostic::error(format!("`{}` is not a valid {kind} name", name.value));
+                found.push(error.at(name.span, "").help(help));
+            }
+            if let Some(first) = scope
+                .positions
+                .insert(name.value.clone(), scope.names.len())
+            {
+                let error = Diagnostic::error(format!("{kind} `{}` is declared twice", name.value));
+                found.push(
+                    error
+                        .at(name.span, "")
+                        .at(scope.names[first].span, "also declared here"),
+                );
+            }
+            scope.names.push(name.clone());
+        }
+        scope
+    }
+
+    pub fn len(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn get(&self, name: &str) -> Option<usize> {
+        self.positions.get(name).copied()
+    }
+
+    pub fn name(&self, position: usize) -> Option<&str> {
+        self.names.get(position).map(|name| name.as_str())
+    }
+
+    /// The position of a name that is used at `span`, or else an error in `found`.
+    pub fn find_at(&self, name: &str, span: Span, found: &mut Diagnostics) -> Option<usize> {
+        let position = self.get(name);
+        if position.is_none() {
+            let error = Diagnostic::error(format!("unknown {} `{name}`", self.kind))
+                .at(span, "")
+                .help(format!("declare it in {}", self.declared_in));
+            suggest(
+                found,
+                error,
+                name,
+                self.names.iter().map(|name| name.as_str()),
+            );
+        }
+        position
+    }
+
+    pub fn find(&self, name: &Name, found: &mut Diagnostics) -> Option<usize> {
+        self.find_at(name, name.span, found)
+    }
+
+    pub fn find_all(&self, names: &[Name], found: &mut Diagnostics) -> Vec<usize> {
+        names
+            .iter()
+            .filter_map(|name| self.find(name, found))
+            .collect()
+    }
+}
+
+fn is_name(name: &str) -> bool {
+    (1..=MAX_NAME_CHARS).contains(&name.chars().count())
+        && !name.starts_with('-')
+        && name
+            .chars()
+            .all(|c| c.is_alphanumeric() || c == '_' || c == '-')
+}
+
+/// A category or a tag.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Member {
+    Category(Category),
+    Tag(Tag),
+}
+
+/// A [`Selector`] with its name resolved.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Selection<'a> {
+    Domain(usize),
+    Region(usize),
+    /// The path as named.
+    File(&'a Path),
+    Net,
+    Terminal,
+    Host,
+    Labelled(Member),
+    Outside,
+}
+
+/// Every name that a policy declares.
+#[derive(Debug, Clone)]
+pub(crate) struct Names {
+    pub domains: Scope,
+    /// By domain.
+    pub entries: Vec<Scope>,
+    pub regions: Scope,
+    pub levels: Scope,
+    /// The secrecy categories, then the integrity ones.
+    categories: Scope,
+    secrecy_categories: usize,
+    pub tags: Scope,
+    pub issuers: Scope,
+}
+
+impl Names {
+    pub fn new(policy: &Policy, found: &mut Diagnostics) -> Self {
+        let domains = || policy.domains.iter().map(|domain| &domain.name);
+        for name in domains().filter(|name| KEYWORDS.contains(&name.as_str())) {
+            let error = Diagnostic::error(format!("a domain cannot be called `{}`", name.value));
+            found.push(error.at(name.span, "this word has a meaning of its own"));
+        }
+        let entries = policy.domains.iter().map(|domain| {
+            let names = domain.entries.iter().map(|entry| &entry.name);
+            Scope::new("entry", "the domain's `entries`", names, found)
+        });
+        let entries = entries.collect();
+        let regions = policy.regions.iter().map(|region| &region.name);
+        let categories = policy
+            .categories
+            .secrecy
+            .iter()
+            .chain(&policy.categories.integrity);
+        let issuers = policy.issuers.iter().map(|issuer| &issuer.name);
+        Self {
+            domains: Scope::new("domain", "`[domains]`", domains(), found),
+            entries,
+            regions: Scope::new("region", "`[regions]`", regions, found),
+            levels: Scope::new("level", "`[levels]`", declared_levels(policy), found),
+            categories: Scope::new("category", "`[categories]`", categories, found),
+            secrecy_categories: policy.categories.secrecy.len(),
+            tags: Scope::new("tag", "`names` under `[tags]`", &policy.tags.names, found),
+            issuers: Scope::new("issuer", "`[issuers]`", issuers, found),
+        }
+    }
+
+    pub fn level(&self, name: &Name, found: &mut Diagnostics) -> Option<Level> {
+        u8::try_from(self.levels.find(name, found)?).ok().map(Level)
+    }
+
+    pub fn category(&self, name: &str, span: Span, found: &mut Diagnostics) -> Option<Category> {
+        let position = self.categories.find_at(name, span, found)?;
+        Some(match position < self.secrecy_categories {
+            true => Category::Secrecy(position as u64),
+            false => Category::Integrity(position as u64),
+        })
+    }
+
+    pub fn categories(&self, names: &[Name], found: &mut Diagnostics) -> Vec<Category> {
+        names
+            .iter()
+            .filter_map(|name| self.category(name, name.span, found))
+            .collect()
+    }
+
+    pub fn tag(&self, name: &str, span: Span, found: &mut Diagnostics) -> Option<Tag> {
+        self.tags
+            .find_at(name, span, found)
+            .map(|position| Tag(position as u64))
+    }
+
+    pub fn tags(&self, names: &[Name], found: &mut Diagnostics) -> Vec<Tag> {
+        names
+            .iter()
+            .filter_map(|name| self.tag(name, name.span, found))
+            .collect()
+    }
+
+    pub fn all_tags(&self) -> impl Iterator<Item = Tag> + use<> {
+        (0..self.tags.len() as u64).map(Tag)
+    }
+
+    pub fn capability(&self, text: &Name, found: &mut Diagnostics) -> Option<Capability> {
+        if let Some(name) = text.strip_suffix('+') {
+            return self.tag(name, text.span, found).map(Capability::Add);
+        }
+        if let Some(name) = text.strip_suffix('-') {
+            return self.tag(name, text.span, found).map(Capability::Remove);
+        }
+        let name = &text.value;
+        let error = Diagnostic::error(format!("`{name}` is not a capability"))
+            .at(text.span, "")
+            .help(format!(
+                "\"{name}+\" may add the tag to a label, and \"{name}-\" may remove it"
+            ));
+        found.push(error);
+        None
+    }
+
+    pub fn capabilities(&self, texts: &[Name], found: &mut Diagnostics) -> Vec<Capability> {
+        texts
+            .iter()
+            .filter_map(|text| self.capability(text, found))
+            .collect()
+    }
+
+    /// Checks the name in a `stdout` or `stderr`, which may be a keyword or a path gone wrong.
+    pub fn pipe_target(&self, name: &str, span: Span, found: &mut Diagnostics) {
+        if self.domains.get(name).is_none() {
+            let error = Diagnostic::error(format!("unknown domain `{name}`"))
+                .at(span, "")
+                .help(format!(
+                    "a stream goes to a domain, \"terminal\", \"null\" or `{{ file = {name:?} }}`"
+                ));
+            let domains = self.domains.names.iter().map(|name| name.as_str());
+            suggest(found, error, name, domains.chain(["terminal", "null"]));
+        }
+    }
+
+    /// What a selector stands for, or else an error in `found`.
+    pub fn resolve<'a>(
+        &self,
+        policy: &Policy,
+        selector: &'a Selector,
+        span: Span,
+        found: &mut Diagnostics,
+    ) -> Option<Selection<'a>> {
+        Some(match selector {
+            Selector::Node(Node::Domain(name)) => {
+                Selection::Domain(self.domains.find_at(name, span, found)?)
+            }
+            Selector::Node(Node::Region(name)) => {
+                Selection::Region(self.regions.find_at(name, span, found)?)
+            }
+            Selector::Node(Node::File(path)) => Selection::File(path),
+            Selector::Node(Node::Net) => Selection::Net,
+            Selector::Node(Node::Terminal) => Selection::Terminal,
+            Selector::Node(Node::Host) if policy.host.is_some() => Selection::Host,
+            Selector::Node(Node::Host) => {
+                found.push(Diagnostic::error("the policy has no `[host]`").at(span, ""));
+                return None;
+            }
+            Selector::Tag(name) => Selection::Labelled(Member::Tag(self.tag(name, span, found)?)),
+            Selector::Category(name) => {
+                Selection::Labelled(Member::Category(self.category(name, span, found)?))
+            }
+            Selector::Outside => Selection::Outside,
+        })
+    }
+
+    /// `None` for the bottom that an order gets when it has no lowest level.
+    pub fn level_name(&self, level: Level) -> Option<&str> {
+        self.levels.name(level.0.into())
+    }
+
+    pub fn member_name(&self, member: Member) -> &str {
+        let (scope, id) = match member {
+            Member::Category(Category::Secrecy(id) | Category::Integrity(id)) => {
+                (&self.categories, id)
+            }
+            Member::Tag(Tag(id)) => (&self.tags, id),
+        };
+        usize::try_from(id)
+            .ok()
+            .and_then(|position| scope.name(position))
+            .unwrap_or("?")
+    }
+
+    pub fn capability_name(&self, capability: Capability) -> String {
+        let sign = if matches!(capability, Capability::Add(_)) {
+            '+'
+        } else {
+            '-'
+        };
+        format!("{}{sign}", self.member_name(Member::Tag(capability.tag())))
+    }
+}
+
+/// In a partial order, to mention a level is to declare it.
+fn declared_levels(policy: &Policy) -> Vec<&Name> {
+    match &policy.levels {
+        None => Vec::new(),
+        Some(Levels::Order(chain)) => chain.iter().collect(),
+        Some(Levels::Above(pairs)) => {
+            let mut seen = HashSet::new();
+            let mentions = pairs
+                .iter()
+                .flat_map(|(high, lows)| std::iter::once(high).chain(lows));
+            mentions.filter(|name| seen.insert(name.as_str())).collect()
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! The flow graph: where data can go by what the policy grants, whatever the labels.
+//!
+//! Whatever many parties share is reached through hubs, so that the graph stays as small as the
+//! policy. Hubs never show in a path.
+
+mod search;
+mod step;
+
+use std::path::Path;
+
+pub(crate) use search::Query;
+pub use step::Step;
+
+use crate::check::links::{Link, Target, Via, targets};
+use crate::check::rules::Direction;
+use crate::models::Right;
+use crate::tree::PathTree;
+use crate::{Analysis, PathRole, Span};
+
+/// What a vertex stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    Domain(usize),
+    Region(usize),
+    /// A cell of [`Graph::files`].
+    Cell(usize),
+    Net,
+    Terminal,
+    Host,
+    /// The domains' own entries in /proc.
+    Processes,
+    /// The domains' own scratch folders.
+    Scratch,
+    Hub,
+}
+
+/// What in the policy makes an edge. Each way from one visible vertex to the next has exactly one.
+pub(crate) type Cause = (Via, Span);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Edge {
+    pub to: usize,
+    pub cause: Option<Cause>,
+}
+
+/// The two sides of something that is written to and read from.
+#[derive(Debug, Clone, Copy)]
+struct Port {
+    input: usize,
+    output: usize,
+}
+
+impl From<usize> for Port {
+    fn from(vertex: usize) -> Self {
+        Self {
+            input: vertex,
+            output: vertex,
+        }
+    }
+}
+
+/// Vertices are numbered domains first, then regions, then cells, then the rest.
+#[derive(Debug, Clone)]
+pub(crate) struct Graph {
+    pub places: Vec<Place>,
+    pub edges: Vec<Vec<Edge>>,
+    /// Every path that is granted, labelled, mapped or named in a `never`.
+    pub files: PathTree,
+    first_region: usize,
+    first_cell: usize,
+}
+
+impl Graph {
+    pub fn new(analysis: &Analysis) -> Self {
+        let facts = &analysis.facts;
+        let (domains, regions) = (facts.policy.domains.len(), facts.policy.regions.len());
+        let granted = analysis.links.iter().filter_map(|link| match &link.target {
+            Target::Path(path) => Some(path.as_path()),
+            _ => None,
+        });
+        let labelled = (0..facts.zones.len()).map(|zone| facts.zones.path(zone));
+        let named = facts.policy.paths().into_iter();
+        let named = named
+            .filter(|it| matches!(it.role, PathRole::Region | PathRole::Never))
+            .map(|it| facts.real(it.path));
+        let system = facts.layout.system.iter().map(AsRef::<Path>::as_ref);
+        let files = PathTree::new(granted.chain(labelled).chain(named).chain(system));
+
+        let places: Vec<Place> = (0..domains)
+            .map(Place::Domain)
+            .chain((0..regions).map(Place::Region))
+            .chain((0..files.len()).map(Place::Cell))
+            .chain([Place::Net, Place::Terminal, Place::Host])
+            .collect();
+        let edges = vec![Vec::new(); places.len()];
+        let graph = Self {
+            places,
+            edges,
+            files,
+            first_region: domains,
+            first_cell: domains + regions,
+        };
+        let mut builder = Builder {
+            analysis,
+            graph,
+            subtrees: Vec::new(),
+            shared: Vec::new(),
+        };
+        builder.subtrees();
+        analysis
+            .links
+            .iter()
+            .filter(|link| link.via != Via::Mapping)
+            .for_each(|link| builder.link(link));
+        builder.regions();
+        builder.host();
+        builder.graph
+    }
+
+    pub fn region(&self, region: usize) -> usize {
+        self.first_region + region
+    }
+
+    pub fn cell(&self, cell: usize) -> usize {
+        self.first_cell + cell
+    }
+
+    pub fn net(&self) -> usize {
+        self.cell(self.files.len())
+    }
+
+    pub fn terminal(&self) -> usize {
+        self.net() + 1
+    }
+
+    pub fn host(&self) -> usize {
+        self.net() + 2
+    }
+}
+
+struct Builder<'a> {
+    analysis: &'a Analysis,
+    graph: Graph,
+    /// By cell: its input reaches, and its output is reached by, every cell at or beneath it. So a
+    /// reader of `a` joins no writer of `a/x` to a reader of `a/y`.
+    subtrees: Vec<Port>,
+    /// The system set, /proc and the scratch folders, once something links to them.
+    shared: Vec<(Target, Port)>,
+}
+
+impl Builder<'_> {
+    fn vertex(&mut self, place: Place) -> usize {
+        self.graph.places.push(place);
+        self.graph.edges.push(Vec::new());
+        self.graph.places.len() - 1
+    }
+
+    fn port(&mut self, place: Place) -> Port {
+        Port {
+            input: self.vertex(place),
+            output: self.vertex(place),
+        }
+    }
+
+    fn edge(&mut self, from: usize, to: usize, cause: Option<Cause>) {
+        self.graph.edges[from].push(Edge { to, cause });
+    }
+
+    /// Lets `vertex` read `port`, and if it `writes`, write it too.
+    fn attach(&mut self, vertex: usize, port: Port, writes: bool, cause: Option<Cause>) {
+        self.edge(port.output, vertex, cause);
+        if writes {
+            self.edge(vertex, port.input, cause);
+        }
+    }
+
+    /// Makes `inner` a part of `outer`.
+    fn nest(&mut self, outer: Port, inner: Port) {
+        self.edge(outer.input, inner.input, None);
+        self.edge(inner.output, outer.output, None);
+    }
+
+    fn subtrees(&mut self) {
+        for cell in 0..self.graph.files.len() {
+            let subtree = self.port(Place::Hub);
+            self.subtrees.push(subtree);
+            self.nest(subtree, self.graph.cell(cell).into());
+            if let Some(parent) = self.graph.files.parent(cell) {
+                self.nest(self.subtrees[parent], subtree);
+            }
+        }
+    }
+
+    fn target(&mut self, target: &Target) -> Port {
+        let own = match target {
+            Target::Path(path) => return self.subtrees[self.graph.files.cell(path)],
+            Target::Net => return self.graph.net().into(),
+            Target::Terminal => return self.graph.terminal().into(),
+            Target::Domain(domain) => return (*domain).into(),
+            Target::System => None,
+            Target::Processes => Some((Place::Processes, Via::Proc)),
+            Target::Scratch => Some((Place::Scratch, Via::Scratch)),
+        };
+        if let Some((_, port)) = self.shared.iter().find(|(known, _)| known == target) {
+            return *port;
+        }
+        let port = self.port(own.map_or(Place::Hub, |(place, _)| place));
+        let facts = &self.analysis.facts;
+        if let Some((_, via)) = own {
+            // Each domain has the far side of the port, so none reaches another by its own part.
+            let far = Port {
+                input: port.output,
+                output: port.input,
+            };
+            for (index, domain) in facts.policy.domains.iter().enumerate() {
+                self.attach(index, far, true, Some((via, domain.name.span)));
+            }
+        } else {
+            for path in &facts.layout.system {
+                self.edge(
+                    self.subtrees[self.graph.files.cell(path)].output,
+                    port.output,
+                    None,
+                );
+            }
+        }
+        self.shared.push((target.clone(), port));
+        port
+    }
+
+    fn link(&mut self, link: &Link) {
+        let (port, cause) = (self.target(&link.target), Some((link.via, link.span)));
+        if link.mode.moves(Direction::In) {
+            self.edge(port.output, link.domain, cause);
+        }
+        if link.mode.moves(Direction::Out) {
+            self.edge(link.domain, port.input, cause);
+        }
+    }
+
+    fn regions(&mut self) {
+        let Analysis {
+            facts, audiences, ..
+        } = self.analysis;
+        let mut ports = Vec::new();
+        for (_, seats) in &audiences.lists {
+            let port = self.port(Place::Hub);
+            for seat in seats {
+                let cause = |needed| {
+                    Some((
+                        if seat.right >= needed {
+                            Via::Region
+                        } else {
+                            Via::Relabel
+                        },
+                        Span::NONE,
+                    ))
+                };
+                self.edge(port.output, seat.domain, cause(Right::Read));
+                if seat.attainable == Right::ReadWrite {
+                    self.edge(seat.domain, port.input, cause(Right::ReadWrite));
+                }
+            }
+            ports.push((
+                port,
+                seats.iter().any(|seat| seat.attainable == Right::ReadWrite),
+            ));
+        }
+        for (index, region) in facts.policy.regions.iter().enumerate() {
+            let (vertex, (port, written)) = (self.graph.region(index), ports[audiences.of[index]]);
+            self.nest(port, vertex.into());
+            let Some(file) = &region.file else { continue };
+            for target in targets(facts.real(file), facts.layout.scratch.as_deref()) {
+                let port = self.target(&target);
+                self.attach(
+                    vertex,
+                    port,
+                    written || facts.policy.host.is_some(),
+                    Some((Via::Mapping, file.span)),
+                );
+            }
+        }
+    }
+
+    fn host(&mut self) {
+        let facts = &self.analysis.facts;
+        let Some(host) = &facts.policy.host else {
+            return;
+        };
+        let (graph, parties) = (&self.graph, &facts.parties);
+        let regions = (0..facts.policy.regions.len()).map(|region| graph.region(region));
+        let assumed = regions.chain([graph.net(), graph.terminal()]);
+        let peers: Vec<(usize, Cause)> = assumed
+            .map(|vertex| (vertex, (Via::Host, host.declared.span)))
+            .chain(
+                parties
+                    .callees(None)
+                    .into_iter()
+                    .map(|it| (it.value, (Via::Call, it.span))),
+            )
+            .chain(
+                parties
+                    .host
+                    .spawns
+                    .iter()
+                    .map(|it| (it.value, (Via::Spawn, it.span))),
+            )
+            .collect();
+        for (peer, cause) in peers {
+            self.attach(self.graph.host(), peer.into(), true, Some(cause));
+        }
+    }
+}
