@@ -1,0 +1,212 @@
+//! Memory that another process may change at any moment.
+//!
+//! No plain reference into it ever exists: it is reached through atomics and copies.
+
+use std::ffi::c_void;
+use std::fs::File;
+use std::io;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use nix::sys::stat::{Mode, fchmod, fstat};
+
+/// Creates `len` bytes of zeroed shared memory that nobody can resize, seal further, or reopen
+/// for writing.
+pub fn create(name: &str, len: usize) -> io::Result<File> {
+    let flags = MFdFlags::MFD_CLOEXEC
+        | MFdFlags::MFD_ALLOW_SEALING
+        | MFdFlags::from_bits_retain(libc::MFD_NOEXEC_SEAL);
+    let file = File::from(memfd_create(name, flags)?);
+    file.set_len(len as u64)?;
+    fchmod(&file, Mode::S_IRUSR)?;
+    let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
+    fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
+    Ok(file)
+}
+
+/// A shared mapping of memory that cannot shrink, so that no access to it raises SIGBUS.
+///
+/// Accessors give `None` for what is out of bounds, misaligned, or a write to a read-only mapping.
+#[derive(Debug)]
+pub struct Mapping {
+    base: NonNull<u8>,
+    len: usize,
+    writable: bool,
+}
+
+// SAFETY: the mapping belongs to no thread.
+unsafe impl Send for Mapping {}
+// SAFETY: every access is atomic or an opaque copy, as other processes race with it anyway.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Maps the first `len` bytes of `memory` wherever there is room.
+    pub fn new(memory: impl AsFd, len: usize, writable: bool) -> io::Result<Self> {
+        // SAFETY: with no address given, nothing is replaced.
+        unsafe { Self::map(None, memory.as_fd(), len, writable) }
+    }
+
+    /// # Safety
+    /// Nothing may be using the `len` bytes at `address`.
+    unsafe fn map(
+        address: Option<NonZeroUsize>,
+        memory: BorrowedFd<'_>,
+        len: usize,
+        writable: bool,
+    ) -> io::Result<Self> {
+        let seals = SealFlag::from_bits_retain(fcntl(memory, FcntlArg::F_GET_SEALS)?);
+        let size = usize::try_from(fstat(memory)?.st_size).unwrap_or(0);
+        let length = NonZeroUsize::new(len)
+            .filter(|_| seals.contains(SealFlag::F_SEAL_SHRINK) && len <= size)
+            .ok_or_else(|| io::Error::other("shared memory is too small, or could shrink"))?;
+        let mut protection = ProtFlags::PROT_READ;
+        protection.set(ProtFlags::PROT_WRITE, writable);
+        let mut flags = MapFlags::MAP_SHARED;
+        flags.set(MapFlags::MAP_FIXED, address.is_some());
+        // SAFETY: the caller vouches for the address.
+        let base = unsafe { mmap(address, length, protection, flags, memory, 0) }?.cast();
+        Ok(Self {
+            base,
+            len,
+            writable,
+        })
+    }
+
+    /// The first byte.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.base.as_ptr()
+    }
+
+    #[inline]
+    fn span(&self, offset: usize, len: usize) -> Option<*mut u8> {
+        (offset.checked_add(len)? <= self.len).then(|| self.base.as_ptr().wrapping_add(offset))
+    }
+
+    #[inline]
+    fn span_mut(&self, offset: usize, len: usize) -> Option<*mut u8> {
+        self.span(offset, len).filter(|_| self.writable)
+    }
+
+    /// `N` words at `offset`.
+    #[inline]
+    pub fn words<const N: usize>(&self, offset: usize) -> Option<&[AtomicU64; N]> {
+        let words = self.span_mut(offset, N * 8)?.cast::<[AtomicU64; N]>();
+        // SAFETY: in bounds, aligned, writable, and mapped for as long as `self` lives.
+        words.is_aligned().then(|| unsafe { &*words })
+    }
+
+    /// Loads the word at `offset` with acquire ordering, from a read-only mapping too.
+    pub fn load(&self, offset: usize) -> Option<u64> {
+        let word = self.span(offset, 8)?.cast::<AtomicU64>();
+        // SAFETY: in bounds and aligned. Rust allows relaxed loads, and only those, from
+        // read-only memory, hence the separate fence.
+        let value = word
+            .is_aligned()
+            .then(|| unsafe { (*word).load(Ordering::Relaxed) });
+        fence(Ordering::Acquire);
+        value
+    }
+
+    /// Fills `out` with the bytes at `offset`.
+    #[must_use]
+    pub fn read(&self, offset: usize, out: &mut [u8]) -> Option<()> {
+        let from = self.span(offset, out.len())?;
+        // SAFETY: both ranges are valid, and no slice points into a mapping.
+        unsafe { racy_copy(out.as_mut_ptr(), from, out.len()) };
+        Some(())
+    }
+
+    /// Appends the `len` bytes at `offset` to `out`.
+    #[must_use]
+    pub fn append_to(&self, offset: usize, len: usize, out: &mut Vec<u8>) -> Option<()> {
+        let from = self.span(offset, len)?;
+        out.reserve(len);
+        // SAFETY: the copy initialises exactly the `len` bytes that were just reserved.
+        unsafe {
+            racy_copy(out.as_mut_ptr().add(out.len()), from, len);
+            out.set_len(out.len() + len);
+        }
+        Some(())
+    }
+
+    /// Copies `bytes` to `offset`.
+    #[must_use]
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Option<()> {
+        let to = self.span_mut(offset, bytes.len())?;
+        // SAFETY: both ranges are valid, and no slice points into a mapping.
+        unsafe { racy_copy(to, bytes.as_ptr(), bytes.len()) };
+        Some(())
+    }
+
+    /// Copies `len` bytes from offset `from` to offset `to`.
+    #[must_use]
+    pub fn copy_within(&self, from: usize, to: usize, len: usize) -> Option<()> {
+        let (from, to) = (self.span(from, len)?, self.span_mut(to, len)?);
+        // SAFETY: both ranges are in the mapping, and may overlap.
+        unsafe { racy_copy(to, from, len) };
+        Some(())
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: every reference into the mapping borrows `self`.
+        let _ = unsafe { munmap(self.base.cast(), self.len) };
+    }
+}
+
+/// `memmove`, called so that the compiler cannot tell. It may otherwise assume that the source
+/// holds still, and read it again in place of the copy that was validated.
+///
+/// # Safety
+/// `from` must be readable, and `to` writable, for `len` bytes.
+#[inline]
+unsafe fn racy_copy(to: *mut u8, from: *const u8, len: usize) {
+    type Memmove = unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void;
+    static MEMMOVE: Memmove = libc::memmove;
+    // SAFETY: reads a static; the caller vouches for the ranges.
+    unsafe { ptr::read_volatile(&raw const MEMMOVE)(to.cast(), from.cast(), len) };
+}
+
+/// Address space set aside for regions, for the life of the process. What is not mapped in it
+/// faults, and is never reused for anything else.
+#[derive(Debug)]
+pub struct Window {
+    unused: Range<usize>,
+}
+
+impl Window {
+    /// Reserves `addresses`, or fails if any of them is in use.
+    pub fn reserve(addresses: Range<usize>) -> io::Result<Self> {
+        if let Some(len) = NonZeroUsize::new(addresses.len()) {
+            let start = NonZeroUsize::new(addresses.start);
+            let flags =
+                MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE | MapFlags::MAP_FIXED_NOREPLACE;
+            // SAFETY: MAP_FIXED_NOREPLACE replaces nothing.
+            unsafe { mmap_anonymous(start, len, ProtFlags::PROT_NONE, flags) }?;
+        }
+        Ok(Self { unused: addresses })
+    }
+
+    /// Maps `memory` at `address`, which has to lie above everything mapped so far.
+    pub fn map(
+        &mut self,
+        address: usize,
+        memory: impl AsFd,
+        len: usize,
+        writable: bool,
+    ) -> io::Result<Mapping> {
+        self.unused.start = address
+            .checked_add(len)
+            .filter(|end| self.unused.start <= address && *end <= self.unused.end)
+            .ok_or_else(|| io::Error::other("a region lies outside its window"))?;
+        // SAFETY: the range is part of our reservation that nothing has been mapped into.
+        unsafe { Mapping::map(NonZeroUsize::new(address), memory.as_fd(), len, writable) }
+    }
+}

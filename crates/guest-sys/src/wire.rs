@@ -1,0 +1,207 @@
+//! What a guest asks of the monitor, and what it is told.
+//!
+//! A frame is one postcard value in one packet on the guest's control socket. The monitor only
+//! ever answers, and a guest reads each answer before it asks again. Programs keep the library
+//! that they were built with, so variants may be appended here, but never changed or moved.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The version of these frames, and of the layout of channels and locks.
+pub const VERSION: u32 = 1;
+/// The largest frame, in bytes.
+pub const MAX_FRAME: usize = 64 << 10;
+/// The environment variable that describes a guest's control socket.
+pub const CONTROL_VAR: &str = "DIFC_CONTROL";
+/// The environment variable that names a guest's domain.
+pub const DOMAIN_VAR: &str = "DIFC_DOMAIN";
+
+/// A guest's frame: a claim, until the monitor has checked it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Request {
+    /// Who am I? Answered by [`Reply::Welcome`].
+    Hello { version: u32 },
+    /// The next regions that I may read, from index `from` on. Answered by [`Reply::Regions`].
+    Regions { from: usize },
+    /// Where a region lies, whatever my right to it. Answered by [`Reply::Region`].
+    Locate { name: String },
+    /// A region's label. Answered by [`Reply::Label`].
+    Label { region: usize },
+    /// What a domain that I call, or that calls me, may do to a region of mine. Answered by
+    /// [`Reply::Right`].
+    PeerRight { peer: Option<String>, region: usize },
+    /// More of a region for my arena: `want` units, or failing that `need`. Answered by
+    /// [`Reply::Claimed`].
+    Claim {
+        region: usize,
+        need: usize,
+        want: usize,
+    },
+    /// Takes units out of my arena. Not answered.
+    Release { region: usize, units: Range<usize> },
+    /// Whether the holder of a lock in a region still runs. Answered by [`Reply::Alive`].
+    Alive { region: usize, instance: u64 },
+    /// What I may call in a domain. Answered by [`Reply::Callee`].
+    Callee { domain: String },
+    /// A channel to an instance in one of these slots of a domain's pool. Answered by
+    /// [`Reply::Linked`], [`Reply::NotYet`] or [`Reply::Gone`].
+    Connect { domain: String, slots: Vec<u32> },
+    /// My call to this instance has missed its deadline. Answered by [`Reply::Noted`].
+    Overdue { instance: u64 },
+    /// I have stopped waiting for my call to this instance. Not answered.
+    Abandoned { instance: u64 },
+    /// I am ready for callers, and implement these entries. Answered by [`Reply::Serving`].
+    Serve { entries: Vec<String> },
+    /// My bell has rung: what is new? Answered by [`Reply::Notice`].
+    Next,
+    /// I made an access that the kernel refused. Not answered.
+    Violation { address: usize, access: Access },
+}
+
+/// The monitor's frame.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Reply {
+    /// The policy does not allow the request, for this reason.
+    Denied(String),
+    /// The operating system failed the monitor, with this `errno`.
+    Failed(i32),
+    /// The guest's identity, and the addresses at which all guests map regions.
+    Welcome { instance: u64, window: Range<usize> },
+    /// Regions in order of address, with a descriptor each. None means that there are no more.
+    Regions(Vec<RegionInfo>),
+    /// One region, with no descriptor.
+    Region(RegionInfo),
+    /// A region's label.
+    Label(Label),
+    /// A peer's right.
+    Right(Right),
+    /// The units that joined the arena, unless the region is full.
+    Claimed(Option<Range<usize>>),
+    /// Whether that instance runs.
+    Alive(bool),
+    /// The size of the pool, and the entries that the guest may call.
+    Callee { slots: u32, entries: Vec<Entry> },
+    /// A channel, with the descriptors of its caller's end.
+    Linked { slot: u32, instance: u64 },
+    /// No instance in those slots serves yet.
+    NotYet,
+    /// No instance in those slots will ever serve.
+    Gone,
+    /// Comes with the guest's status page and the listener of its bell.
+    Serving,
+    /// The oldest news for a guest that serves, if there is any.
+    Notice(Option<Notice>),
+    /// The monitor has done whatever it will do at once about a report.
+    Noted,
+}
+
+/// News for a guest that serves.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Notice {
+    /// A new caller (of no `domain` if it is the host), with the descriptors of the callee's end.
+    /// The channel replaces any earlier one from that instance, and enters only these entries.
+    Accept {
+        instance: u64,
+        domain: Option<String>,
+        entries: Vec<Entry>,
+    },
+    /// That caller has ended.
+    Hangup { instance: u64 },
+    /// Answer every waiting call, then put this number on the status page.
+    Probe(u64),
+    /// Every possible caller has ended for good.
+    Done,
+}
+
+/// An entry point, and the terms on which it is called.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Its name in the policy.
+    pub name: String,
+    /// How long a call may take.
+    pub deadline: Duration,
+    /// The largest request or reply, in bytes.
+    pub max_message: usize,
+}
+
+/// A region as one guest sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RegionInfo {
+    /// Its index among all regions.
+    pub index: usize,
+    /// Its name in the policy.
+    pub name: String,
+    /// Where guests map it.
+    pub address: usize,
+    /// Its size in bytes.
+    pub len: usize,
+    /// What this guest may do to it.
+    pub right: Right,
+}
+
+/// What a domain may do to a region. A greater right includes the lesser.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Right {
+    /// Nothing: the domain never receives the memory.
+    None,
+    /// Load from it.
+    Read,
+    /// Load from it, store to it, and allocate in it.
+    ReadWrite,
+}
+
+/// A kind of access to memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Access {
+    /// A load.
+    Read,
+    /// A store.
+    Write,
+    /// A jump into it.
+    Execute,
+}
+
+/// A region's label under every model, by the names that the policy uses.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Label {
+    /// Its level, if it has one.
+    pub level: Option<String>,
+    /// Its secrecy and integrity categories.
+    pub categories: Vec<String>,
+    /// Its secrecy tags.
+    pub secrecy: Vec<String>,
+    /// Its integrity tags.
+    pub integrity: Vec<String>,
+}
+
+/// The size in bytes of the units in which a region of `len` bytes is shared among arenas.
+pub fn unit_size(len: usize) -> usize {
+    1 << (len / 64).clamp(16, 4096).ilog2()
+}
+
+/// Encodes a frame, unless it is too large.
+pub fn encode(frame: &impl Serialize) -> Option<Vec<u8>> {
+    postcard::to_stdvec(frame)
+        .ok()
+        .filter(|bytes| bytes.len() <= MAX_FRAME)
+}
+
+/// Encodes a frame without allocating, unless it is too large for `room`.
+pub fn encode_in<'a>(frame: &impl Serialize, room: &'a mut [u8]) -> Option<&'a mut [u8]> {
+    postcard::to_slice(frame, room).ok()
+}
+
+/// Decodes a packet that holds exactly one frame.
+pub fn decode<T: DeserializeOwned>(packet: &[u8]) -> Option<T> {
+    match postcard::take_from_bytes(packet) {
+        Ok((frame, [])) => Some(frame),
+        _ => None,
+    }
+}
