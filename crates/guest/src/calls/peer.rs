@@ -1,0 +1,110 @@
+//! Who is at the other end of a channel, as the monitor told us.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use difc_guest_sys::wire::{Reply, Request, Right};
+
+use crate::control::unexpected;
+use crate::memory::Regions;
+use crate::{Error, Region, Result, lock};
+
+#[derive(Debug)]
+pub(crate) struct Peer {
+    pub(crate) regions: Arc<Regions>,
+    pub(super) instance: u64,
+    /// `None` for the host.
+    domain: Option<String>,
+    rights: Mutex<BTreeMap<usize, Right>>,
+}
+
+thread_local! {
+    /// The sender of the message that this thread is decoding or answering.
+    static CURRENT: RefCell<Option<Arc<Peer>>> = const { RefCell::new(None) };
+}
+
+impl Peer {
+    pub(super) fn new(regions: Arc<Regions>, instance: u64, domain: Option<String>) -> Arc<Self> {
+        Arc::new(Self {
+            regions,
+            instance,
+            domain,
+            rights: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn current() -> Option<Arc<Self>> {
+        CURRENT.try_with(|current| current.borrow().clone()).ok()?
+    }
+
+    /// Runs `act` with this peer as the current one.
+    #[inline]
+    pub(super) fn enter<T>(self: &Arc<Self>, act: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Arc<Peer>>);
+        impl Drop for Restore {
+            #[inline]
+            fn drop(&mut self) {
+                let _ = CURRENT.try_with(|current| current.replace(self.0.take()));
+            }
+        }
+        let outer = CURRENT.try_with(|current| current.replace(Some(self.clone())));
+        let _restore = Restore(outer.ok().flatten());
+        act()
+    }
+
+    /// What the peer may do to `region`. The monitor is asked once.
+    pub(crate) fn right(&self, region: &Region) -> Result<Right> {
+        let region = region.info().index;
+        let mut rights = lock(&self.rights);
+        if let Some(right) = rights.get(&region) {
+            return Ok(*right);
+        }
+        let request = Request::PeerRight {
+            peer: self.domain.clone(),
+            region,
+        };
+        match self.regions.control.ask(&request)?.0 {
+            Reply::Right(right) => Ok(*rights.entry(region).or_insert(right)),
+            _ => Err(unexpected()),
+        }
+    }
+}
+
+/// Who made a call. It comes from the monitor, so a caller cannot forge it.
+#[derive(Clone, Debug)]
+pub struct Caller(Arc<Peer>);
+
+/// Who made the call that this thread is answering, if it is answering one.
+pub fn caller() -> Option<Caller> {
+    Peer::current().map(Caller)
+}
+
+impl Caller {
+    /// The caller's domain, or `None` for the host.
+    pub fn domain(&self) -> Option<&str> {
+        self.0.domain.as_deref()
+    }
+
+    /// The id of the caller's instance, which no other instance in the run ever has.
+    pub fn instance(&self) -> u64 {
+        self.0.instance
+    }
+
+    /// What the caller itself may do to all of the `len` bytes at `address`. Ask before you act on
+    /// a raw pointer from it; a [`Buffer`](crate::Buffer) has been checked already.
+    ///
+    /// The answer is [`Right::None`] outside the regions that this domain may read.
+    pub fn right_to<T>(&self, address: *const T, len: usize) -> Result<Right> {
+        let region = match self.0.regions.at(address.addr()) {
+            Err(Error::BadAddress) => return Ok(Right::None),
+            region => region?,
+        };
+        let room = region.size() - (address.addr() - region.info().address);
+        if len <= room {
+            self.0.right(region)
+        } else {
+            Ok(Right::None)
+        }
+    }
+}

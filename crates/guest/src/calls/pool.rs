@@ -1,0 +1,304 @@
+//! A process's lanes to the instances of one domain, and the queue of calls that wait for one.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::ops::{ControlFlow, Deref, DerefMut};
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
+use std::time::Duration;
+
+use difc_guest_sys::channel::{self, CallerEnd};
+use difc_guest_sys::wait::now;
+use difc_guest_sys::wire::{Entry, Reply, Request};
+
+use super::Peer;
+use super::lane::{Lane, State};
+use crate::control::unexpected;
+use crate::memory::Regions;
+use crate::{Error, Result, lock};
+
+/// New calls may overtake a queued one for this long, which spares busy threads a wake-up each.
+const OVERTAKING: Duration = Duration::from_millis(1);
+/// How often the head of the queue looks for an instance that has started or caught up, at first
+/// and at least. Nothing wakes a guest for either.
+const FIRST_PAUSE: Duration = Duration::from_micros(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+
+#[derive(Debug)]
+pub(crate) struct Pool {
+    pub(super) domain: String,
+    pub(super) entries: Vec<Entry>,
+    pub(super) slots: u32,
+    regions: Arc<Regions>,
+    lanes: Mutex<Lanes>,
+}
+
+#[derive(Debug, Default)]
+#[expect(clippy::vec_box, reason = "a lane moves in and out on every call")]
+struct Lanes {
+    /// The most recently used comes last, and is used first: its instance may still be awake.
+    free: Vec<Box<Lane>>,
+    /// Lanes whose caller left before the answer came.
+    owed: Vec<Box<Lane>>,
+    /// Slots with no lane.
+    vacant: Vec<u32>,
+    /// How many slots will never serve again.
+    gone: u32,
+    queue: VecDeque<Queued>,
+    tickets: u64,
+    next_look: Duration,
+    pause: Duration,
+}
+
+#[derive(Debug)]
+struct Queued {
+    ticket: u64,
+    since: Duration,
+    waker: Waker,
+}
+
+impl Pool {
+    pub(crate) fn new(regions: Arc<Regions>, domain: &str) -> Result<Self> {
+        let domain = domain.to_owned();
+        let request = Request::Callee {
+            domain: domain.clone(),
+        };
+        let Reply::Callee { slots, entries } = regions.control.ask(&request)?.0 else {
+            return Err(unexpected());
+        };
+        let lanes = Lanes {
+            vacant: (0..slots).collect(),
+            ..Lanes::default()
+        }
+        .into();
+        Ok(Self {
+            domain,
+            entries,
+            slots,
+            regions,
+            lanes,
+        })
+    }
+
+    /// A free lane, unless calls have been queueing for one.
+    #[inline]
+    pub(super) fn try_lease(&self) -> Option<Lease<'_>> {
+        let mut lanes = lock(&self.lanes);
+        if lanes
+            .queue
+            .front()
+            .is_some_and(|head| now() > head.since + OVERTAKING)
+        {
+            return None;
+        }
+        lanes.free.pop().map(|lane| self.lease(lane))
+    }
+
+    /// Joins the queue. `waker` is woken when it is worth calling [`Place::advance`].
+    pub(super) fn enqueue(&self, patience: Duration, waker: Waker) -> Place<'_> {
+        let (mut lanes, since) = (lock(&self.lanes), now());
+        lanes.tickets += 1;
+        let ticket = lanes.tickets;
+        lanes.queue.push_back(Queued {
+            ticket,
+            since,
+            waker,
+        });
+        Place {
+            pool: self,
+            ticket,
+            give_up: since.saturating_add(patience),
+        }
+    }
+
+    pub(crate) fn nudge(&self) {
+        lock(&self.lanes).look_again();
+    }
+
+    #[inline]
+    fn lease(&self, lane: Box<Lane>) -> Lease<'_> {
+        Lease {
+            pool: self,
+            lane: Some(lane),
+        }
+    }
+
+    /// Finds out which instances have caught up, ended or started. Only the head of the queue does
+    /// this, and without the lock, since it may wait for the monitor.
+    fn look_around(&self) -> Result<Option<Box<Lane>>> {
+        let mut owed = mem::take(&mut lock(&self.lanes).owed);
+        let updated = owed
+            .iter_mut()
+            .try_for_each(|lane| lane.update(Duration::ZERO));
+        let slots = {
+            let mut lanes = lock(&self.lanes);
+            owed.into_iter().for_each(|lane| lanes.put(lane));
+            updated?;
+            if !lanes.free.is_empty() || lanes.vacant.is_empty() {
+                return Ok(lanes.free.pop());
+            }
+            lanes.vacant.clone()
+        };
+        let request = Request::Connect {
+            domain: self.domain.clone(),
+            slots: slots.clone(),
+        };
+        match self.regions.control.ask(&request)? {
+            (Reply::Linked { slot, instance }, fds) => {
+                let end = CallerEnd::open(fds, channel::capacity(&self.entries))?;
+                let peer = Peer::new(self.regions.clone(), instance, Some(self.domain.clone()));
+                let mut lanes = lock(&self.lanes);
+                lanes.vacant.retain(|vacant| *vacant != slot);
+                lanes.next_look = Duration::ZERO;
+                Ok(Some(Box::new(Lane::new(end, peer, slot))))
+            }
+            (Reply::Gone, _) => {
+                let mut lanes = lock(&self.lanes);
+                lanes.vacant.retain(|vacant| !slots.contains(vacant));
+                lanes.gone += u32::try_from(slots.len()).map_err(|_| unexpected())?;
+                Ok(None)
+            }
+            (Reply::NotYet, _) => Ok(None),
+            _ => Err(unexpected()),
+        }
+    }
+}
+
+impl Lanes {
+    #[inline]
+    fn put(&mut self, lane: Box<Lane>) {
+        match lane.state {
+            State::Answered => self.free.push(lane),
+            State::Due(_) | State::Overdue => self.owed.push(lane),
+            State::Cut => self.vacant.push(lane.slot),
+        }
+    }
+
+    #[inline]
+    fn wake_head(&self) {
+        if let Some(head) = self.queue.front() {
+            head.waker.wake_by_ref();
+        }
+    }
+
+    fn look_again(&mut self) {
+        (self.next_look, self.pause) = (Duration::ZERO, Duration::ZERO);
+        self.wake_head();
+    }
+
+    fn has_prospects(&self) -> bool {
+        !self.owed.is_empty() || !self.vacant.is_empty()
+    }
+}
+
+/// A call's place in the queue, which it leaves when this is dropped.
+pub(super) struct Place<'a> {
+    pool: &'a Pool,
+    ticket: u64,
+    give_up: Duration,
+}
+
+impl<'a> Place<'a> {
+    /// Gives a lane, or how long to sleep unless woken.
+    pub(super) fn advance(&self) -> Result<ControlFlow<Lease<'a>, Duration>> {
+        let (pool, now) = (self.pool, now());
+        let mut lanes = lock(&pool.lanes);
+        let mut until = self.give_up;
+        if lanes
+            .queue
+            .front()
+            .is_some_and(|head| head.ticket == self.ticket)
+        {
+            if let Some(lane) = lanes.free.pop() {
+                return Ok(ControlFlow::Break(pool.lease(lane)));
+            }
+            if lanes.has_prospects() && now >= lanes.next_look.min(self.give_up) {
+                lanes.pause = (lanes.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+                lanes.next_look = now + lanes.pause;
+                drop(lanes);
+                if let Some(lane) = pool.look_around()? {
+                    return Ok(ControlFlow::Break(pool.lease(lane)));
+                }
+                lanes = lock(&pool.lanes);
+            }
+            if lanes.has_prospects() {
+                until = until.min(lanes.next_look);
+            }
+        }
+        if lanes.gone == pool.slots {
+            Err(Error::Gone {
+                domain: pool.domain.clone(),
+            })
+        } else if now >= self.give_up {
+            Err(Error::Busy {
+                domain: pool.domain.clone(),
+            })
+        } else {
+            Ok(ControlFlow::Continue(until.saturating_sub(now)))
+        }
+    }
+
+    /// Replaces the waker, as a task that has moved must.
+    #[cfg(feature = "tokio")]
+    pub(super) fn set_waker(&self, waker: &Waker) {
+        let queue = &mut lock(&self.pool.lanes).queue;
+        if let Ok(index) = queue.binary_search_by_key(&self.ticket, |queued| queued.ticket) {
+            queue[index].waker.clone_from(waker);
+        }
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut lanes = lock(&self.pool.lanes);
+        if let Ok(index) = lanes
+            .queue
+            .binary_search_by_key(&self.ticket, |queued| queued.ticket)
+        {
+            lanes.queue.remove(index);
+            if index == 0 {
+                lanes.wake_head();
+            }
+        }
+    }
+}
+
+/// The sole use of a lane, which goes back to its pool in whatever state it is dropped.
+pub(super) struct Lease<'a> {
+    pool: &'a Pool,
+    lane: Option<Box<Lane>>,
+}
+
+#[expect(clippy::expect_used, reason = "only `drop` takes the lane")]
+impl Deref for Lease<'_> {
+    type Target = Lane;
+
+    #[inline]
+    fn deref(&self) -> &Lane {
+        self.lane.as_ref().expect("a lease has a lane")
+    }
+}
+
+#[expect(clippy::expect_used, reason = "only `drop` takes the lane")]
+impl DerefMut for Lease<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Lane {
+        self.lane.as_mut().expect("a lease has a lane")
+    }
+}
+
+impl Drop for Lease<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(lane) = self.lane.take() else { return };
+        lane.abandon();
+        let answered = lane.state == State::Answered;
+        let mut lanes = lock(&self.pool.lanes);
+        lanes.put(lane);
+        if answered {
+            lanes.wake_head()
+        } else {
+            lanes.look_again()
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Answering calls, from all callers in turn, on one thread.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use difc_guest_sys::channel::{self, CalleeEnd, Envelope, outcome};
+use difc_guest_sys::status::Status;
+use difc_guest_sys::wait::{Waiter, now};
+use difc_guest_sys::wire::{Entry, Notice, Reply, Request};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+
+use super::Peer;
+use crate::Result;
+use crate::control::unexpected;
+use crate::memory::Regions;
+use crate::session::Session;
+
+/// How long callers that keep the server awake can keep it from hearing the others.
+const GLANCE: Duration = Duration::from_micros(100);
+/// The epoll key of the monitor's bell. A caller's is its instance id.
+const MONITOR: u64 = u64::MAX;
+/// Buffers that have grown past this are freed before the server sleeps.
+const KEPT_BYTES: usize = 4 << 20;
+
+/// A domain's entries. [`service`](crate::service) implements this; do it yourself only to work
+/// with raw messages.
+pub trait Service {
+    /// The names of the entries. The policy decides which of them can be called, and by whom.
+    fn entries(&self) -> Vec<&str>;
+
+    /// Runs the entry with that index on a private copy of the request, and fills in `reply`.
+    fn call(&mut self, entry: usize, request: &[u8], reply: &mut Vec<u8>) -> Result<(), Rejection>;
+}
+
+/// Why a [`Service`] has no reply. The caller gets [`Error::Malformed`](crate::Error::Malformed).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rejection {
+    /// The request is not what the entry takes.
+    BadRequest,
+    /// The result cannot be encoded.
+    BadResult,
+}
+
+/// Answers calls to this domain on this thread, until every domain that may call it has ended.
+///
+/// It fails at once if the policy declares an entry that `service` lacks. A panic in an entry
+/// passes through, and so ends the instance.
+pub fn serve(service: impl Service) -> Result<()> {
+    Server::new(Session::of_guest()?.regions.clone(), service)?.run()
+}
+
+/// One caller's channel.
+struct Link {
+    end: CalleeEnd,
+    peer: Arc<Peer>,
+    /// What the monitor lets this channel enter, each with its index in the service.
+    entries: Vec<(Entry, Option<usize>)>,
+    called_since_glance: bool,
+}
+
+struct Server<S> {
+    service: S,
+    regions: Arc<Regions>,
+    status: Status,
+    bells: Epoll,
+    _monitor_bell: OwnedFd,
+    /// Links that are polled, because they were used a moment ago.
+    hot: Vec<Link>,
+    /// Links whose callers will ring.
+    cold: HashMap<u64, Link>,
+    has_news: bool,
+    last_cpu: u16,
+    request: Vec<u8>,
+    reply: Vec<u8>,
+}
+
+impl<S: Service> Server<S> {
+    fn new(regions: Arc<Regions>, service: S) -> Result<Self> {
+        let entries = service.entries().into_iter().map(str::to_owned).collect();
+        let (_, fds) = regions.control.ask(&Request::Serve { entries })?;
+        let [status, bell] = fds.try_into().map_err(|_| unexpected())?;
+        let bells = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(io::Error::from)?;
+        bells.add(&bell, edge(MONITOR)).map_err(io::Error::from)?;
+        Ok(Self {
+            service,
+            regions,
+            status: Status::open(status)?,
+            bells,
+            _monitor_bell: bell,
+            hot: Vec::new(),
+            cold: HashMap::new(),
+            has_news: false,
+            last_cpu: 0,
+            request: Vec::new(),
+            reply: Vec::new(),
+        })
+    }
+
+    fn run(mut self) -> Result<()> {
+        let (mut waiter, mut next_glance) = (Waiter::default(), Duration::ZERO);
+        loop {
+            // One notice to a round, so that a stream of them cannot hold up the calls.
+            if self.has_news && self.take_notice()? {
+                return Ok(());
+            }
+            self.answer_round();
+            if now() >= next_glance {
+                self.cool(|link| !std::mem::take(&mut link.called_since_glance));
+                self.listen(EpollTimeout::ZERO)?;
+                next_glance = now() + GLANCE;
+            }
+            let called = || self.hot.iter().any(|link| link.end.called());
+            if self.has_news || waiter.linger(self.last_cpu, Waiter::BLOCKING, called) {
+                continue;
+            }
+            self.cool(|_| true);
+            if self.hot.is_empty() {
+                for buffer in [&mut self.request, &mut self.reply] {
+                    buffer.clear();
+                    buffer.shrink_to(KEPT_BYTES);
+                }
+                self.listen(EpollTimeout::NONE)?;
+                next_glance = now() + GLANCE;
+            }
+        }
+    }
+
+    /// Answers at most one call from each hot link.
+    #[inline]
+    fn answer_round(&mut self) {
+        for index in 0..self.hot.len() {
+            let Some(envelope) = self.hot[index].end.begin() else {
+                continue;
+            };
+            let outcome = self.enter(index, &envelope);
+            let link = &mut self.hot[index];
+            let reply: &[u8] = if outcome == outcome::DONE {
+                &self.reply
+            } else {
+                &[]
+            };
+            // The reply is within its entry's limit, and so within the channel's capacity.
+            let _ = link.end.answer(outcome, reply);
+            link.called_since_glance = true;
+            self.last_cpu = link.end.peer_cpu();
+        }
+        self.status.set_due(None);
+    }
+
+    #[inline]
+    fn enter(&mut self, link: usize, envelope: &Envelope) -> u16 {
+        let link = &self.hot[link];
+        let Some((entry, Some(method))) = link.entries.get(usize::from(envelope.code)) else {
+            return outcome::DENIED;
+        };
+        self.status
+            .set_due(Some(now().saturating_add(entry.deadline)));
+        if link
+            .end
+            .read(envelope, entry.max_message, &mut self.request)
+            .is_none()
+        {
+            return outcome::BAD_REQUEST;
+        }
+        self.reply.clear();
+        match link
+            .peer
+            .enter(|| self.service.call(*method, &self.request, &mut self.reply))
+        {
+            Ok(()) if self.reply.len() <= entry.max_message => outcome::DONE,
+            Ok(()) | Err(Rejection::BadResult) => outcome::BAD_RESULT,
+            Err(Rejection::BadRequest) => outcome::BAD_REQUEST,
+        }
+    }
+
+    /// Stops polling the links that are `idle` and have no call waiting.
+    fn cool(&mut self, idle: impl Fn(&mut Link) -> bool) {
+        let dozed = |link: &mut Link| {
+            if !idle(link) {
+                return false;
+            }
+            link.end.doze();
+            let called = link.end.called();
+            if called {
+                link.end.rise();
+            }
+            !called
+        };
+        self.cold.extend(
+            self.hot
+                .extract_if(.., dozed)
+                .map(|link| (link.peer.instance, link)),
+        );
+    }
+
+    /// Makes hot the links whose bells have rung.
+    fn listen(&mut self, timeout: EpollTimeout) -> io::Result<()> {
+        let mut events = [EpollEvent::empty(); 64];
+        let count = match self.bells.wait(&mut events, timeout) {
+            Err(nix::Error::EINTR) => 0,
+            count => count?,
+        };
+        for key in events[..count].iter().map(EpollEvent::data) {
+            self.has_news |= key == MONITOR;
+            if let Some(link) = self.cold.remove(&key) {
+                link.end.rise();
+                self.hot.push(link);
+            }
+        }
+        Ok(())
+    }
+
+    /// Acts on the monitor's oldest notice. True if it is time to stop.
+    fn take_notice(&mut self) -> Result<bool> {
+        let (Reply::Notice(notice), fds) = self.regions.control.ask(&Request::Next)? else {
+            return Err(unexpected());
+        };
+        match notice {
+            None => self.has_news = false,
+            Some(Notice::Accept {
+                instance,
+                domain,
+                entries,
+            }) => {
+                self.hang_up(instance);
+                let end = CalleeEnd::open(fds, channel::capacity(&entries))?;
+                self.bells
+                    .add(&end, edge(instance))
+                    .map_err(io::Error::from)?;
+                let methods = self.service.entries();
+                let method = |entry: &Entry| methods.iter().position(|name| *name == entry.name);
+                self.hot.push(Link {
+                    end,
+                    peer: Peer::new(self.regions.clone(), instance, domain),
+                    entries: entries
+                        .iter()
+                        .map(|entry| (entry.clone(), method(entry)))
+                        .collect(),
+                    called_since_glance: true,
+                });
+            }
+            Some(Notice::Hangup { instance }) => self.hang_up(instance),
+            Some(Notice::Probe(probe)) => {
+                self.listen(EpollTimeout::ZERO)?;
+                self.answer_round();
+                self.status.set_probed(probe);
+            }
+            Some(Notice::Done) => return Ok(true),
+        }
+        Ok(false)
+    }
+
+    fn hang_up(&mut self, instance: u64) {
+        self.cold.remove(&instance);
+        self.hot.retain(|link| link.peer.instance != instance);
+    }
+}
+
+fn edge(key: u64) -> EpollEvent {
+    EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, key)
+}

@@ -1,0 +1,82 @@
+//! The socket on which this process asks things of the monitor.
+
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Mutex;
+
+use difc_guest_sys::sys::socket;
+use difc_guest_sys::wire::{self, Reply, Request};
+use nix::sys::socket::{MsgFlags, send};
+
+use crate::{Error, Result, lock};
+
+#[derive(Debug)]
+pub(crate) struct Control {
+    socket: OwnedFd,
+    /// Held from question to answer. The monitor answers at once, so never for long.
+    packet: Mutex<Vec<u8>>,
+    pub(crate) instance: u64,
+    pub(crate) window: Range<usize>,
+}
+
+impl Control {
+    pub(crate) fn greet(socket: OwnedFd) -> Result<Self> {
+        let packet = Mutex::new(Vec::with_capacity(wire::MAX_FRAME));
+        let control = Self {
+            socket,
+            packet,
+            instance: 0,
+            window: 0..0,
+        };
+        match control
+            .ask(&Request::Hello {
+                version: wire::VERSION,
+            })?
+            .0
+        {
+            Reply::Welcome { instance, window } => Ok(Self {
+                instance,
+                window,
+                ..control
+            }),
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// Sends a request and gives its answer, with refusals as errors.
+    pub(crate) fn ask(&self, request: &Request) -> Result<(Reply, Vec<OwnedFd>)> {
+        let frame = wire::encode(request).ok_or(io::Error::from(ErrorKind::ArgumentListTooLong))?;
+        let mut packet = lock(&self.packet);
+        let fds = socket::send(self.socket.as_fd(), &frame, &[])
+            .and_then(|()| socket::receive(self.socket.as_fd(), &mut packet))
+            .map_err(|error| match error.kind() {
+                ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Error::Ended,
+                _ => Error::Os(error),
+            })?;
+        match wire::decode(&packet) {
+            Some(Reply::Denied(reason)) => Err(Error::Denied(reason)),
+            Some(Reply::Failed(errno)) => Err(io::Error::from_raw_os_error(errno).into()),
+            Some(reply) => Ok((reply, fds)),
+            None if packet.is_empty() => Err(Error::Ended),
+            None => Err(unexpected()),
+        }
+    }
+
+    /// Sends a short request that has no answer. Async-signal-safe.
+    pub(crate) fn tell(&self, request: &Request) {
+        if let Some(frame) = wire::encode_in(request, &mut [0; 64]) {
+            // It fails only if the monitor has ended, and then nobody needs to know.
+            let send = || send(self.socket.as_raw_fd(), frame, MsgFlags::MSG_NOSIGNAL);
+            while send() == Err(nix::Error::EINTR) {}
+        }
+    }
+}
+
+pub(crate) fn unexpected() -> Error {
+    io::Error::new(
+        ErrorKind::InvalidData,
+        "the monitor's answer makes no sense",
+    )
+    .into()
+}

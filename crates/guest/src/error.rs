@@ -1,0 +1,86 @@
+use std::io;
+use std::time::Duration;
+
+/// The result of a call, or of an operation on shared memory.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call, or an operation on shared memory, failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The policy does not allow it, for the reason given. Nothing happened.
+    #[error("denied: {0}")]
+    Denied(String),
+    /// The callee ended during the call, which may have had some of its effect.
+    #[error("`{domain}` ended during the call")]
+    #[non_exhaustive]
+    Crashed {
+        /// The callee.
+        domain: String,
+    },
+    /// The callee did not answer in time. The call may have had, or may yet have, its effect.
+    #[error("`{domain}.{entry}` did not answer within {deadline:?}")]
+    #[non_exhaustive]
+    Deadline {
+        /// The callee.
+        domain: String,
+        /// The entry that was called.
+        entry: String,
+        /// That entry's deadline.
+        deadline: Duration,
+    },
+    /// No instance became free within the client's [patience](crate::Client::with_patience). The
+    /// call was not made.
+    #[error("no instance of `{domain}` was free")]
+    #[non_exhaustive]
+    Busy {
+        /// The callee.
+        domain: String,
+    },
+    /// Every instance of the callee has ended for good. The call was not made.
+    #[error("`{domain}` has ended and will not restart")]
+    #[non_exhaustive]
+    Gone {
+        /// The callee.
+        domain: String,
+    },
+    /// The request exceeds the entry's `max_message`. The call was not made.
+    #[error("the request has {size} bytes, and the entry's `max_message` is {limit}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// The size of the encoded request.
+        size: usize,
+        /// The entry's `max_message`.
+        limit: usize,
+    },
+    /// The request or the reply was not what the other side expects.
+    #[error("the call to `{domain}.{entry}` failed: {problem}")]
+    #[non_exhaustive]
+    Malformed {
+        /// The callee.
+        domain: String,
+        /// The entry that was called.
+        entry: String,
+        /// What was wrong.
+        problem: &'static str,
+    },
+    /// An offset or address is outside its memory, is misaligned, or starts no block.
+    #[error("the address is out of bounds, misaligned, or not the start of a block")]
+    BadAddress,
+    /// The region has no room for the block.
+    #[error("region `{region}` is full")]
+    #[non_exhaustive]
+    Full {
+        /// The region.
+        region: String,
+    },
+    /// This process is not a domain, or its policy gives it no regions, entries or calls.
+    #[error("this process is not a difc domain with regions, entries or calls")]
+    NotADomain,
+    /// The run has ended.
+    #[error("the monitor has ended")]
+    Ended,
+    /// The operating system failed this process or the monitor.
+    #[error(transparent)]
+    Os(#[from] io::Error),
+}

@@ -1,0 +1,109 @@
+//! Typed calls and labelled shared memory for programs that run in [difc] domains.
+//!
+//! [`service`] turns a trait into a client and a server. The domain that implements it hands the
+//! server to [`serve`], and a domain that the policy lets call it asks for a [`client`]:
+//!
+//! ```no_run
+//! #[difc_guest::service]
+//! trait Counter {
+//!     fn add(&mut self, amount: u64) -> u64;
+//! }
+//!
+//! struct Total(u64);
+//!
+//! impl Counter for Total {
+//!     fn add(&mut self, amount: u64) -> u64 {
+//!         self.0 += amount;
+//!         self.0
+//!     }
+//! }
+//!
+//! fn counter() -> difc_guest::Result<()> {
+//!     difc_guest::serve(CounterServer(Total(0)))
+//! }
+//!
+//! fn user() -> difc_guest::Result<()> {
+//!     let counter: CounterClient = difc_guest::client("counter")?;
+//!     println!("{}", counter.add(2)?);
+//!     Ok(())
+//! }
+//!
+//! difc_guest::dispatch([("counter", counter), ("user", user)]);
+//! ```
+//!
+//! Bulk data stays in a [`Region`], and calls pass a [`Buffer`] that points at it. Nothing here is
+//! trusted: the kernel and the monitor enforce the policy whether a program uses this crate or not.
+//! The examples that need a running monitor are in the documentation of `difc-monitor`.
+//!
+//! The `tokio` feature adds async clients.
+//!
+//! [difc]: https://docs.rs/difc-monitor
+
+mod calls;
+mod control;
+mod dispatch;
+mod error;
+mod memory;
+mod session;
+
+pub use difc_guest_sys::wire::{Access, Label, Right};
+pub use difc_macros::service;
+
+pub use calls::{Caller, Client, Rejection, Service, caller, serve};
+pub use dispatch::dispatch;
+pub use error::{Error, Result};
+pub use memory::{
+    Block, Buffer, Condvar, Locked, Mutex, MutexGuard, Region, Violation, on_violation,
+};
+use session::Session;
+
+/// A client for the entries of `domain` that this domain may call: a [`Client`], or one that
+/// [`service`] made. All of a process's clients for one domain share its channels.
+pub fn client<C: From<Client>>(domain: &str) -> Result<C> {
+    Session::of_guest()?.client(domain).map(C::from)
+}
+
+/// The region of that name, even if this domain has [`Right::None`] to it.
+pub fn region(name: &str) -> Result<Region> {
+    Session::of_guest()?.region(name)
+}
+
+/// The region that holds `address`, among those that this domain may read.
+pub fn region_at<T>(address: *const T) -> Result<Region> {
+    Session::of_guest()?.regions.at(address.addr()).cloned()
+}
+
+/// The id of this instance, which no other instance in the run ever has.
+pub fn instance() -> Result<u64> {
+    Ok(Session::of_guest()?.regions.control.instance)
+}
+
+/// For generated code and difc's other crates, which change with it.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::calls::{Bytes, decode_arguments, encode_result};
+    pub use crate::dispatch::was_dispatched;
+    pub use crate::session::Session;
+}
+
+/// Keeps the async half of what [`service`] generates only if this crate can run it.
+#[doc(hidden)]
+#[macro_export]
+#[cfg(feature = "tokio")]
+macro_rules! __if_async {
+    ($($item:item)*) => { $($item)* };
+}
+
+#[doc(hidden)]
+#[macro_export]
+#[cfg(not(feature = "tokio"))]
+macro_rules! __if_async {
+    ($($item:item)*) => {};
+}
+
+/// Locks a mutex whose data is whole between any two statements, so that poison means nothing.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

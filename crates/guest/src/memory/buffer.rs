@@ -1,0 +1,195 @@
+use std::ops::{Bound, RangeBounds};
+use std::sync::atomic::AtomicU64;
+
+use bytemuck::{NoUninit, Pod};
+use difc_guest_sys::sys::memory::Mapping;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::calls::Peer;
+use crate::{Error, Region, Result, Right};
+
+/// A range of bytes in a [`Region`]. As an argument or result of a call, it passes them without a
+/// copy.
+///
+/// Any writer of the region can change the bytes at any moment, so a buffer gives copies and
+/// atomics, never a slice. Copy first, and then check the copy.
+///
+/// A buffer that came in a call allows only what both its sender and its receiver may do. Neither
+/// can be tricked into reading or writing on the other's behalf.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    region: Region,
+    offset: usize,
+    len: usize,
+    right: Right,
+}
+
+impl Buffer {
+    #[inline]
+    pub(super) fn new(region: Region, offset: usize, len: usize, right: Right) -> Self {
+        Self {
+            region,
+            offset,
+            len,
+            right,
+        }
+    }
+
+    /// The region that it is part of.
+    pub fn region(&self) -> &Region {
+        &self.region
+    }
+
+    /// Where it starts in its region.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// Its length in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// What may be done through it.
+    pub fn right(&self) -> Right {
+        self.right
+    }
+
+    /// Its first byte, for code that tolerates memory changing under it. The pointer knows nothing
+    /// of [`right`](Self::right), so check that before you write.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.region.as_ptr().wrapping_add(self.offset)
+    }
+
+    /// A part of it.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(start) => *start,
+            Bound::Excluded(start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(end) => end.saturating_add(1),
+            Bound::Excluded(end) => *end,
+            Bound::Unbounded => self.len,
+        };
+        let len = end.checked_sub(start).ok_or(Error::BadAddress)?;
+        Ok(Self::new(
+            self.region.clone(),
+            self.locate(start, len)?,
+            len,
+            self.right,
+        ))
+    }
+
+    /// Fills `out` with the bytes at `offset`.
+    pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        self.access(Right::Read, offset, out.len(), |memory, at| {
+            memory.read(at, out)
+        })
+    }
+
+    /// Copies `bytes` to `offset`.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.access(Right::ReadWrite, offset, bytes.len(), |memory, at| {
+            memory.write(at, bytes)
+        })
+    }
+
+    /// A private copy of all of it.
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
+        let mut copy = Vec::new();
+        self.access(Right::Read, 0, self.len, |memory, at| {
+            memory.append_to(at, self.len, &mut copy)
+        })?;
+        Ok(copy)
+    }
+
+    /// A copy of the plain value at `offset`, which need not be aligned.
+    pub fn get<T: Pod>(&self, offset: usize) -> Result<T> {
+        let mut value = T::zeroed();
+        self.read(offset, bytemuck::bytes_of_mut(&mut value))
+            .map(|()| value)
+    }
+
+    /// Copies a plain value to `offset`, which need not be aligned.
+    pub fn set<T: NoUninit>(&self, offset: usize, value: T) -> Result<()> {
+        self.write(offset, bytemuck::bytes_of(&value))
+    }
+
+    /// The aligned word at `offset`, for a writer.
+    pub fn atomic(&self, offset: usize) -> Result<&AtomicU64> {
+        self.access(Right::ReadWrite, offset, 8, |memory, at| {
+            memory.words(at).map(|[word]| word)
+        })
+    }
+
+    /// Loads the aligned word at `offset` with acquire ordering, for a reader.
+    pub fn load(&self, offset: usize) -> Result<u64> {
+        self.access(Right::Read, offset, 8, Mapping::load)
+    }
+
+    /// The offset in the region of `len` bytes at `offset` in the buffer.
+    #[inline]
+    fn locate(&self, offset: usize, len: usize) -> Result<usize> {
+        match offset.checked_add(len) {
+            Some(end) if end <= self.len => Ok(self.offset + offset),
+            _ => Err(Error::BadAddress),
+        }
+    }
+
+    #[inline]
+    pub(super) fn access<'a, T>(
+        &'a self,
+        needed: Right,
+        offset: usize,
+        len: usize,
+        act: impl FnOnce(&'a Mapping, usize) -> Option<T>,
+    ) -> Result<T> {
+        let memory = self.region.mapping(self.right, needed)?;
+        act(memory, self.locate(offset, len)?).ok_or(Error::BadAddress)
+    }
+
+    /// Checks a peer's claim to a range of addresses.
+    fn from_peer(peer: &Peer, address: usize, len: usize, claimed: Right) -> Result<Self> {
+        let region = peer.regions.at(address)?;
+        let right = claimed.min(region.right()).min(peer.right(region)?);
+        region.mapping(right, Right::Read)?;
+        let whole = Self::new(region.clone(), 0, region.size(), right);
+        Ok(Self {
+            offset: whole.locate(address - region.info().address, len)?,
+            len,
+            ..whole
+        })
+    }
+}
+
+/// In a message, a buffer is its address in guests and its length, as C lays them out, and a byte
+/// that says whether it may be written.
+impl Serialize for Buffer {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let address = self.region.info().address + self.offset;
+        let writable = self.right == Right::ReadWrite;
+        (address.to_le_bytes(), self.len.to_le_bytes(), writable).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Buffer {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (address, len, writable) = Deserialize::deserialize(deserializer)?;
+        let (address, len) = (usize::from_le_bytes(address), usize::from_le_bytes(len));
+        let claimed = if writable {
+            Right::ReadWrite
+        } else {
+            Right::Read
+        };
+        let peer = Peer::current().ok_or_else(|| D::Error::custom("a buffer outside a call"))?;
+        Self::from_peer(&peer, address, len, claimed).map_err(D::Error::custom)
+    }
+}

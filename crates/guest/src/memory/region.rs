@@ -1,0 +1,201 @@
+use std::fmt;
+use std::ops::Range;
+use std::ptr;
+use std::sync::{Arc, Mutex};
+
+use difc_guest_sys::sys::memory::Mapping;
+use difc_guest_sys::wire::{Label, RegionInfo, Reply, Request, Right};
+
+use super::arena::{Arena, Supply};
+use crate::control::{Control, unexpected};
+use crate::{Block, Buffer, Error, Result, lock};
+
+/// Shared memory with a label, to which each domain has the right that its own label gives it.
+///
+/// Use a region either by offset, through [`buffer`](Self::buffer), or as a heap, through
+/// [`alloc`](Self::alloc). Clones are handles to the same memory.
+#[derive(Clone)]
+pub struct Region(Arc<Shared>);
+
+struct Shared {
+    info: RegionInfo,
+    mapping: Option<Mapping>,
+    arena: Mutex<Option<Box<Arena>>>,
+    control: Arc<Control>,
+}
+
+impl Region {
+    pub(crate) fn new(control: Arc<Control>, info: RegionInfo, mapping: Option<Mapping>) -> Self {
+        Self(Arc::new(Shared {
+            info,
+            mapping,
+            arena: Mutex::default(),
+            control,
+        }))
+    }
+
+    /// Its name in the policy.
+    pub fn name(&self) -> &str {
+        &self.0.info.name
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        self.0.info.len
+    }
+
+    /// What this domain may do to it.
+    pub fn right(&self) -> Right {
+        self.0.info.right
+    }
+
+    /// Its label, which is that of everything in it.
+    pub fn label(&self) -> Result<Label> {
+        match self
+            .0
+            .control
+            .ask(&Request::Label {
+                region: self.0.info.index,
+            })?
+            .0
+        {
+            Reply::Label(label) => Ok(label),
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// Its first byte, which is at the same address in every domain, though not in a host. An
+    /// access beyond this domain's right is a [`Violation`](crate::Violation).
+    pub fn as_ptr(&self) -> *mut u8 {
+        let unmapped = ptr::with_exposed_provenance_mut(self.0.info.address);
+        self.0.mapping.as_ref().map_or(unmapped, Mapping::as_ptr)
+    }
+
+    /// All of it.
+    pub fn buffer(&self) -> Buffer {
+        Buffer::new(self.clone(), 0, self.size(), self.right())
+    }
+
+    /// Allocates `len` bytes, aligned to 16, that hold whatever was last stored there.
+    ///
+    /// Each instance allocates from its own arena in the region, and keeps the arena's records in
+    /// private memory, so a peer can spoil what a block holds but not the heap.
+    pub fn alloc(&self, len: usize) -> Result<Block> {
+        self.alloc_offset(len)
+            .map(|offset| Block::new(self.clone(), offset, len))
+    }
+
+    /// Allocates `len` zeroed bytes.
+    pub fn alloc_zeroed(&self, len: usize) -> Result<Block> {
+        static ZEROS: [u8; 4096] = [0; 4096];
+        let block = self.alloc(len)?;
+        for offset in (0..len).step_by(ZEROS.len()) {
+            block.write(offset, &ZEROS[..ZEROS.len().min(len - offset)])?;
+        }
+        Ok(block)
+    }
+
+    /// Allocates a copy of `bytes`.
+    pub fn alloc_copy(&self, bytes: &[u8]) -> Result<Block> {
+        let block = self.alloc(bytes.len())?;
+        block.write(0, bytes)?;
+        Ok(block)
+    }
+
+    /// Takes back the block that this instance [leaked](Block::leak) at `offset`, with its length
+    /// rounded up to what the heap set aside for it.
+    pub fn reclaim(&self, offset: usize) -> Result<Block> {
+        let len = self.room_at(offset).ok_or(Error::BadAddress)?;
+        Ok(Block::new(self.clone(), offset, len))
+    }
+
+    /// `malloc`, for the C library.
+    #[doc(hidden)]
+    #[inline]
+    pub fn alloc_offset(&self, len: usize) -> Result<usize> {
+        self.mapping(self.right(), Right::ReadWrite)?;
+        let mut arena = lock(&self.0.arena);
+        let arena = arena.get_or_insert_with(|| Box::new(Arena::new(self.size())));
+        arena.alloc(len, self)?.ok_or_else(|| Error::Full {
+            region: self.name().to_owned(),
+        })
+    }
+
+    /// `free`, for the C library.
+    #[doc(hidden)]
+    #[inline]
+    pub fn free_offset(&self, offset: usize) -> Result<()> {
+        let freed = lock(&self.0.arena)
+            .as_mut()
+            .and_then(|arena| arena.free(offset, self));
+        freed.ok_or(Error::BadAddress)
+    }
+
+    pub(super) fn room_at(&self, offset: usize) -> Option<usize> {
+        lock(&self.0.arena).as_ref()?.room_at(offset)
+    }
+
+    #[inline]
+    pub(crate) fn info(&self) -> &RegionInfo {
+        &self.0.info
+    }
+
+    pub(super) fn control(&self) -> &Control {
+        &self.0.control
+    }
+
+    /// The memory, if the right that is `held` covers the one that is `needed`.
+    #[inline]
+    pub(super) fn mapping(&self, held: Right, needed: Right) -> Result<&Mapping> {
+        self.0
+            .mapping
+            .as_ref()
+            .filter(|_| held >= needed)
+            .ok_or_else(|| {
+                let verb = if needed == Right::Read {
+                    "read"
+                } else {
+                    "write"
+                };
+                Error::Denied(format!(
+                    "no right to {verb} this part of region `{}`",
+                    self.name()
+                ))
+            })
+    }
+}
+
+impl Supply for Region {
+    fn claim(&self, need: usize, want: usize) -> Result<Option<Range<usize>>> {
+        match self
+            .0
+            .control
+            .ask(&Request::Claim {
+                region: self.0.info.index,
+                need,
+                want,
+            })?
+            .0
+        {
+            Reply::Claimed(units) => Ok(units),
+            _ => Err(unexpected()),
+        }
+    }
+
+    fn release(&self, units: Range<usize>) {
+        self.0.control.tell(&Request::Release {
+            region: self.0.info.index,
+            units,
+        });
+    }
+}
+
+impl fmt::Debug for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut f = f.debug_struct("Region");
+        f.field("name", &self.name())
+            .field("size", &self.size())
+            .field("right", &self.right());
+        f.finish()
+    }
+}

@@ -1,0 +1,94 @@
+//! All that one process has of one run.
+
+use std::collections::HashMap;
+use std::env;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use difc_guest_sys::sys::socket;
+use difc_guest_sys::wire::CONTROL_VAR;
+
+use crate::calls::Pool;
+use crate::control::Control;
+use crate::memory::{Regions, report_violations};
+use crate::{Client, Error, Region, Result, lock};
+
+/// A guest has one session. A host has one for each monitor, and is served like any guest.
+#[derive(Debug)]
+pub struct Session {
+    pub(crate) regions: Arc<Regions>,
+    pools: Mutex<HashMap<String, Arc<Pool>>>,
+}
+
+static GUEST: OnceLock<Session> = OnceLock::new();
+
+impl Session {
+    /// The session of a host, which maps regions wherever there is room, once it needs them.
+    pub fn of_host(socket: OwnedFd) -> Result<Self> {
+        Ok(Self::new(Regions::anywhere(Control::greet(socket)?)))
+    }
+
+    /// This domain's session, begun on first use.
+    #[inline]
+    pub(crate) fn of_guest() -> Result<&'static Self> {
+        GUEST.get().map_or_else(Self::attach, Ok)
+    }
+
+    /// This domain's session if it has begun. Async-signal-safe.
+    pub(crate) fn attached() -> Option<&'static Self> {
+        GUEST.get()
+    }
+
+    #[cold]
+    fn attach() -> Result<&'static Self> {
+        static ATTACHING: Mutex<()> = Mutex::new(());
+        let _turn = lock(&ATTACHING);
+        if let Some(session) = GUEST.get() {
+            return Ok(session);
+        }
+        let socket = env::var(CONTROL_VAR)
+            .ok()
+            .and_then(|text| socket::adopt_inherited(&text));
+        let control = Control::greet(socket.ok_or(Error::NotADomain)?)?;
+        let regions = Regions::in_window(control)?;
+        if !regions.control.window.is_empty() {
+            report_violations()?;
+        }
+        Ok(GUEST.get_or_init(|| Self::new(regions)))
+    }
+
+    fn new(regions: Regions) -> Self {
+        Self {
+            regions: Arc::new(regions),
+            pools: Mutex::default(),
+        }
+    }
+
+    /// A client for `domain`.
+    pub fn client(&self, domain: &str) -> Result<Client> {
+        if let Some(pool) = lock(&self.pools).get(domain) {
+            return Ok(Client::new(pool.clone()));
+        }
+        // Asked with the lock released, since the monitor's thread takes it in `nudge`.
+        let pool = Arc::new(Pool::new(self.regions.clone(), domain)?);
+        Ok(Client::new(
+            lock(&self.pools)
+                .entry(domain.to_owned())
+                .or_insert(pool)
+                .clone(),
+        ))
+    }
+
+    /// The region of that name.
+    pub fn region(&self, name: &str) -> Result<Region> {
+        self.regions.named(name)
+    }
+
+    /// Has the calls that wait for an instance of `domain` look again now.
+    pub fn nudge(&self, domain: &str) {
+        let pool = lock(&self.pools).get(domain).cloned();
+        if let Some(pool) = pool {
+            pool.nudge();
+        }
+    }
+}
