@@ -1,0 +1,153 @@
+/* libdifc: labelled shared memory and calls, for programs that run in difc domains.
+ *
+ * Every function may be called from any thread, but not from a signal handler, nor from a child
+ * after fork. A function fails by returning a status other than DIFC_OK, or NULL, and then
+ * difc_last_status and difc_last_error say why. */
+#ifndef DIFC_H
+#define DIFC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Later releases add values. */
+typedef enum difc_status {
+    DIFC_OK = 0,
+    DIFC_DENIED = 1,       /* The policy does not allow it. */
+    DIFC_CRASHED = 2,      /* The callee ended during the call. */
+    DIFC_DEADLINE = 3,     /* The callee did not answer in time. */
+    DIFC_BUSY = 4,         /* No instance of the callee became free. */
+    DIFC_GONE = 5,         /* The callee has ended for good. */
+    DIFC_TOO_LARGE = 6,    /* The request exceeds the entry's max_message. */
+    DIFC_MALFORMED = 7,    /* The callee rejected the request, or its reply was not valid. */
+    DIFC_BAD_ADDRESS = 8,  /* Outside any region, misaligned, or not a block of this instance's. */
+    DIFC_FULL = 9,         /* The region has no room. */
+    DIFC_NOT_A_DOMAIN = 10, /* Not run by difc, or given no regions, entries or calls. */
+    DIFC_ENDED = 11,       /* The run has ended. */
+    DIFC_OS = 12,          /* The operating system failed this process or the monitor. */
+    DIFC_INVALID = 13,     /* A NULL argument, a name that is not UTF-8, or a mutex not held. */
+    DIFC_TIMED_OUT = 14,   /* The mutex stayed locked. */
+    DIFC_HOLDER_DIED = 15  /* You hold the mutex, but its last holder ended without unlocking. */
+} difc_status;
+
+/* Maps this domain's regions and starts reporting violations. Whatever needs that does it too, so
+ * call this only to fail early, or before you follow a pointer without any other call. */
+difc_status difc_init(void);
+
+/* This thread's last failure. The text lasts until its next one. */
+difc_status difc_last_status(void);
+const char *difc_last_error(void);
+
+/* The id of this instance, which no other in the run ever has; 0 on failure. */
+uint64_t difc_instance(void);
+
+/* ---- Regions ----
+ * A region has the same address in every domain, so pointers into it can be shared. Handles, and
+ * the strings that they give, last as long as the process. */
+
+typedef struct difc_region difc_region;
+
+typedef enum difc_right { DIFC_NONE = 0, DIFC_READ = 1, DIFC_READ_WRITE = 2 } difc_right;
+
+typedef enum difc_label_part {
+    DIFC_LEVEL = 0,
+    DIFC_CATEGORIES = 1,
+    DIFC_SECRECY = 2,
+    DIFC_INTEGRITY = 3
+} difc_label_part;
+
+/* The region of that name, even if this domain has no right to it. */
+const difc_region *difc_region_find(const char *name);
+/* The region that holds an address, among those that this domain may read. */
+const difc_region *difc_region_of(const void *address);
+
+/* These give NULL, 0 or DIFC_NONE for a NULL region. */
+const char *difc_region_name(const difc_region *region);
+void *difc_region_base(const difc_region *region);
+size_t difc_region_size(const difc_region *region);
+difc_right difc_region_right(const difc_region *region);
+/* One name in one part of the region's label, or NULL past the last. */
+const char *difc_region_label(const difc_region *region, difc_label_part part, size_t index);
+
+/* ---- The heap ----
+ * Like their namesakes, with blocks aligned to 16 bytes, which have their region's label. Only the
+ * instance that allocated a block can resize or free it. difc_realloc needs a block, since NULL
+ * names no region. */
+
+void *difc_malloc(const difc_region *region, size_t size);
+void *difc_calloc(const difc_region *region, size_t count, size_t size);
+void *difc_realloc(void *block, size_t size);
+difc_status difc_free(void *block);
+
+/* ---- Locks ----
+ * They lie in a region, work among all its writers, and are ready for use when zeroed. A negative
+ * timeout is none. */
+
+typedef struct difc_mutex { uint64_t word; } difc_mutex;
+typedef struct difc_cond { uint64_t word; } difc_cond;
+
+/* After DIFC_OK or DIFC_HOLDER_DIED you hold the mutex. */
+difc_status difc_mutex_lock(difc_mutex *mutex);
+difc_status difc_mutex_timedlock(difc_mutex *mutex, int64_t timeout_ms);
+difc_status difc_mutex_unlock(difc_mutex *mutex);
+/* Unlocks, sleeps, and returns what locking again does. It may wake for no reason. */
+difc_status difc_cond_wait(difc_cond *cond, difc_mutex *mutex, int64_t timeout_ms);
+difc_status difc_cond_signal(difc_cond *cond);
+difc_status difc_cond_broadcast(difc_cond *cond);
+
+/* ---- Violations ---- */
+
+typedef enum difc_access { DIFC_LOAD = 0, DIFC_STORE = 1, DIFC_EXECUTE = 2 } difc_access;
+
+/* Has handler run, as a signal handler, on each access to a region beyond this domain's right,
+ * after the monitor has been told. It may leave by siglongjmp to a sigsetjmp(env, 1). If it
+ * returns, the process dies of SIGSEGV. NULL removes the handler. */
+difc_status difc_on_violation(void (*handler)(void *address, difc_access access));
+
+/* ---- Calling ---- */
+
+typedef struct difc_client difc_client;
+
+/* A client for the entries of a domain that this one may call. */
+difc_client *difc_client_open(const char *domain);
+void difc_client_close(difc_client *client);
+/* How long a call waits for a free instance before DIFC_BUSY; 30 seconds at first. Not while
+ * another thread uses the client. */
+difc_status difc_client_set_patience(difc_client *client, int64_t timeout_ms);
+
+/* Sends a request and waits for the reply. On DIFC_OK, *reply has *reply_size bytes and a NUL
+ * after them, for you to free(). On failure it is NULL. Pass NULL for either to ignore it. */
+difc_status difc_call(const difc_client *client, const char *entry, const void *request,
+                      size_t request_size, void **reply, size_t *reply_size);
+
+/* ---- Serving ---- */
+
+typedef struct difc_reply difc_reply;
+
+typedef struct difc_entry {
+    const char *name;
+    /* The request is a private copy, of no particular alignment. Returning anything but 0 rejects
+     * it, and the caller gets DIFC_MALFORMED. */
+    int (*handler)(void *context, const void *request, size_t size, difc_reply *reply);
+} difc_entry;
+
+/* Answers calls on this thread, until every domain that may call this one has ended. */
+difc_status difc_serve(const difc_entry *entries, size_t count, void *context);
+/* Adds bytes to the reply, which starts out empty. */
+difc_status difc_reply_append(difc_reply *reply, const void *bytes, size_t size);
+
+/* Within a handler: the caller's domain (NULL for the host; it lasts until the handler returns),
+ * its instance, and what it may itself do to all of a range. Ask that before you follow a pointer
+ * from it. Outside a handler they give NULL, 0 and DIFC_NONE. */
+const char *difc_caller_domain(void);
+uint64_t difc_caller_instance(void);
+difc_right difc_caller_right(const void *address, size_t size);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,64 @@
+//! libdifc: `difc-guest` for C. `include/difc.h` documents each function, and what it requires of
+//! its pointers.
+
+#![expect(unsafe_code, reason = "the whole crate is the boundary with C")]
+
+mod calls;
+mod locks;
+mod memory;
+mod status;
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::time::Duration;
+
+use difc_guest::Right;
+
+use status::{Failure, Outcome};
+
+/// # Safety
+/// `text` must be null, or a string that lasts for `'a`.
+unsafe fn str_from<'a>(text: *const c_char) -> Outcome<&'a str> {
+    // SAFETY: as required.
+    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
+    text.and_then(|text| text.to_str().ok())
+        .ok_or(Failure::Invalid("a name is NULL or not UTF-8"))
+}
+
+/// # Safety
+/// `items` must be null, or point at `len` items that hold still for `'a`.
+unsafe fn slice_from<'a, T>(items: *const T, len: usize) -> Outcome<&'a [T]> {
+    match (items.is_null(), len) {
+        (_, 0) => Ok(&[]),
+        (true, _) => Err(Failure::Invalid("an array is NULL but not empty")),
+        // SAFETY: as required.
+        (false, _) => Ok(unsafe { std::slice::from_raw_parts(items, len) }),
+    }
+}
+
+fn required<T>(argument: Option<T>) -> Outcome<T> {
+    argument.ok_or(Failure::Invalid("an argument is NULL"))
+}
+
+fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', "\\0")).unwrap_or_default()
+}
+
+fn c_right(right: Right) -> c_int {
+    match right {
+        Right::None => 0,
+        Right::Read => 1,
+        Right::ReadWrite => 2,
+    }
+}
+
+/// A negative count of milliseconds is for ever.
+fn timeout(millis: i64) -> Duration {
+    u64::try_from(millis).map_or(Duration::MAX, Duration::from_millis)
+}
+
+/// The region that holds `address`, and the offset in it.
+fn locate(address: *const c_void) -> Outcome<(difc_guest::Region, usize)> {
+    let region = difc_guest::region_at(address)?;
+    let offset = address.addr() - region.as_ptr().addr();
+    Ok((region, offset))
+}

@@ -1,0 +1,96 @@
+//! Errors as C sees them.
+
+use std::cell::RefCell;
+use std::ffi::{CString, c_char, c_int};
+use std::ptr;
+
+use difc_guest::Error;
+
+use crate::c_string;
+
+pub(crate) type Outcome<T> = Result<T, Failure>;
+
+pub(crate) enum Failure {
+    Guest(Error),
+    Invalid(&'static str),
+    TimedOut,
+    HolderDied,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Guest(error)
+    }
+}
+
+thread_local! {
+    static LAST: RefCell<(c_int, CString)> = RefCell::default();
+}
+
+impl Failure {
+    /// Makes this the thread's last failure, and gives its `difc_status`.
+    #[cold]
+    pub(crate) fn record(self) -> c_int {
+        let (status, text) = match self {
+            Self::Guest(error) => (status_of(&error), c_string(&error.to_string())),
+            Self::Invalid(why) => (13, c_string(why)),
+            Self::TimedOut => (14, c"the mutex stayed locked".into()),
+            Self::HolderDied => (
+                15,
+                c"the mutex's last holder ended without unlocking it".into(),
+            ),
+        };
+        let _ = LAST.try_with(|last| last.replace((status, text)));
+        status
+    }
+}
+
+fn status_of(error: &Error) -> c_int {
+    match error {
+        Error::Denied(_) => 1,
+        Error::Crashed { .. } => 2,
+        Error::Deadline { .. } => 3,
+        Error::Busy { .. } => 4,
+        Error::Gone { .. } => 5,
+        Error::TooLarge { .. } => 6,
+        Error::Malformed { .. } => 7,
+        Error::BadAddress => 8,
+        Error::Full { .. } => 9,
+        Error::NotADomain => 10,
+        Error::Ended => 11,
+        _ => 12,
+    }
+}
+
+/// The body of a function that returns a status.
+pub(crate) fn status(body: impl FnOnce() -> Outcome<()>) -> c_int {
+    body().map_or_else(Failure::record, |()| 0)
+}
+
+/// The body of a function that returns null on failure.
+pub(crate) fn pointer<T>(body: impl FnOnce() -> Outcome<*mut T>) -> *mut T {
+    body().map_err(Failure::record).unwrap_or(ptr::null_mut())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn difc_init() -> c_int {
+    status(|| Ok(difc_guest::instance().map(drop)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn difc_instance() -> u64 {
+    difc_guest::instance()
+        .map_err(|error| Failure::from(error).record())
+        .unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn difc_last_status() -> c_int {
+    LAST.try_with(|last| last.borrow().0).unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn difc_last_error() -> *const c_char {
+    LAST.try_with(|last| last.borrow().1.as_ptr())
+        .unwrap_or(c"".as_ptr())
+}
