@@ -28,6 +28,11 @@ impl Vars {
         self.0.insert(name.into(), value.into());
         self
     }
+
+    /// The value that was given for `name`.
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(name).map(OsString::as_os_str)
+    }
 }
 
 /// What to make of a `${` that does not open a variable, as in `${x:-1}`.

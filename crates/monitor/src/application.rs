@@ -1,0 +1,235 @@
+//! A policy on this machine: read, resolved and analysed.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::process::ExitStatus;
+
+use difc_policy::{
+    Analysis, Diagnostic, Diagnostics, Feature, MAX_POLICY_BYTES, Policy, Source, Spanned, Vars,
+};
+
+use crate::error::{Error, ErrorKind, reason};
+use crate::job::{self, RunOptions};
+use crate::plan::{self, Plan};
+use crate::resolve::{Place, Resolution};
+
+/// A policy, with its paths held open and everything about it decided.
+///
+/// It may be unsound, so that it can be asked why. Only a sound one runs.
+#[derive(Debug)]
+pub struct Application {
+    analysis: Analysis,
+    resolution: Resolution,
+    diagnostics: Diagnostics,
+    text: Source,
+}
+
+impl Application {
+    /// Reads a policy file. `HOME` and `PWD` come from this process unless `vars` has them.
+    ///
+    /// # Errors
+    /// If the file cannot be read, or is too broken to analyse.
+    pub fn load(path: impl AsRef<Path>, vars: &Vars) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let text = read(path).map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
+        let source = Source::new(&path.to_string_lossy(), &text);
+        let file = path.canonicalize().ok().filter(|file| file.is_file());
+        // A policy that comes through a pipe has no folder of its own.
+        let folder = path.parent().filter(|_| {
+            file.is_some() && !path.starts_with("/dev/fd") && path != Path::new("/dev/stdin")
+        });
+        let parsed = Policy::parse(&text, &with_built_ins(vars));
+        match parsed
+            .map_err(|found| Error::new(ErrorKind::Policy, found))
+            .and_then(|policy| {
+                Self::analyse(
+                    policy,
+                    &Path::new(".").join(folder.unwrap_or(Path::new(""))),
+                    file.as_deref(),
+                )
+            }) {
+            Ok(application) => Ok(Self {
+                text: source,
+                ..application
+            }),
+            Err(error) => Err(error.in_text(source)),
+        }
+    }
+
+    /// Takes a policy that was built in code, whose relative paths start from `folder`.
+    ///
+    /// # Errors
+    /// If the folder cannot be opened, or the policy is too broken to analyse.
+    pub fn new(policy: Policy, folder: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::analyse(policy, folder.as_ref(), None)
+    }
+
+    fn analyse(policy: Policy, folder: &Path, file: Option<&Path>) -> Result<Self, Error> {
+        let opened = Place::open(folder)
+            .map_err(|errno| Error::cannot(format!("open `{}`", folder.display()), errno))?;
+        let mut resolution = Resolution::new(&policy, opened);
+        resolution.layout.policy_file = file.map(Into::into);
+        let mut diagnostics = std::mem::take(&mut resolution.found);
+        diagnostics.extend(
+            policy
+                .domains
+                .iter()
+                .filter_map(|domain| plan::syscalls(domain).err())
+                .flatten(),
+        );
+        diagnostics.extend(unenforced(&policy).map(|feature| {
+            Diagnostic::warning(format!(
+                "this version of difc cannot enforce {}, and will not run this policy",
+                feature.value
+            ))
+            .at(feature.span, "")
+        }));
+        match Analysis::new(policy, resolution.layout.clone()) {
+            Ok(analysis) => {
+                diagnostics.extend(analysis.diagnostics().iter().cloned());
+                diagnostics.sort();
+                Ok(Self {
+                    analysis,
+                    resolution,
+                    diagnostics,
+                    text: Source::none(),
+                })
+            }
+            Err(found) => {
+                diagnostics.extend(found);
+                diagnostics.sort();
+                Err(Error::new(ErrorKind::Policy, diagnostics))
+            }
+        }
+    }
+
+    /// The decisions that a run enforces.
+    pub fn analysis(&self) -> &Analysis {
+        &self.analysis
+    }
+
+    /// The errors, then the warnings: those of the analysis, and what is missing on this machine.
+    pub fn diagnostics(&self) -> &Diagnostics {
+        &self.diagnostics
+    }
+
+    /// The text that diagnostics point into.
+    pub fn text(&self) -> &Source {
+        &self.text
+    }
+
+    /// Runs the application to its end as this process's foreground job, and returns its status.
+    /// `report` hears of each failure of a domain that the status alone would not explain.
+    ///
+    /// This is for launchers, which call it once, before they start any thread. It blocks signals
+    /// for good and passes them on, stops this process when the job stops, and lets it die of
+    /// Ctrl-C if the job did.
+    ///
+    /// # Errors
+    /// If the policy is unsound or cannot be enforced here, nothing is started. If a domain cannot
+    /// be started, or difc fails later, what had started is ended.
+    pub fn run(
+        &self,
+        options: &RunOptions,
+        mut report: impl FnMut(Diagnostic),
+    ) -> Result<ExitStatus, Error> {
+        let policy = self.analysis.policy();
+        let main = policy
+            .domains
+            .iter()
+            .position(|domain| Some(&domain.name) == policy.main.as_ref());
+        let run = |plans: Vec<Plan>| {
+            options
+                .suit(policy)
+                .map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
+            job::run(&plans, main, options, &mut report)
+        };
+        self.plans()
+            .and_then(run)
+            .map_err(|error| error.in_text(self.text.clone()))
+    }
+
+    /// The one way to a plan, so that nothing unsound or unenforceable is ever launched.
+    pub(crate) fn plans(&self) -> Result<Vec<Plan>, Error> {
+        let errors: Diagnostics = self
+            .diagnostics
+            .iter()
+            .filter(|found| found.is_error())
+            .cloned()
+            .collect();
+        if !errors.is_empty() {
+            let kind = match self.resolution.program_errors.as_slice() {
+                kinds @ [first, ..] if kinds.len() == errors.len() => *first,
+                _ => ErrorKind::Policy,
+            };
+            return Err(Error::new(kind, errors));
+        }
+        let refusals: Diagnostics = unenforced(self.analysis.policy())
+            .map(|feature| {
+                Diagnostic::error(format!(
+                    "this version of difc cannot enforce {}",
+                    feature.value
+                ))
+                .at(feature.span, "")
+            })
+            .collect();
+        if !refusals.is_empty() {
+            return Err(Error::new(ErrorKind::Unsupported, refusals));
+        }
+        plan::all(&self.analysis, &self.resolution)
+            .map_err(|found| Error::new(ErrorKind::Policy, found))
+    }
+}
+
+/// The features that a policy uses and this monitor lacks.
+fn unenforced(policy: &Policy) -> impl Iterator<Item = Spanned<Feature>> {
+    const ENFORCED: &[Feature] = &[];
+    policy
+        .features()
+        .into_iter()
+        .filter(|feature| !ENFORCED.contains(feature))
+}
+
+fn with_built_ins(given: &Vars) -> Vars {
+    let mut vars = given.clone();
+    let ours = [
+        ("HOME", std::env::home_dir()),
+        ("PWD", std::env::current_dir().ok()),
+    ];
+    for (name, value) in ours {
+        if let (None, Some(value)) = (given.get(name), value) {
+            vars.set(name, value);
+        }
+    }
+    vars
+}
+
+fn read(path: &Path) -> Result<String, Diagnostic> {
+    let shown = path.display();
+    let mut bytes = Vec::new();
+    let limit = MAX_POLICY_BYTES as u64 + 1;
+    if let Err(error) = File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)) {
+        let problem = Diagnostic::error(format!(
+            "cannot read the policy `{shown}`: {}",
+            reason(error)
+        ));
+        let may_be_a_command = path.extension().is_none() && !path.exists();
+        return Err(if may_be_a_command {
+            problem.help(format!("to confine a command, write `difc run -- {shown}`"))
+        } else {
+            problem
+        });
+    }
+    if bytes.len() > MAX_POLICY_BYTES {
+        return Err(Diagnostic::error(format!(
+            "the policy `{shown}` is larger than the limit of 4 MiB"
+        )));
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = valid.split(|&byte| byte == b'\n').count();
+        Diagnostic::error(format!("line {line} of the policy `{shown}` is not UTF-8"))
+            .help("save the file as UTF-8, which TOML requires")
+    })
+}

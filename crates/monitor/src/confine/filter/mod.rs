@@ -1,0 +1,262 @@
+//! The seccomp rule for every system call: what closes the gaps that Landlock leaves.
+
+use std::collections::BTreeMap;
+
+use nix::errno::Errno::{
+    self, EACCES, EAFNOSUPPORT, EBUSY, EINVAL, ENOSYS, ENOTTY, EOPNOTSUPP, EPERM,
+};
+use syscalls::Sysno;
+
+use super::bpf::Action::{Allow, Fail, Route};
+use super::bpf::{self, Action, Rule, Test};
+use super::calls;
+use crate::sys::child::{LAUNCH_CALLS, LaunchKey};
+
+/// The part of a socket's type that is not flags.
+const SOCKET_TYPE: i32 = 0xf;
+
+const NAMESPACES: i32 = libc::CLONE_NEWNS
+    | libc::CLONE_NEWCGROUP
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUSER
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET;
+
+/// What a domain's filter depends on.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Filter {
+    pub compute: bool,
+    pub allow: Vec<Sysno>,
+    pub deny: Vec<Sysno>,
+    pub tcp: bool,
+    /// Landlock limits UDP to name look-ups.
+    pub udp: bool,
+    /// Landlock limits Unix sockets to those that the instance serves itself.
+    pub unix: bool,
+    /// The monitor makes the TCP sockets, because it cannot borrow them when it has to `listen`.
+    pub monitor_makes_sockets: bool,
+    /// It may set the modes of the terminals that it holds.
+    pub terminal_control: bool,
+    /// Its files belong to root, so that a set-id program among them would hand out root.
+    pub root: bool,
+}
+
+impl Filter {
+    /// Whether `allow` may name this call: the promises rest on the rules for all others.
+    pub(crate) fn can_allow(call: Sysno) -> bool {
+        [
+            calls::COMPUTE,
+            calls::GENERAL,
+            calls::OPTIONAL,
+            &[Sysno::clone, Sysno::socketpair],
+        ]
+        .iter()
+        .any(|list| list.contains(&call))
+    }
+
+    /// With no `listener`, the calls that would go to the monitor fail.
+    pub(crate) fn compile(&self, key: LaunchKey, listener: bool) -> Vec<libc::sock_filter> {
+        let route = |errno: Errno| if listener { Route } else { Fail(errno) };
+        let mut rules = Rules::default();
+        rules.set((0..Sysno::table_size()).filter_map(Sysno::new), Fail(EPERM));
+        rules.set(calls::ABSENT.iter().copied(), Fail(ENOSYS));
+        rules.set(calls::ATTRIBUTES.iter().copied(), Fail(EOPNOTSUPP));
+        rules.set(calls::COMPUTE.iter().chain(&self.allow).copied(), Allow);
+        if !self.compute {
+            rules.set(calls::GENERAL.iter().copied(), Allow);
+            rules.set(calls::METADATA.iter().copied(), route(EPERM));
+            rules.set([Sysno::listen], route(EPERM));
+            // On ENOSYS, programs poll instead.
+            rules.set([Sysno::inotify_add_watch], route(ENOSYS));
+        }
+        self.processes(&mut rules, route);
+        self.sockets(&mut rules);
+        self.descriptors(&mut rules);
+        if self.root {
+            no_set_id_files(&mut rules);
+        }
+        for &call in self
+            .deny
+            .iter()
+            .filter(|call| !calls::ABSENT.contains(call))
+        {
+            rules.set([call], Fail(EPERM));
+            if LAUNCH_CALLS.contains(&call) {
+                let keyed = [Test::exactly(4, key[0]), Test::exactly(5, key[1])].concat();
+                rules.except(call, keyed, Allow);
+            }
+        }
+        bpf::compile(&rules.0)
+    }
+
+    fn has(&self, call: Sysno) -> bool {
+        !self.compute || self.allow.contains(&call)
+    }
+
+    fn processes(&self, rules: &mut Rules, route: impl Fn(Errno) -> Action) {
+        let required = if self.has(Sysno::clone) {
+            0
+        } else {
+            libc::CLONE_THREAD
+        };
+        rules.set([Sysno::clone], Fail(EPERM));
+        rules.except(
+            Sysno::clone,
+            [Test::masked(0, NAMESPACES | required, &[required])],
+            Allow,
+        );
+        let private = libc::CLONE_FILES | libc::CLONE_FS | libc::CLONE_SYSVSEM;
+        rules.except(Sysno::unshare, [Test::lacks(0, !private)], Allow);
+
+        // With a listener of its own, a guest could approve its calls once the monitor's is closed.
+        const NEW_LISTENER: i32 = 1 << 3;
+        rules.set([Sysno::seccomp], Fail(EBUSY));
+        rules.except(Sysno::seccomp, [Test::lacks(1, NEW_LISTENER)], Allow);
+
+        for &call in calls::ON_A_THREAD {
+            // glibc cannot describe a thread if this fails in any other way.
+            let refusal = if call == Sysno::sched_getaffinity {
+                ENOSYS
+            } else {
+                EPERM
+            };
+            rules.set([call], route(refusal));
+            rules.except(call, [Test::one_of(0, &[0])], Allow);
+        }
+        for &(call, thread) in calls::ON_A_TARGET {
+            rules.except(call, [Test::one_of(0, &[thread])], route(EPERM));
+            rules.except(
+                call,
+                [Test::one_of(0, &[thread]), Test::one_of(1, &[0])],
+                Allow,
+            );
+        }
+    }
+
+    fn sockets(&self, rules: &mut Rules) {
+        let internet = || Test::one_of(0, &[libc::AF_INET, libc::AF_INET6]);
+        let unix = || Test::one_of(0, &[libc::AF_UNIX]);
+        let of_type = |types: &[i32]| Test::masked(1, SOCKET_TYPE, types);
+        // Landlock's port rules do not see MPTCP, SCTP and the like.
+        let plain = |kind: i32, protocol: i32| {
+            [
+                internet(),
+                of_type(&[kind]),
+                Test::one_of(2, &[0, protocol]),
+            ]
+        };
+
+        rules.set([Sysno::socket], Fail(EAFNOSUPPORT));
+        rules.except(Sysno::socket, [internet()], Fail(EACCES));
+        let allow_unix = self.unix && !self.compute;
+        rules.except(
+            Sysno::socket,
+            [unix()],
+            if allow_unix { Allow } else { Fail(EACCES) },
+        );
+        if self.tcp {
+            // Programs that prefer MPTCP fall back on this error.
+            let stream = [internet(), of_type(&[libc::SOCK_STREAM])];
+            rules.except(Sysno::socket, stream, Fail(Errno::EPROTONOSUPPORT));
+            let action = if self.monitor_makes_sockets {
+                Route
+            } else {
+                Allow
+            };
+            rules.except(
+                Sysno::socket,
+                plain(libc::SOCK_STREAM, libc::IPPROTO_TCP),
+                action,
+            );
+        }
+        if self.udp {
+            rules.except(
+                Sysno::socket,
+                plain(libc::SOCK_DGRAM, libc::IPPROTO_UDP),
+                Allow,
+            );
+        }
+        if self.monitor_makes_sockets {
+            rules.set([Sysno::bind, Sysno::connect], Route);
+        }
+
+        rules.set([Sysno::socketpair], Fail(EACCES));
+        if self.has(Sysno::socketpair) {
+            // A datagram socket can send to any address, even when it is half of a pair.
+            let any = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET, libc::SOCK_DGRAM];
+            let types = if self.unix { &any[..] } else { &any[..2] };
+            rules.except(Sysno::socketpair, [unix(), of_type(types)], Allow);
+        }
+
+        // Fast Open connects without `connect`, which is where Landlock looks.
+        for (call, flags) in [
+            (Sysno::sendto, 3),
+            (Sysno::sendmsg, 2),
+            (Sysno::sendmmsg, 3),
+        ] {
+            rules.set([call], Fail(EOPNOTSUPP));
+            rules.except(call, [Test::lacks(flags, libc::MSG_FASTOPEN)], Allow);
+        }
+    }
+
+    fn descriptors(&self, rules: &mut Rules) {
+        rules.set([Sysno::fcntl], Fail(EINVAL));
+        rules.except(Sysno::fcntl, [Test::one_of(1, calls::FCNTL)], Allow);
+        rules.set([Sysno::ioctl], Fail(ENOTTY));
+        if self.terminal_control {
+            rules.except(
+                Sysno::ioctl,
+                [Test::one_of(1, calls::IOCTL_TERMINAL)],
+                Allow,
+            );
+        }
+        rules.except(Sysno::ioctl, [Test::one_of(1, calls::IOCTL)], Allow);
+    }
+}
+
+fn no_set_id_files(rules: &mut Rules) {
+    const SET_ID: i32 = 0o6000;
+    const CREATES: i32 = libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY);
+    for &(call, flags, mode) in calls::CREATING {
+        if rules.0.get(&number(call)) == Some(&Rule::always(Allow)) {
+            rules.set([call], Fail(EPERM));
+            rules.except(call, [Test::lacks(mode, SET_ID)], Allow);
+            if let Some(flags) = flags {
+                rules.except(call, [Test::lacks(flags, CREATES)], Allow);
+            }
+        }
+    }
+    // Its mode is in memory, where a filter cannot look.
+    rules.set([Sysno::openat2], Fail(ENOSYS));
+}
+
+fn number(call: Sysno) -> u32 {
+    call.id().cast_unsigned()
+}
+
+#[derive(Debug, Default)]
+struct Rules(BTreeMap<u32, Rule>);
+
+impl Rules {
+    /// Replaces the rules for `calls`.
+    fn set(&mut self, calls: impl IntoIterator<Item = Sysno>, action: Action) {
+        self.0.extend(
+            calls
+                .into_iter()
+                .map(|call| (number(call), Rule::always(action))),
+        );
+    }
+
+    /// Adds an exception that takes precedence over what has been said of `call` so far.
+    fn except(&mut self, call: Sysno, tests: impl Into<Vec<Test>>, action: Action) {
+        let rule = self
+            .0
+            .remove(&number(call))
+            .unwrap_or(Rule::always(Fail(EPERM)));
+        self.0.insert(number(call), rule.unless(tests, action));
+    }
+}
+
+#[cfg(test)]
+mod tests;

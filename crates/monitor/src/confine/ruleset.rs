@@ -1,0 +1,134 @@
+//! The Landlock ruleset: which files and ports an instance may open.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use nix::errno::Errno;
+
+use crate::kernel::Kernel;
+use crate::sys::landlock::{self, Handled};
+
+const EXECUTE: u64 = 1 << 0;
+const WRITE_FILE: u64 = 1 << 1;
+const READ_FILE: u64 = 1 << 2;
+const READ_DIR: u64 = 1 << 3;
+const MAKE_CHAR: u64 = 1 << 6;
+const MAKE_BLOCK: u64 = 1 << 11;
+const TRUNCATE: u64 = 1 << 14;
+const IOCTL_DEV: u64 = 1 << 15;
+/// Handled and never granted, which leaves an instance only the sockets that it serves itself.
+const RESOLVE_UNIX: u64 = 1 << 16;
+
+/// Every right of Landlock ABI 6.
+const FILE_SYSTEM: u64 = RESOLVE_UNIX - 1;
+/// The rights that a rule on anything but a folder may carry.
+const ON_A_FILE: u64 = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV;
+
+const BIND_TCP: u64 = 1 << 0;
+const CONNECT_TCP: u64 = 1 << 1;
+const BIND_UDP: u64 = 1 << 2;
+const SEND_UDP: u64 = 1 << 3;
+
+/// Abstract Unix sockets and signals.
+const SCOPES: u64 = 0b11;
+
+const DNS_PORT: u16 = 53;
+
+/// What may be done at or beneath a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// Read, list and run.
+    Read,
+    /// Everything but making device nodes.
+    Write,
+    /// Open again a stream that is already held, as `/dev/stdin` and `/dev/stdout` do.
+    Stream { read: bool, write: bool },
+}
+
+impl Access {
+    pub(crate) fn rights(self) -> u64 {
+        match self {
+            Self::Read => EXECUTE | READ_FILE | READ_DIR,
+            Self::Write => FILE_SYSTEM & !(MAKE_CHAR | MAKE_BLOCK),
+            Self::Stream { read, write } => {
+                let reading = if read { READ_FILE } else { 0 };
+                let writing = if write { WRITE_FILE | TRUNCATE } else { 0 };
+                reading | writing | IOCTL_DEV
+            }
+        }
+    }
+}
+
+/// Denies everything that the kernel can, until told otherwise.
+#[derive(Debug)]
+pub(crate) struct Ruleset {
+    fd: OwnedFd,
+    kernel: Kernel,
+}
+
+impl Ruleset {
+    pub(crate) fn new(kernel: Kernel) -> nix::Result<Self> {
+        let unix = if kernel.limits_unix_sockets() {
+            RESOLVE_UNIX
+        } else {
+            0
+        };
+        let udp = if kernel.limits_udp() {
+            BIND_UDP | SEND_UDP
+        } else {
+            0
+        };
+        let handled = Handled {
+            files: FILE_SYSTEM | unix,
+            network: BIND_TCP | CONNECT_TCP | udp,
+            scopes: SCOPES,
+        };
+        Ok(Self {
+            fd: landlock::create(&handled)?,
+            kernel,
+        })
+    }
+
+    pub(crate) fn allow(
+        &self,
+        object: BorrowedFd<'_>,
+        is_folder: bool,
+        access: Access,
+    ) -> nix::Result<()> {
+        let rights = access.rights() & if is_folder { FILE_SYSTEM } else { ON_A_FILE };
+        match landlock::allow_beneath(self.fd.as_raw_fd(), object.as_raw_fd(), rights) {
+            // Pipes, sockets and memfds are on no mounted file system, and need no rule.
+            Err(Errno::EBADFD) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// A port is open on every host, so names may be looked up as well.
+    pub(crate) fn allow_connecting(&self, ports: &[u16]) -> nix::Result<()> {
+        if ports.is_empty() {
+            return Ok(());
+        }
+        let fd = self.fd.as_raw_fd();
+        for &port in ports.iter().chain([&DNS_PORT]) {
+            landlock::allow_port(fd, port, CONNECT_TCP)?;
+        }
+        // Port 0 asks the kernel to pick the local port, as clients that choose an address do.
+        landlock::allow_port(fd, 0, BIND_TCP)?;
+        if self.kernel.limits_udp() {
+            landlock::allow_port(fd, DNS_PORT, SEND_UDP)?;
+            landlock::allow_port(fd, 0, BIND_UDP)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn allow_binding(&self, ports: &[u16]) -> nix::Result<()> {
+        ports
+            .iter()
+            .try_for_each(|&port| landlock::allow_port(self.fd.as_raw_fd(), port, BIND_TCP))
+    }
+}
+
+impl AsFd for Ruleset {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}

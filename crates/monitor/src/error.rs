@@ -1,0 +1,88 @@
+//! Why an application could not be loaded or run.
+
+use std::fmt;
+use std::io;
+
+use difc_policy::{Diagnostic, Diagnostics, Source};
+
+/// Who or what is to blame for an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The policy is unreadable, invalid or unsound.
+    Policy,
+    /// A program, or its interpreter, does not exist.
+    NotFound,
+    /// A program exists but cannot be run.
+    NotExecutable,
+    /// This kernel, or this version of difc, cannot enforce what the policy needs.
+    Unsupported,
+    /// The operating system refused something that difc needed.
+    System,
+}
+
+/// One or more diagnostics, displayed with the policy's text underlined.
+#[derive(Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    diagnostics: Diagnostics,
+    text: Source,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, diagnostics: impl Into<Diagnostics>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            diagnostics: diagnostics.into(),
+            text: Source::none(),
+        }))
+    }
+
+    /// The operating system's refusal of an attempt to do `what`.
+    pub(crate) fn cannot(what: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
+        Self::new(
+            ErrorKind::System,
+            Diagnostic::error(format!("cannot {what}: {}", reason(cause))),
+        )
+    }
+
+    pub(crate) fn in_text(mut self, text: Source) -> Self {
+        self.0.text = text;
+        self
+    }
+
+    /// Who or what is to blame.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Everything that was found.
+    pub fn diagnostics(&self) -> &Diagnostics {
+        &self.0.diagnostics
+    }
+
+    /// The text that the diagnostics point into.
+    pub fn text(&self) -> &Source {
+        &self.0.text
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.diagnostics.render(&self.0.text))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// An error's description, without its number.
+pub(crate) fn reason(cause: impl Into<io::Error>) -> String {
+    let cause = cause.into();
+    match cause.raw_os_error() {
+        Some(number) => nix::errno::Errno::from_raw(number).desc().to_lowercase(),
+        None => cause.to_string(),
+    }
+}

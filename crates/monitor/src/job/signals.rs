@@ -1,0 +1,154 @@
+//! Makes the launcher stand in for its programs: what it is sent goes to them, and when they stop
+//! it stops, so that a shell sees one job.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::sys::signal::{SigSet, Signal, raise};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+
+use crate::error::Error;
+use crate::supervise::Instance;
+use crate::sys::signals::{self, SignalState};
+use crate::sys::witness::Witness;
+
+/// Signals that are about the launcher itself.
+const OWN: [Signal; 9] = [
+    Signal::SIGCHLD,
+    Signal::SIGPIPE,
+    Signal::SIGSEGV,
+    Signal::SIGBUS,
+    Signal::SIGILL,
+    Signal::SIGFPE,
+    Signal::SIGTRAP,
+    Signal::SIGSYS,
+    Signal::SIGXFSZ,
+];
+
+/// Signals by which a user asks for the end.
+const ENDING: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+
+#[derive(Debug)]
+pub(super) struct Forwarder {
+    pub inherited: SignalState,
+    fd: SignalFd,
+    witness: Option<Witness>,
+    /// Whether Ctrl-C was typed.
+    interrupted: bool,
+    /// Whether any of [`ENDING`] has arrived.
+    pub asked_to_end: bool,
+}
+
+impl Forwarder {
+    /// Blocks the signals for good. Those that arrive during the launch are passed on after it.
+    pub(super) fn new() -> Result<Self, Error> {
+        let inherited = SignalState::inherited();
+        let mut set = SigSet::all();
+        OWN.into_iter().for_each(|signal| set.remove(signal));
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let fd = set
+            .thread_block()
+            .and_then(|()| SignalFd::with_flags(&set, flags));
+        let fd = fd.map_err(|errno| Error::cannot("take over signals", errno))?;
+        Ok(Self {
+            inherited,
+            fd,
+            witness: None,
+            interrupted: false,
+            asked_to_end: false,
+        })
+    }
+
+    /// From now on, what is sent to our process group reaches the domains in it by itself.
+    pub(super) fn launched(&mut self) -> Result<(), Error> {
+        self.witness =
+            Some(Witness::start().map_err(|errno| Error::cannot("start a process", errno))?);
+        Ok(())
+    }
+
+    /// Passes on each pending signal to `main`, or to every domain if that is not running.
+    pub(super) fn forward(&mut self, instances: &[Instance], main: Option<usize>) {
+        let running_main = main
+            .map(|main| &instances[main..=main])
+            .filter(|main| main[0].is_running());
+        while let Ok(Some(info)) = self.fd.read_signal() {
+            let (signal, sender) = (
+                info.ssi_signo.cast_signed(),
+                Pid::from_raw(info.ssi_pid.cast_signed()),
+            );
+            self.interrupted |= signal == libc::SIGINT && info.ssi_code == libc::SI_KERNEL;
+            self.asked_to_end |= ENDING.contains(&signal);
+            let to_group = self
+                .witness
+                .as_ref()
+                .is_some_and(|witness| witness.saw(signal));
+            let targets = match signal {
+                // A keeper wakes us because its domain is running again.
+                libc::SIGCONT if instances.iter().any(|instance| instance.is_kept_by(sender)) => {
+                    &[]
+                }
+                libc::SIGCONT | libc::SIGTSTP => instances,
+                _ => running_main.unwrap_or(instances),
+            };
+            let is_job_control = matches!(signal, libc::SIGCONT | libc::SIGTSTP);
+            for instance in targets
+                .iter()
+                .filter(|instance| instance.is_foreground() || !is_job_control)
+            {
+                if !(to_group && instance.is_in_our_group()) {
+                    instance.signal(signal);
+                }
+            }
+        }
+    }
+
+    /// Stops the launcher with `signal` if every domain in the foreground is stopped, and returns
+    /// when it is continued. The other domains pause with it.
+    pub(super) fn follow_stop(&self, signal: i32, instances: &[Instance]) {
+        let (foreground, others): (Vec<&Instance>, Vec<&Instance>) = instances
+            .iter()
+            .filter(|instance| instance.is_running())
+            .partition(|instance| instance.is_foreground());
+        let all_stopped =
+            || !foreground.is_empty() && foreground.iter().all(|instance| instance.is_stopped());
+        let (Ok(stop), true) = (Signal::try_from(signal), all_stopped()) else {
+            return;
+        };
+        others
+            .iter()
+            .for_each(|instance| instance.signal(libc::SIGSTOP));
+        signals::reset(signal);
+        // While it is pending and blocked, a SIGCONT cancels it. So if the domains are still stopped
+        // after this, we cannot miss the SIGCONT that comes when they go on.
+        let _ = raise(stop);
+        if all_stopped() {
+            deliver(stop);
+        } else {
+            signals::take_pending(signal);
+        }
+        others
+            .iter()
+            .for_each(|instance| instance.signal(libc::SIGCONT));
+    }
+
+    /// A shell ends a script at Ctrl-C only if the command dies of it, so do as the program did.
+    pub(super) fn follow_interrupt(&self) {
+        if self.interrupted {
+            signals::reset(libc::SIGINT);
+            let _ = raise(Signal::SIGINT);
+            deliver(Signal::SIGINT);
+        }
+    }
+}
+
+/// Lets a blocked and pending signal take effect.
+fn deliver(signal: Signal) {
+    let set = SigSet::from(signal);
+    let _ = set.thread_unblock().and_then(|()| set.thread_block());
+}
+
+impl AsFd for Forwarder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}

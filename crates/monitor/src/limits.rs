@@ -1,0 +1,44 @@
+//! The monitor's need for descriptors.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::OnceLock;
+
+use difc_policy::Diagnostic;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::error::{Error, ErrorKind};
+
+/// Its keeper, first process, listener and scratch folder, the two ends of the pipe into it, and
+/// two relays, each with a file at its end.
+pub(crate) const PER_DOMAIN: usize = 10;
+/// For what is open only briefly, and for the sockets that the monitor makes for a guest.
+const SPARE: u64 = 32;
+
+/// Raises this process's soft limit to its hard one if `wanted` more descriptors might not fit,
+/// and returns the limit as it first was, which is what guests get.
+pub(crate) fn make_room(wanted: usize) -> Result<libc::rlimit64, Error> {
+    static ORIGINAL: OnceLock<u64> = OnceLock::new();
+    let failed = |errno: nix::Error| Error::cannot("raise the limit on open files", errno);
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).map_err(failed)?;
+    let original = *ORIGINAL.get_or_init(|| soft);
+    // A new descriptor gets the lowest free number, which tells about how many are in use.
+    let lowest_free = std::io::stderr()
+        .as_fd()
+        .try_clone_to_owned()
+        .map_or(soft, |fd| fd.as_raw_fd().unsigned_abs().into());
+    let needed = lowest_free + wanted as u64 + SPARE;
+    if needed > hard {
+        let problem = Diagnostic::error(format!(
+            "this policy needs about {needed} open files, and the hard limit is {hard}"
+        ))
+        .help("raise it, with `ulimit -Hn` or systemd's LimitNOFILE");
+        return Err(Error::new(ErrorKind::System, problem));
+    }
+    if needed > soft {
+        setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_err(failed)?;
+    }
+    Ok(libc::rlimit64 {
+        rlim_cur: original.min(hard),
+        rlim_max: hard,
+    })
+}

@@ -1,0 +1,231 @@
+//! What each domain gets, as data: the analysis's decisions joined to the places that they name.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use difc_policy::{
+    Address, Analysis, Diagnostic, Diagnostics, Domain, DomainView, Exec, Feed, Name, PathGrant,
+    Sink, Spanned, SyscallBase,
+};
+use syscalls::Sysno;
+
+use crate::confine::calls::{self, Named};
+use crate::confine::filter::Filter;
+use crate::resolve::{Place, Program, Resolution, System, has_system};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Inlet {
+    Terminal,
+    Null,
+    Pipe,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Outlet {
+    Terminal,
+    Null,
+    /// The domain at this position.
+    Domain(usize),
+    File {
+        path: PathBuf,
+        append: bool,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub name: Name,
+    pub program: Arc<Program>,
+    pub args: Vec<OsString>,
+    /// HOME and TMPDIR default to the instance's scratch folder.
+    pub env: BTreeMap<OsString, OsString>,
+    pub cwd: Arc<Place>,
+    pub read: Vec<Arc<Place>>,
+    pub write: Vec<Arc<Place>>,
+    pub system: Option<Arc<System>>,
+    pub scratch_base: Option<PathBuf>,
+    pub connect: Vec<u16>,
+    pub listen: Vec<u16>,
+    /// The part of the filter that the policy states.
+    pub syscalls: Filter,
+    pub input: Inlet,
+    pub outputs: [Outlet; 2],
+    /// Which outputs are discarded, and why.
+    pub discarded: Vec<String>,
+}
+
+impl Plan {
+    /// Whether data may go both ways between it and the terminal. Only then does it get the
+    /// launcher's own descriptors, since none of them is reliably one-way.
+    pub(crate) fn has_terminal(&self) -> bool {
+        self.input == Inlet::Terminal && self.outputs.contains(&Outlet::Terminal)
+    }
+
+    pub(crate) fn has_scratch(&self) -> bool {
+        !self.syscalls.compute
+    }
+
+    /// The positions of the domains that it pipes into.
+    pub(crate) fn readers(&self) -> impl Iterator<Item = usize> {
+        self.outputs.iter().filter_map(|outlet| match outlet {
+            Outlet::Domain(position) => Some(*position),
+            _ => None,
+        })
+    }
+}
+
+/// A plan for each domain of a sound policy, in its order.
+pub(crate) fn all(analysis: &Analysis, resolution: &Resolution) -> Result<Vec<Plan>, Diagnostics> {
+    let inherited = std::env::vars_os()
+        .filter(|(name, _)| is_always_passed(name))
+        .collect();
+    let positions = analysis.domains().map(DomainView::name).zip(0..).collect();
+    let planner = Planner {
+        resolution,
+        inherited,
+        positions,
+    };
+    analysis
+        .domains()
+        .map(|view| {
+            let domain = view.stated();
+            planner.plan(view, syscalls(domain)?).ok_or_else(|| {
+                let message = format!(
+                    "this version of difc cannot enforce all of domain `{}`",
+                    view.name()
+                );
+                Diagnostic::error(message).at(domain.name.span, "").into()
+            })
+        })
+        .collect()
+}
+
+fn is_always_passed(name: &OsStr) -> bool {
+    ["PATH", "TERM", "TZ", "LANG"]
+        .iter()
+        .any(|known| name == *known)
+        || name.as_encoded_bytes().starts_with(b"LC_")
+}
+
+struct Planner<'a> {
+    resolution: &'a Resolution,
+    inherited: BTreeMap<OsString, OsString>,
+    positions: HashMap<&'a str, usize>,
+}
+
+impl Planner<'_> {
+    /// `None` for anything that a newer policy crate can express and this monitor does not know.
+    fn plan(&self, view: DomainView<'_>, syscalls: Filter) -> Option<Plan> {
+        let (domain, streams, resolution) = (view.stated(), view.streams(), self.resolution);
+        let Exec::Command(words) = &*domain.exec else {
+            return None;
+        };
+        let mut env = self.inherited.clone();
+        env.extend(
+            domain
+                .pass_env
+                .iter()
+                .filter_map(|name| Some((name.value.clone(), std::env::var_os(&name.value)?))),
+        );
+        env.extend(
+            domain
+                .env
+                .iter()
+                .map(|(name, value)| (name.value.clone(), value.value.clone())),
+        );
+        let discarded = [("stdout", &streams.stdout), ("stderr", &streams.stderr)]
+            .into_iter()
+            .filter_map(|(name, sink)| match sink {
+                Sink::Discarded(why) => Some(format!("its {name} was discarded: {why}")),
+                _ => None,
+            });
+        Some(Plan {
+            name: domain.name.clone(),
+            program: Arc::clone(resolution.programs.get(view.name())?),
+            args: words.iter().map(|word| word.value.clone()).collect(),
+            env,
+            cwd: domain
+                .cwd
+                .as_ref()
+                .map_or(Some(Arc::clone(&resolution.folder)), |cwd| self.place(cwd))?,
+            read: self.places(&domain.read)?,
+            write: self.places(&domain.write)?,
+            system: has_system(domain).then(|| Arc::clone(&resolution.system)),
+            scratch_base: resolution.layout.scratch.clone(),
+            connect: ports(&domain.connect)?,
+            listen: ports(&domain.listen)?,
+            syscalls,
+            input: match streams.stdin {
+                Feed::Terminal => Inlet::Terminal,
+                Feed::Null => Inlet::Null,
+                Feed::Pipe(_) => Inlet::Pipe,
+                _ => return None,
+            },
+            outputs: [self.outlet(&streams.stdout)?, self.outlet(&streams.stderr)?],
+            discarded: discarded.collect(),
+        })
+    }
+
+    fn place(&self, named: &Path) -> Option<Arc<Place>> {
+        self.resolution.places.get(named).cloned()
+    }
+
+    fn places(&self, grants: &[PathGrant]) -> Option<Vec<Arc<Place>>> {
+        grants.iter().map(|grant| self.place(&grant.path)).collect()
+    }
+
+    fn outlet(&self, sink: &Sink) -> Option<Outlet> {
+        Some(match sink {
+            Sink::Terminal => Outlet::Terminal,
+            Sink::Null | Sink::Discarded(_) => Outlet::Null,
+            Sink::Pipe(reader) => Outlet::Domain(*self.positions.get(reader.as_str())?),
+            Sink::File { path, append } => Outlet::File {
+                path: path.clone(),
+                append: *append,
+            },
+            _ => return None,
+        })
+    }
+}
+
+fn ports(addresses: &[Spanned<Address>]) -> Option<Vec<u16>> {
+    let port = |address: &Spanned<Address>| match address.value {
+        Address::Port(port) => Some(port),
+        _ => None,
+    };
+    addresses.iter().map(port).collect()
+}
+
+/// Reads a domain's `syscalls` table.
+pub(crate) fn syscalls(domain: &Domain) -> Result<Filter, Diagnostics> {
+    let mut found = Diagnostics::new();
+    let mut look_up = |names: &[Name], allowing: bool| -> Vec<Sysno> {
+        let known = names.iter().filter_map(|name| {
+            let problem = match calls::lookup(name) {
+                Named::Call(call) if !allowing || Filter::can_allow(call) => return Some(call),
+                Named::Elsewhere => return None,
+                Named::Call(_) => Diagnostic::error(format!("`{}` cannot be allowed", name.value))
+                    .help("confinement rests on difc's own rule for this call; files and ports have grants"),
+                Named::Unknown => Diagnostic::error(format!("unknown system call `{}`", name.value))
+                    .help("use the kernel's name for it, as `strace` prints it")
+                    .suggest(name, Sysno::iter().map(|call| call.name())),
+            };
+            found.push(problem.at(name.span, ""));
+            None
+        });
+        known.collect()
+    };
+    let filter = Filter {
+        compute: *domain.syscalls.base != SyscallBase::Default,
+        allow: look_up(&domain.syscalls.allow, true),
+        deny: look_up(&domain.syscalls.deny, false),
+        ..Filter::default()
+    };
+    if found.is_empty() {
+        Ok(filter)
+    } else {
+        Err(found)
+    }
+}

@@ -1,0 +1,287 @@
+//! Finds out what a policy's paths and programs are on this machine. Every path is opened here.
+
+mod libraries;
+mod place;
+mod program;
+mod system;
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use difc_policy::{
+    Diagnostic, Diagnostics, Domain, Exec, Layout, NamedPath, PathRole, Policy, SyscallBase,
+};
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
+
+pub(crate) use self::place::{Place, own_link};
+pub(crate) use self::program::Program;
+use self::program::Search;
+pub(crate) use self::system::System;
+use crate::error::{ErrorKind, reason};
+
+/// About how many places the `system` set has.
+const SYSTEM_PLACES: usize = 100;
+
+/// A policy's paths: as data for the analysis, and held open for the launch.
+#[derive(Debug)]
+pub(crate) struct Resolution {
+    pub layout: Layout,
+    pub folder: Arc<Place>,
+    /// By the path as named. What need not exist yet may be absent.
+    pub places: HashMap<PathBuf, Arc<Place>>,
+    /// By the domain's name.
+    pub programs: HashMap<String, Arc<Program>>,
+    pub system: Arc<System>,
+    /// What is missing. The layout is complete all the same, so that checking can go on.
+    pub found: Diagnostics,
+    /// The kind of each error in `found` that is about a program.
+    pub program_errors: Vec<ErrorKind>,
+}
+
+impl Resolution {
+    pub(crate) fn new(policy: &Policy, folder: Place) -> Self {
+        // If the limit is too low, opening the paths will say so.
+        let named = policy.paths();
+        let _ = crate::limits::make_room(SYSTEM_PLACES + named.len() + policy.domains.len());
+        let any_system = policy.domains.iter().any(has_system);
+        let mut resolution = Self {
+            layout: Layout::new(&folder.real),
+            folder: Arc::new(folder),
+            places: HashMap::new(),
+            programs: HashMap::new(),
+            system: Arc::new(if any_system {
+                System::find()
+            } else {
+                System::default()
+            }),
+            found: Diagnostics::new(),
+            program_errors: Vec::new(),
+        };
+        resolution.layout.system = resolution
+            .system
+            .readable
+            .iter()
+            .map(|place| place.real.clone())
+            .collect();
+        resolution.paths(&named);
+        if !(policy.files.is_empty() && policy.never.is_empty()) {
+            resolution.aliases(&named);
+        }
+        resolution.layout.scratch = resolution.scratch_base(&named);
+        resolution.programs(policy);
+        resolution
+    }
+
+    fn paths(&mut self, named: &[NamedPath<'_>]) {
+        let mut failed = HashMap::new();
+        for path in named.iter().map(|named| named.path) {
+            if self.layout.paths.contains_key(path) {
+                continue;
+            }
+            let absolute = self.folder.real.join(path);
+            let resolved = match Place::open(&absolute) {
+                Ok(place) => {
+                    let resolved = place.resolved(&absolute);
+                    self.places.insert(path.into(), Arc::new(place));
+                    resolved
+                }
+                Err(errno) => {
+                    failed.insert(path, errno);
+                    place::walk(&absolute)
+                }
+            };
+            self.layout.paths.insert(path.into(), resolved);
+        }
+        let creatable = self.real_paths(named, &[PathRole::Write, PathRole::Output]);
+        let problems = named
+            .iter()
+            .filter_map(|named| match failed.get(named.path) {
+                Some(&errno) => self.unopened(named, errno, &creatable),
+                None => self.wrong_kind(named),
+            });
+        self.found.extend(Vec::from_iter(problems));
+    }
+
+    /// The analysis goes by real paths, so a hard link or a bind mount would slip past a label.
+    fn aliases(&mut self, named: &[NamedPath<'_>]) {
+        let mut first_names = HashMap::new();
+        for named in named {
+            let Some(place) = self.places.get(named.path) else {
+                continue;
+            };
+            let (first, real) = *first_names
+                .entry(place.identity())
+                .or_insert((named, &place.real));
+            if *real != place.real {
+                let message = format!(
+                    "`{}` and `{}` are the same file",
+                    first.path.display(),
+                    named.path.display()
+                );
+                let problem = Diagnostic::error(message)
+                    .at(named.span, "")
+                    .at(first.span, "its other name");
+                self.found
+                    .push(problem.help("use one name for it, so that its flows can be followed"));
+            }
+        }
+    }
+
+    fn real_paths(&self, named: &[NamedPath<'_>], roles: &[PathRole]) -> Vec<PathBuf> {
+        let with_role = named.iter().filter(|named| roles.contains(&named.role));
+        with_role
+            .filter_map(|named| self.layout.real(named.path))
+            .map(Into::into)
+            .collect()
+    }
+
+    fn unopened(
+        &self,
+        named: &NamedPath<'_>,
+        errno: Errno,
+        creatable: &[PathBuf],
+    ) -> Option<Diagnostic> {
+        let (shown, real) = (named.path.display(), self.layout.real(named.path)?);
+        if errno != Errno::ENOENT {
+            let message = format!("cannot open `{shown}`: {}", reason(errno));
+            return Some(Diagnostic::error(message).at(named.span, ""));
+        }
+        let message = format!("`{shown}` does not exist");
+        let problem = match named.role {
+            PathRole::Output if real.parent().is_some_and(Path::is_dir) => return None,
+            PathRole::Output => Diagnostic::error(format!("the folder of {message}")),
+            PathRole::Label | PathRole::Never
+                if creatable.iter().any(|grant| real.starts_with(grant)) =>
+            {
+                return None;
+            }
+            PathRole::Never => Diagnostic::warning(message),
+            // Also for a label, since a misspelt one would leave the real file without.
+            _ => Diagnostic::error(message),
+        };
+        let help = if named.path.starts_with("~") {
+            "no shell expands `~` here; a policy can use `${HOME}`".to_owned()
+        } else {
+            format!("there is nothing at `{}`", real.display())
+        };
+        Some(suggest_sibling(problem.at(named.span, "").help(help), real))
+    }
+
+    fn wrong_kind(&self, named: &NamedPath<'_>) -> Option<Diagnostic> {
+        let problem = match (named.role, self.places.get(named.path)?.is_folder()) {
+            (PathRole::Cwd, false) => "is not a folder",
+            (PathRole::Output | PathRole::Region, true) => "is a folder, where a file is needed",
+            _ => return None,
+        };
+        Some(Diagnostic::error(format!("`{}` {problem}", named.path.display())).at(named.span, ""))
+    }
+
+    /// Where scratch folders go: if possible, where no grant reaches them.
+    fn scratch_base(&self, named: &[NamedPath<'_>]) -> Option<PathBuf> {
+        let granted = self.real_paths(named, &[PathRole::Read, PathRole::Write]);
+        let from_env = |name: &str| std::env::var_os(name).map(PathBuf::from);
+        let fixed = |path: &str| Some(PathBuf::from(path));
+        let mut usable = [
+            from_env("TMPDIR"),
+            fixed("/tmp"),
+            fixed("/var/tmp"),
+            from_env("XDG_RUNTIME_DIR"),
+            fixed("/dev/shm"),
+        ]
+        .into_iter()
+        .filter_map(|path| Place::open(&path?).ok())
+        .filter(|place| place.is_folder() && !self.system.covers(&place.real))
+        .map(|place| place.real)
+        .filter(|path| access(path, AccessFlags::W_OK | AccessFlags::X_OK).is_ok())
+        .peekable();
+        let first = usable.peek().cloned();
+        usable
+            .find(|base| !granted.iter().any(|grant| base.starts_with(grant)))
+            .or(first)
+    }
+
+    fn programs(&mut self, policy: &Policy) {
+        let mut searched = HashMap::new();
+        for domain in &policy.domains {
+            let (name, span) = match &*domain.exec {
+                Exec::Command(words) => match words.first() {
+                    Some(word) => (word.value.clone(), word.span),
+                    None => continue,
+                },
+                _ => ("/proc/self/exe".into(), domain.exec.span),
+            };
+            let cwd = domain.cwd.as_ref().and_then(|cwd| self.layout.real(cwd));
+            let search = Search {
+                name,
+                folder: self.folder.real.clone(),
+                cwd: cwd.unwrap_or(&self.folder.real).to_owned(),
+                path: stated(domain, "PATH").or_else(|| std::env::var_os("PATH")),
+                library_path: stated(domain, "LD_LIBRARY_PATH"),
+                system: has_system(domain),
+            };
+            let result = searched
+                .entry(search)
+                .or_insert_with_key(|search| search.run(&self.system).map(Arc::new));
+            let files = self
+                .layout
+                .programs
+                .entry(domain.name.value.clone())
+                .or_default();
+            match result {
+                Ok(program) => {
+                    files.clone_from(&program.resolved);
+                    self.programs
+                        .insert(domain.name.value.clone(), Arc::clone(program));
+                }
+                Err(missing) => {
+                    self.found.push(missing.problem.clone().at(span, ""));
+                    self.program_errors.push(missing.kind);
+                }
+            }
+        }
+    }
+}
+
+/// A `compute` domain opens no file once started, so it gets only what starting takes.
+pub(crate) fn has_system(domain: &Domain) -> bool {
+    *domain.system && *domain.syscalls.base == SyscallBase::Default
+}
+
+/// The value that `env` or `pass_env` gives a variable.
+fn stated(domain: &Domain, name: &str) -> Option<OsString> {
+    let set = domain
+        .env
+        .iter()
+        .find(|(key, _)| key.value == name)
+        .map(|(_, value)| value.value.clone());
+    set.or_else(|| {
+        domain
+            .pass_env
+            .iter()
+            .find(|key| key.value == name)
+            .and_then(|_| std::env::var_os(name))
+    })
+}
+
+fn suggest_sibling(problem: Diagnostic, missing: &Path) -> Diagnostic {
+    /// A suggestion is not worth listing a huge folder for.
+    const LISTED: usize = 1_000;
+    let Some((folder, name)) = missing
+        .parent()
+        .zip(missing.file_name().and_then(OsStr::to_str))
+    else {
+        return problem;
+    };
+    let entries = std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take(LISTED);
+    let siblings: Vec<String> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
+    problem.suggest(name, siblings.iter().map(String::as_str))
+}

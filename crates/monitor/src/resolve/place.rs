@@ -1,0 +1,132 @@
+//! A file or folder, held open from the check to the launch so that both see the same one.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use difc_policy::Resolved;
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::{self, FileStat, Mode};
+
+/// The kernel's limit on symlinks in one path.
+const MAX_LINKS: usize = 40;
+
+#[derive(Debug)]
+pub(crate) struct Place {
+    fd: OwnedFd,
+    pub real: PathBuf,
+    file: FileStat,
+}
+
+/// A path that leads to what one of our descriptors refers to, whatever its name is by now.
+pub(crate) fn own_link(fd: BorrowedFd<'_>) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
+}
+
+fn current_path(fd: BorrowedFd<'_>) -> nix::Result<PathBuf> {
+    fcntl::readlink(&own_link(fd)).map(PathBuf::from)
+}
+
+impl Place {
+    /// Follows symlinks, and neither reads nor blocks, so that a FIFO or a device is safe to name.
+    pub(crate) fn open(path: &Path) -> nix::Result<Self> {
+        let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
+        let how = fcntl::OpenHow::new()
+            .flags(flags)
+            .resolve(fcntl::ResolveFlag::RESOLVE_NO_SYMLINKS);
+        let is_plain =
+            path.is_absolute() && !path.components().any(|part| part == Component::ParentDir);
+        // Most paths are their own real path, and asking /proc costs more than opening them.
+        let (fd, real) = match fcntl::openat2(fcntl::AT_FDCWD, path, how) {
+            Ok(fd) if is_plain => (fd, path.components().collect()),
+            Err(errno @ nix::Error::ENOENT) => return Err(errno),
+            _ => {
+                let fd = fcntl::open(path, flags, Mode::empty())?;
+                // A pipe that is reached through /dev/fd has no path but that one.
+                let real = Some(current_path(fd.as_fd())?).filter(|real| real.is_absolute());
+                (fd, real.unwrap_or_else(|| path.to_owned()))
+            }
+        };
+        Ok(Self {
+            file: stat::fstat(&fd)?,
+            fd,
+            real,
+        })
+    }
+
+    pub(crate) fn is_folder(&self) -> bool {
+        self.file.st_mode & libc::S_IFMT == libc::S_IFDIR
+    }
+
+    pub(crate) fn is_file(&self) -> bool {
+        self.file.st_mode & libc::S_IFMT == libc::S_IFREG
+    }
+
+    pub(crate) fn is_public(&self) -> bool {
+        self.file.st_mode & libc::S_IROTH != 0
+    }
+
+    /// What two names for one file have in common.
+    pub(crate) fn identity(&self) -> (u64, u64) {
+        (self.file.st_dev, self.file.st_ino)
+    }
+
+    /// How `named`, from which this was opened, leads here.
+    pub(crate) fn resolved(&self, named: &Path) -> Resolved {
+        let links = if self.real == named {
+            Vec::new()
+        } else {
+            walk(named).links
+        };
+        Resolved::new(&self.real, links)
+    }
+
+    /// Whether `object` is one of `places`, or lies beneath one where that is now.
+    pub(crate) fn any_holds(places: &[Arc<Self>], object: BorrowedFd<'_>) -> nix::Result<bool> {
+        let path = current_path(object)?;
+        // A memfd claims to lie in /, but is shared memory whose mode keeps readers from writing.
+        if path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") {
+            return Ok(false);
+        }
+        let is_at = |place: &Self, root: &Path| {
+            // A removed folder's last name, with the kernel's " (deleted)", can be given to another.
+            path.starts_with(root) && stat::fstat(&place.fd).is_ok_and(|now| now.st_nlink > 0)
+        };
+        let holds = |place: &Arc<Self>| {
+            if place.is_folder() {
+                current_path(place.fd.as_fd()).is_ok_and(|root| is_at(place, &root))
+            } else {
+                stat::fstat(object).is_ok_and(|file| (file.st_dev, file.st_ino) == place.identity())
+            }
+        };
+        Ok(places.iter().any(holds))
+    }
+}
+
+impl AsFd for Place {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+/// Follows an absolute path step by step, noting each symlink. What is missing is taken as written.
+pub(super) fn walk(path: &Path) -> Resolved {
+    let reversed =
+        |path: &Path| -> Vec<OsString> { path.iter().rev().map(ToOwned::to_owned).collect() };
+    let mut ahead = reversed(path);
+    let (mut real, mut links) = (PathBuf::from("/"), Vec::new());
+    while let Some(step) = ahead.pop() {
+        if step == ".." {
+            real.pop();
+        } else if step != "." {
+            real.push(step);
+            if let (Ok(target), true) = (real.read_link(), links.len() < MAX_LINKS) {
+                links.push(real.clone());
+                real.pop();
+                ahead.extend(reversed(&target));
+            }
+        }
+    }
+    Resolved::new(real, links)
+}

@@ -1,0 +1,174 @@
+//! The standard streams of every domain: pipes, files and the launcher's terminal.
+
+mod relay;
+
+use std::collections::HashMap;
+use std::fs::{File, OpenOptions};
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::fcntl::{self, FcntlArg, OFlag, OpenHow, ResolveFlag};
+use nix::sys::stat::Mode;
+
+pub(crate) use self::relay::Relay;
+use crate::error::Error;
+use crate::plan::{Inlet, Outlet, Plan};
+use crate::resolve::own_link;
+
+/// One domain's ends of its streams, and what has to run for them to flow.
+#[derive(Debug)]
+pub(crate) struct Streams {
+    pub stdio: [File; 3],
+    pub input: Option<Relay>,
+    pub outputs: Vec<Relay>,
+}
+
+/// What domains share while they are being launched. Dropping it lets their readers see the end.
+#[derive(Debug)]
+pub(crate) struct Wiring {
+    /// The launcher's standard streams.
+    terminal: [Arc<File>; 3],
+    /// By the reading domain's position: the two ends of the pipe into it.
+    inlets: HashMap<usize, (File, Arc<File>)>,
+    files: HashMap<PathBuf, File>,
+}
+
+fn pipe() -> io::Result<(File, File)> {
+    io::pipe().map(|(reader, writer)| (OwnedFd::from(reader).into(), OwnedFd::from(writer).into()))
+}
+
+impl Wiring {
+    pub(crate) fn new(plans: &[Plan]) -> Result<Self, Error> {
+        let copy = |fd: BorrowedFd<'_>| {
+            let copy = fd.try_clone_to_owned().map(|fd| Arc::new(File::from(fd)));
+            copy.map_err(|error| Error::cannot("use the standard streams", error))
+        };
+        let terminal = [
+            copy(io::stdin().as_fd())?,
+            copy(io::stdout().as_fd())?,
+            copy(io::stderr().as_fd())?,
+        ];
+        let outputs = || {
+            plans
+                .iter()
+                .flat_map(|plan| &plan.outputs)
+                .filter_map(|outlet| match outlet {
+                    Outlet::File { path, append } => Some((path, *append)),
+                    _ => None,
+                })
+        };
+        let failed = |path: &Path, error: io::Error| {
+            Error::cannot(format!("write to `{}`", path.display()), error)
+        };
+        let mut files = HashMap::new();
+        for (path, _) in outputs() {
+            files.insert(
+                path.clone(),
+                open_output(path).map_err(|error| failed(path, error))?,
+            );
+        }
+        // Only now, so that a file which cannot be opened costs no other its content.
+        for (path, _) in outputs().filter(|(path, append)| !append && path.is_file()) {
+            files[path]
+                .set_len(0)
+                .map_err(|error| failed(path, error))?;
+        }
+        Ok(Self {
+            terminal,
+            inlets: HashMap::new(),
+            files,
+        })
+    }
+
+    /// Makes the streams of the domain at `position`.
+    pub(crate) fn connect(&mut self, position: usize, plan: &Plan) -> io::Result<Streams> {
+        let (mut input, mut outputs) = (None, Vec::new());
+        let stdin = match plan.input {
+            Inlet::Null => File::open("/dev/null")?,
+            Inlet::Pipe => self.inlet(position)?.0.try_clone()?,
+            Inlet::Terminal if plan.has_terminal() => self.terminal[0].try_clone()?,
+            Inlet::Terminal => match one_way(&self.terminal[0], OpenOptions::new().read(true)) {
+                Some(device) => device,
+                None => {
+                    let (reader, writer) = pipe()?;
+                    input = Some(Relay {
+                        from: self.terminal[0].try_clone()?,
+                        to: Arc::new(writer),
+                    });
+                    reader
+                }
+            },
+        };
+        let stdout = self.output(plan, 1, &mut outputs)?;
+        // One descriptor for both keeps what they print in order.
+        let together = plan.outputs[0] == plan.outputs[1]
+            && (plan.outputs[0] != Outlet::Terminal
+                || (!plan.has_terminal() && same_file(&self.terminal[1], &self.terminal[2])?));
+        let stderr = if together {
+            stdout.try_clone()?
+        } else {
+            self.output(plan, 2, &mut outputs)?
+        };
+        Ok(Streams {
+            stdio: [stdin, stdout, stderr],
+            input,
+            outputs,
+        })
+    }
+
+    fn output(&mut self, plan: &Plan, fd: usize, relays: &mut Vec<Relay>) -> io::Result<File> {
+        let to = match &plan.outputs[fd - 1] {
+            Outlet::Null => return OpenOptions::new().write(true).open("/dev/null"),
+            Outlet::Domain(reader) => Arc::clone(&self.inlet(*reader)?.1),
+            Outlet::Terminal if plan.has_terminal() => return self.terminal[fd].try_clone(),
+            Outlet::Terminal => match one_way(&self.terminal[fd], OpenOptions::new().write(true)) {
+                Some(device) => return Ok(device),
+                None => Arc::clone(&self.terminal[fd]),
+            },
+            Outlet::File { path, .. } => Arc::new(self.files[path].try_clone()?),
+        };
+        let (from, writer) = pipe()?;
+        relays.push(Relay { from, to });
+        Ok(writer)
+    }
+
+    fn inlet(&mut self, position: usize) -> io::Result<&(File, Arc<File>)> {
+        use std::collections::hash_map::Entry;
+        Ok(match self.inlets.entry(position) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(pipe().map(|(reader, writer)| (reader, Arc::new(writer)))?)
+            }
+        })
+    }
+}
+
+fn same_file(a: &File, b: &File) -> io::Result<bool> {
+    let identity = |file: &File| file.metadata().map(|file| (file.dev(), file.ino()));
+    Ok(identity(a)? == identity(b)?)
+}
+
+/// Opens a terminal device afresh in one direction, so that the domain still sees a terminal.
+fn one_way(stream: &File, direction: &mut OpenOptions) -> Option<File> {
+    // Opening the master side of a pseudo-terminal again would make a new one.
+    let is_master = stream.metadata().ok()?.rdev() == nix::sys::stat::makedev(5, 2);
+    let link = (stream.is_terminal() && !is_master).then(|| own_link(stream.as_fd()))?;
+    direction.custom_flags(libc::O_NOCTTY).open(link).ok()
+}
+
+/// `path` is the real path that was checked, so a symlink in it now has been planted since.
+fn open_output(path: &Path) -> io::Result<File> {
+    // Not blocking at first, or a FIFO with no reader would hang the launch.
+    let flags =
+        OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_APPEND | OFlag::O_NOCTTY | OFlag::O_NONBLOCK;
+    let how = OpenHow::new()
+        .flags(flags | OFlag::O_CLOEXEC)
+        .mode(Mode::from_bits_truncate(0o666))
+        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    let file = fcntl::openat2(fcntl::AT_FDCWD, path, how)?;
+    fcntl::fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
+    Ok(file.into())
+}

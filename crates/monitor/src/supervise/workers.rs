@@ -1,0 +1,147 @@
+//! The work that can block: relaying a stream, and serving routed calls.
+//!
+//! Each job gets a thread of its own, but only when it first has something to do. Most never have.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Weak, mpsc};
+
+use nix::sys::epoll::EpollFlags;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::{Poller, Token};
+use crate::error::Error;
+use crate::routed::{self, Grants};
+use crate::streams::Relay;
+use crate::sys::notify::Listener;
+use crate::sys::signals::Blocked;
+
+const STACK_BYTES: usize = 256 << 10;
+
+#[derive(Debug)]
+pub(super) enum Job {
+    /// The run is not over until this has delivered everything.
+    Output(Relay),
+    Input(Relay),
+    Calls(Listener, Weak<Grants>),
+}
+
+impl Job {
+    pub(super) fn calls(listener: Listener, grants: &Arc<Grants>) -> Self {
+        Self::Calls(listener, Arc::downgrade(grants))
+    }
+
+    fn source(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Output(relay) | Self::Input(relay) => relay.from.as_fd(),
+            Self::Calls(listener, _) => listener.as_fd(),
+        }
+    }
+
+    fn is_output(&self) -> bool {
+        matches!(self, Self::Output(_))
+    }
+
+    fn run(self, domain: &str) -> Result<(), Error> {
+        let (what, result) = match self {
+            Self::Output(relay) => ("deliver the output", relay.run()),
+            Self::Input(relay) => ("read the input", relay.run()),
+            Self::Calls(listener, grants) => (
+                "serve the calls",
+                routed::serve(&listener, &grants).map_err(Into::into),
+            ),
+        };
+        result.map_err(|error| Error::cannot(format!("{what} of domain `{domain}`"), error))
+    }
+}
+
+/// Whether the job was an output, and how it went.
+type Done = (bool, Result<(), Error>);
+
+#[derive(Debug)]
+pub(super) struct Workers {
+    /// Each with its domain's name.
+    waiting: Vec<Option<(String, Job)>>,
+    /// Outputs that have not ended, be they waiting or running.
+    outputs: usize,
+    done: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
+    doorbell: Arc<EventFd>,
+}
+
+impl Workers {
+    pub(super) fn new(poller: &mut Poller) -> Result<Self, Error> {
+        let doorbell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        let doorbell =
+            Arc::new(doorbell.map_err(|errno| Error::cannot("create an eventfd", errno))?);
+        poller.add(doorbell.as_fd(), Token::WorkerDone)?;
+        Ok(Self {
+            waiting: Vec::new(),
+            outputs: 0,
+            done: mpsc::channel(),
+            doorbell,
+        })
+    }
+
+    pub(super) fn add(&mut self, domain: &str, job: Job, poller: &mut Poller) -> Result<(), Error> {
+        self.outputs += usize::from(job.is_output());
+        if let Job::Input(_) = job {
+            // Its source may be a regular file, which epoll refuses.
+            return self.start(domain.to_owned(), job);
+        }
+        poller.add(job.source(), Token::Job(self.waiting.len()))?;
+        self.waiting.push(Some((domain.to_owned(), job)));
+        Ok(())
+    }
+
+    /// Starts a waiting job, or drops it if its source has ended without a word.
+    pub(super) fn wake(
+        &mut self,
+        index: usize,
+        flags: EpollFlags,
+        poller: &Poller,
+    ) -> Result<(), Error> {
+        let Some((domain, job)) = self.waiting[index].take() else {
+            return Ok(());
+        };
+        poller.remove(job.source());
+        // A listener reports an error, and nothing else, if a signal interrupts the look at it.
+        if flags.contains(EpollFlags::EPOLLIN) || !flags.contains(EpollFlags::EPOLLHUP) {
+            return self.start(domain, job);
+        }
+        self.outputs = self.outputs.saturating_sub(job.is_output().into());
+        Ok(())
+    }
+
+    fn start(&self, domain: String, job: Job) -> Result<(), Error> {
+        let (done, doorbell) = (self.done.0.clone(), Arc::downgrade(&self.doorbell));
+        let work = move || {
+            let _ = done.send((job.is_output(), job.run(&domain)));
+            let _ = doorbell.upgrade().map(|doorbell| doorbell.write(1));
+        };
+        // The thread inherits this: it takes none of the host's signals, and SIGPIPE is harmless.
+        let _blocked = Blocked::all();
+        let thread = std::thread::Builder::new()
+            .name("difc-worker".into())
+            .stack_size(STACK_BYTES);
+        thread
+            .spawn(work)
+            .map(drop)
+            .map_err(|error| Error::cannot("start a thread", error))
+    }
+
+    /// The errors of the jobs that have ended since the last call.
+    pub(super) fn collect(&mut self) -> impl Iterator<Item = Error> {
+        let _ = self.doorbell.read();
+        self.done.1.try_iter().filter_map(|(was_output, result)| {
+            self.outputs = self.outputs.saturating_sub(was_output.into());
+            result.err()
+        })
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.outputs == 0
+    }
+
+    pub(super) fn abandon(&mut self) {
+        self.outputs = 0;
+    }
+}

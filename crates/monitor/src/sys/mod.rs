@@ -1,0 +1,18 @@
+//! Every `unsafe` line of the monitor.
+//!
+//! [`keeper`], [`child`] and [`witness`] run in processes that share the host's memory but are
+//! not threads of it. There, and in [`raw`] and [`sweep`] which they call, code must not allocate,
+//! lock, panic or touch thread-local storage (so no `errno`, and no libc but `clone`).
+
+#![expect(unsafe_code, reason = "this module is the boundary with the kernel")]
+
+pub(crate) mod child;
+pub(crate) mod keeper;
+pub(crate) mod landlock;
+pub(crate) mod notify;
+pub(crate) mod process;
+mod raw;
+pub(crate) mod signals;
+mod sweep;
+mod twin;
+pub(crate) mod witness;

@@ -1,0 +1,146 @@
+//! Installing a seccomp filter, and the listener through which it routes calls to the monitor.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+
+use super::raw::call;
+
+const SYNC_WAKE_UP: u64 = 1;
+
+/// Confines the calling thread, and returns the listener if one was asked for.
+pub(super) fn install_filter(
+    filter: &[libc::sock_filter],
+    listener: bool,
+) -> nix::Result<Option<RawFd>> {
+    let len = filter.len().try_into().map_err(|_| Errno::E2BIG)?;
+    let program = libc::sock_fprog {
+        len,
+        filter: filter.as_ptr().cast_mut(),
+    };
+    // Without WAIT_KILLABLE_RECV, a signal would make a call that was performed arrive again.
+    let routing =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let flags = if listener { routing } else { 0 };
+    // SAFETY: the program points to `len` instructions, which the kernel only reads.
+    let fd = unsafe {
+        call!(
+            seccomp,
+            libc::SECCOMP_SET_MODE_FILTER,
+            flags,
+            &raw const program
+        )
+    }?;
+    Ok(listener.then_some(fd))
+}
+
+/// Tries `filter` on a thread that then ends, which leaves the process as it was.
+pub(crate) fn try_filter(filter: &[libc::sock_filter], listener: bool) -> nix::Result<()> {
+    let attempt = || {
+        nix::sys::prctl::set_no_new_privs()?;
+        // SAFETY: the listener is a new descriptor.
+        install_filter(filter, listener)
+            .map(|fd| drop(fd.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })))
+    };
+    std::thread::scope(|scope| scope.spawn(attempt).join()).unwrap_or(Err(Errno::EINVAL))
+}
+
+/// How a routed call ends.
+#[derive(Debug)]
+pub(crate) enum Answer {
+    Value(i32),
+    /// The kernel runs the call. Its memory and descriptors may have changed since we looked.
+    Proceed,
+    /// The call has been answered with a descriptor.
+    Sent,
+}
+
+#[derive(Debug)]
+pub(crate) struct Listener(OwnedFd);
+
+impl Listener {
+    pub(crate) fn new(fd: OwnedFd) -> Self {
+        // Switches straight between guest and monitor, which makes a round trip ten times faster.
+        // SAFETY: this request takes its flags by value.
+        let _ = unsafe {
+            call!(
+                ioctl,
+                fd.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS,
+                SYNC_WAKE_UP
+            )
+        };
+        Self(fd)
+    }
+
+    /// # Safety
+    /// `T` is the type that `request` takes.
+    unsafe fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> nix::Result<i32> {
+        // SAFETY: the caller's contract.
+        unsafe { call!(ioctl, self.0.as_raw_fd(), request, &raw mut *argument) }
+    }
+
+    /// Waits for a call. ENOENT means that its caller went away.
+    pub(crate) fn receive(&self) -> nix::Result<libc::seccomp_notif> {
+        // SAFETY: the structure is plain integers, and the one that this request fills.
+        unsafe {
+            let mut call = std::mem::zeroed::<libc::seccomp_notif>();
+            self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call)
+                .map(|_| call)
+        }
+    }
+
+    /// Succeeds while the caller is still waiting, and so still owns its process id.
+    pub(crate) fn still_waiting(&self, mut id: u64) -> nix::Result<()> {
+        // SAFETY: this request takes an id.
+        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut id) }.map(drop)
+    }
+
+    /// Answers a call. A caller that has died needs no answer, so there is no error.
+    pub(crate) fn answer(&self, id: u64, answer: nix::Result<Answer>) {
+        const PROCEED: u32 = 1;
+        let (val, error, flags) = match answer {
+            Ok(Answer::Value(value)) => (value.into(), 0, 0),
+            Ok(Answer::Proceed) => (0, 0, PROCEED),
+            Ok(Answer::Sent) => return,
+            Err(errno) => (0, -(errno as i32), 0),
+        };
+        let mut response = libc::seccomp_notif_resp {
+            id,
+            val,
+            error,
+            flags,
+        };
+        // SAFETY: this request takes a response.
+        let _ = unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
+    }
+
+    /// Answers a call with a copy of `fd`, and returns the number that it got in the guest.
+    pub(crate) fn answer_with(
+        &self,
+        id: u64,
+        fd: BorrowedFd<'_>,
+        cloexec: bool,
+    ) -> nix::Result<RawFd> {
+        const AND_SEND: u32 = 2;
+        let mut request = libc::seccomp_notif_addfd {
+            id,
+            flags: AND_SEND,
+            srcfd: fd.as_raw_fd().cast_unsigned(),
+            newfd: 0,
+            newfd_flags: if cloexec {
+                libc::O_CLOEXEC.cast_unsigned()
+            } else {
+                0
+            },
+        };
+        // SAFETY: this request takes that structure.
+        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

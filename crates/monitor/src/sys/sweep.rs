@@ -1,0 +1,131 @@
+//! Cleaning up after an instance, in constant memory, so that a keeper can do it.
+
+use std::ffi::CStr;
+use std::mem::MaybeUninit;
+use std::os::fd::RawFd;
+
+use nix::errno::Errno;
+
+use super::raw::{self, Fd, call};
+use super::signals;
+
+/// The kernel's ceiling on process ids.
+const PID_LIMIT: i32 = 1 << 22;
+
+/// Collects one child's change of state without waiting. ECHILD means that no child is left.
+pub(super) fn reap(changes: i32) -> nix::Result<Option<(i32, i32)>> {
+    let mut status = 0;
+    let flags = changes | libc::WNOHANG | libc::__WALL;
+    // SAFETY: the pointer is to an int.
+    let pid = unsafe { call!(wait4, -1, &raw mut status, flags, 0) }?;
+    Ok((pid != 0).then_some((pid, status)))
+}
+
+/// Kills `pid` if it is our child. Only we can reap it, so its id cannot be reused meanwhile.
+fn kill_child(pid: i32) -> bool {
+    let mut info = MaybeUninit::<libc::siginfo_t>::uninit();
+    let peek = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: the pointer is to a siginfo. `waitid` refuses ids below 1, so this is no broadcast.
+    unsafe {
+        call!(waitid, libc::P_PID, pid, info.as_mut_ptr(), peek, 0).is_ok()
+            && call!(kill, pid, libc::SIGKILL).is_ok()
+    }
+}
+
+/// Kills our children until there are none. As we are a subreaper, theirs become ours in turn.
+pub(super) fn end_descendants() {
+    let reap_all = || loop {
+        match reap(0) {
+            Ok(Some(_)) => {}
+            Ok(None) => break true,
+            Err(_) => break false,
+        }
+    };
+    while reap_all() {
+        let mut found = false;
+        if let Ok(all) = raw::open(libc::AT_FDCWD, c"/proc", libc::O_DIRECTORY) {
+            raw::list(&all, |name| {
+                let pid = name.to_str().ok().and_then(|name| name.parse().ok());
+                found |= pid.is_some_and(kill_child);
+            });
+        }
+        if !found {
+            // /proc can be unreadable, or hide processes.
+            for pid in 1..=PID_LIMIT {
+                kill_child(pid);
+            }
+        }
+        // Not for ever: a dead child is not reported while one of its own children traces it.
+        signals::wait_for(libc::SIGCHLD, 10_000_000);
+    }
+}
+
+/// Removes a folder with all that is in it, whatever its depth and modes, following no symlink.
+///
+/// Instead of descending, each pass moves the second level up to the first. That needs no stack,
+/// and never trusts `..`, which a process that moves folders about could turn against us.
+pub(super) fn remove_folder(path: &CStr, passes: usize) {
+    let mut names = 0;
+    for _ in 0..passes {
+        let Some(top) = remove_or_open(libc::AT_FDCWD, path, &mut false) else {
+            return;
+        };
+        let mut progress = false;
+        raw::list(&top, |name| {
+            let Some(folder) = remove_or_open(top.0, name, &mut progress) else {
+                return;
+            };
+            raw::list(&folder, |inner| {
+                if remove_or_open(folder.0, inner, &mut progress).is_some() {
+                    progress |= move_up(&folder, inner, &top, &mut names);
+                }
+            });
+        });
+        if !progress {
+            return;
+        }
+    }
+}
+
+/// Removes a file or an empty folder. A folder with content is made accessible and opened.
+fn remove_or_open(parent: RawFd, name: &CStr, removed: &mut bool) -> Option<Fd> {
+    // SAFETY: the name is a C string.
+    unsafe {
+        if call!(unlinkat, parent, name.as_ptr(), libc::AT_REMOVEDIR).is_ok()
+            || call!(unlinkat, parent, name.as_ptr(), 0).is_ok()
+        {
+            *removed = true;
+            return None;
+        }
+        let _ = call!(
+            fchmodat2,
+            parent,
+            name.as_ptr(),
+            0o700,
+            libc::AT_SYMLINK_NOFOLLOW
+        );
+    }
+    raw::open(parent, name, libc::O_DIRECTORY | libc::O_NOFOLLOW).ok()
+}
+
+fn move_up(folder: &Fd, name: &CStr, top: &Fd, names: &mut i32) -> bool {
+    loop {
+        *names = names.wrapping_add(1);
+        let mut buffer = [0; 32];
+        let fresh = raw::numbered(&mut buffer, ".", *names).as_ptr();
+        // SAFETY: both names are C strings.
+        match unsafe {
+            call!(
+                renameat2,
+                folder.0,
+                name.as_ptr(),
+                top.0,
+                fresh,
+                libc::RENAME_NOREPLACE
+            )
+        } {
+            Err(Errno::EEXIST) => {}
+            result => return result.is_ok(),
+        }
+    }
+}
