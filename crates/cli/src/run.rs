@@ -1,0 +1,115 @@
+//! `difc run`.
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitCode, ExitStatus};
+
+use clap::value_parser;
+use difc_monitor::{Application, Error, ErrorKind, RunOptions};
+use difc_policy::{Address, Domain, Exec, PathGrant, Policy, Spanned};
+
+use crate::load::Settings;
+use crate::output;
+
+/// The statuses that `env` and shells use for the same failures.
+pub const DIFC_FAILED: u8 = 125;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    override_usage = "difc run <POLICY> [--set NAME=VALUE]... [-- ARGS...]\n       difc run [GRANTS] -- <COMMAND>...",
+    after_help = "The exit status is the program's own, or 128 plus the signal that ended it; 125 if \
+                  difc fails, 126 if the program cannot be run, and 127 if it is not found.",
+    mut_arg("set", |set| set.requires("policy"))
+)]
+pub struct Args {
+    /// The policy file
+    #[arg(conflicts_with = "Grants", required_unless_present = "words")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
+    /// Arguments for the policy's `main` domain; without a policy, the command to confine
+    #[arg(last = true, value_name = "ARGS")]
+    words: Vec<OsString>,
+    #[command(flatten)]
+    grants: Grants,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Grants, for a command with no policy")]
+struct Grants {
+    /// Allow reading and running a file, or all beneath a folder
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Allow reading, creating, changing, renaming and removing there
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Allow connecting to a TCP port on any host, and looking up names
+    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
+    connect: Vec<u16>,
+    /// Allow listening on a TCP port
+    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
+    listen: Vec<u16>,
+    /// Pass on an environment variable
+    #[arg(long, value_name = "NAME")]
+    pass_env: Vec<OsString>,
+    /// Pass on an open descriptor
+    #[arg(long, value_name = "NUMBER", value_parser = value_parser!(RawFd).range(0..))]
+    keep_fd: Vec<RawFd>,
+}
+
+impl Grants {
+    fn into_policy(self, command: Vec<OsString>) -> Policy {
+        let paths = |paths: Vec<PathBuf>| paths.into_iter().map(PathGrant::new).collect();
+        let ports = |ports: Vec<u16>| {
+            ports
+                .into_iter()
+                .map(|port| Address::Port(port).into())
+                .collect()
+        };
+        let mut domain = Domain::new("main", Exec::command(command));
+        domain.read = paths(self.read);
+        domain.write = paths(self.write);
+        domain.connect = ports(self.connect);
+        domain.listen = ports(self.listen);
+        domain.pass_env = self.pass_env.into_iter().map(Spanned::new).collect();
+        Policy::single(domain)
+    }
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let code = match launch(args) {
+        Ok(status) => {
+            let code = status.code().or(status.signal().map(|signal| 128 + signal));
+            code.and_then(|code| code.try_into().ok())
+                .unwrap_or(DIFC_FAILED)
+        }
+        Err(error) => {
+            output::report(error.diagnostics(), error.text());
+            match error.kind() {
+                ErrorKind::NotFound => NOT_FOUND,
+                ErrorKind::NotExecutable => NOT_EXECUTABLE,
+                _ => DIFC_FAILED,
+            }
+        }
+    };
+    ExitCode::from(code)
+}
+
+fn launch(mut args: Args) -> Result<ExitStatus, Error> {
+    let mut options = RunOptions::default();
+    options.keep_fds = std::mem::take(&mut args.grants.keep_fd);
+    let application = match args.policy {
+        Some(policy) => {
+            options.args = args.words;
+            args.settings.load(&policy)?
+        }
+        None => Application::new(args.grants.into_policy(args.words), ".")?,
+    };
+    application.run(&options, |failure| {
+        output::report(&failure.into(), application.text())
+    })
+}
