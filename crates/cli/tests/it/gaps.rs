@@ -1,0 +1,391 @@
+//! What Landlock alone would allow, and what it denies, each beside an unconfined control.
+
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixDatagram, UnixListener};
+
+use crate::support::{Bench, as_each_user, landlock_abi};
+
+#[test]
+fn files_outside_the_grants() {
+    as_each_user(|bench| {
+        for code in [
+            "open('../outside/secret').read()",
+            "os.listdir('../outside')",
+            "open('../outside/new', 'w')",
+            "os.truncate('../outside/secret', 3)",
+            "os.listdir('/tmp')",
+            "open('/proc/1/cmdline')",
+            "os.rename('../outside/new', 'moved')",
+        ] {
+            bench.refuses("--write .", code, "EACCES");
+        }
+        bench.refuses(
+            "--read ../outside",
+            "open('../outside/secret', 'a')",
+            "EACCES",
+        );
+        bench.refuses(
+            "--read ../outside --write .",
+            "os.link('../outside/secret', 'link')",
+            "EXDEV",
+        );
+    });
+}
+
+#[test]
+fn mode_owner_and_times_outside_write_grants() {
+    as_each_user(|bench| {
+        bench.sh("ln -s ../outside/secret link");
+        for code in [
+            "os.chmod('../outside/secret', 0o640)",
+            "os.chmod('link', 0o640)",
+            "os.chmod('../outside', 0o750)",
+            "os.chmod('secret', 0o640, dir_fd=os.open('../outside', os.O_PATH))",
+            "os.fchmod(os.open('link', os.O_RDONLY), 0o640)",
+            "os.chmod('/proc/self/fd/%d' % os.open('link', os.O_PATH), 0o640)",
+            "os.chown('link', os.getuid(), os.getgid())",
+            "os.utime('link', (1, 2))",
+            "os.utime(os.open('link', os.O_RDONLY))",
+            "os.fchmod(os.memfd_create('x'), 0o600)",
+            "os.fchmod(os.pipe()[0], 0o666)",
+        ] {
+            bench.refuses("--write . --read ../outside", code, "EPERM");
+        }
+        bench.refuses(
+            "--write /",
+            "os.fchmod(os.memfd_create('x'), 0o600)",
+            "EPERM",
+        );
+        bench.allows("--write ../outside/secret", "os.chmod('link', 0o600)");
+        bench.refuses(
+            "--write ../outside/secret",
+            "os.chmod('../outside', 0o750)",
+            "EPERM",
+        );
+    });
+}
+
+#[test]
+fn the_monitor_cannot_be_raced_with_a_symlink() {
+    let race = "
+import threading
+open('mine', 'w')
+def swap():
+    while True:
+        for target in 'mine', '../outside/secret':
+            os.symlink(target, 'next'); os.rename('next', 'link')
+threading.Thread(target=swap, daemon=True).start()
+seen = set()
+for turn in range(10**9):
+    try: os.chmod('link', 0o777); seen.add(0)
+    except OSError as error: seen.add(error.errno)
+    if turn > 2000 and seen >= {0, errno.EPERM}: break
+";
+    let bench = Bench::new(None);
+    let mode = || {
+        bench
+            .path("../outside/secret")
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+    };
+    let before = mode();
+    bench.allows("--write .", race);
+    assert_eq!(mode(), before);
+}
+
+#[test]
+fn extended_attributes_and_file_flags() {
+    as_each_user(|bench| {
+        let grants = "--read ../outside";
+        // Python names this errno by its other name.
+        bench.refuses(
+            grants,
+            "os.setxattr('../outside/secret', 'user.x', b'data')",
+            "ENOTSUP",
+        );
+        bench.refuses(
+            grants,
+            "os.getxattr('../outside/secret', 'user.x')",
+            "ENOTSUP",
+        );
+        bench.refuses(grants, "os.listxattr('../outside/secret')", "ENOTSUP");
+        let set_flags = "f = open('../outside/secret'); fcntl.ioctl(f, 0x40086602, fcntl.ioctl(f, 0x80086601, bytes(8)))";
+        bench.refuses(grants, set_flags, "ENOTTY");
+        bench.refuses(
+            grants,
+            "fcntl.fcntl(open('../outside/secret'), fcntl.F_SETLEASE, fcntl.F_RDLCK)",
+            "EINVAL",
+        );
+    });
+}
+
+#[test]
+fn inotify_on_a_denied_folder() {
+    as_each_user(|bench| {
+        let watch = "checked(libc.inotify_add_watch(libc.inotify_init1(0), b'../outside', 0x100))";
+        bench.refuses("--write .", watch, "EACCES");
+        bench.allows("--read ../outside", watch);
+    });
+}
+
+#[test]
+fn unix_sockets_of_others() {
+    as_each_user(|bench| {
+        let _stream = UnixListener::bind(bench.path("stream")).unwrap();
+        let _datagram = UnixDatagram::bind(bench.path("datagram")).unwrap();
+        bench.own(&bench.path("stream"));
+        bench.own(&bench.path("datagram"));
+        // Not even a write grant on their folder reaches them.
+        bench.refuses(
+            "--write .",
+            "socket.socket(socket.AF_UNIX).connect('stream')",
+            "EACCES",
+        );
+        let pair = "socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', 'datagram')";
+        bench.refuses("--write .", pair, "EACCES");
+        let name = format!("'\\0{}'", bench.path("").display());
+        bench.refuses(
+            "",
+            &format!("s = socket.socket(socket.AF_UNIX); s.bind({name}); s.listen()"),
+            "EACCES",
+        );
+    });
+}
+
+#[test]
+fn abstract_unix_sockets_of_others() {
+    use std::os::linux::net::SocketAddrExt;
+    as_each_user(|bench| {
+        let name = bench.path("").display().to_string();
+        let address = std::os::unix::net::SocketAddr::from_abstract_name(&name).unwrap();
+        let _listener = UnixListener::bind_addr(&address).unwrap();
+        let errno = if landlock_abi() >= 9 {
+            "EPERM"
+        } else {
+            "EACCES"
+        };
+        bench.refuses(
+            "",
+            &format!("socket.socket(socket.AF_UNIX).connect('\\0{name}')"),
+            errno,
+        );
+    });
+}
+
+#[test]
+fn its_own_unix_sockets_where_the_kernel_can_tell() {
+    let serve = "a = socket.socket(socket.AF_UNIX); a.bind(os.environ['TMPDIR'] + '/s'); a.listen()
+socket.socket(socket.AF_UNIX).connect(a.getsockname()); a.accept()";
+    let expected = if landlock_abi() >= 9 { "ok" } else { "EACCES" };
+    as_each_user(|bench| assert_eq!(bench.attempt("difc run --", serve), expected));
+}
+
+#[test]
+fn system_v_ipc() {
+    as_each_user(|bench| {
+        bench.refuses(
+            "",
+            "libc.shmctl(checked(libc.shmget(0, 4096, 0o600)), 0, None)",
+            "EPERM",
+        );
+        bench.refuses(
+            "",
+            "libc.msgctl(checked(libc.msgget(0, 0o600)), 0, None)",
+            "EPERM",
+        );
+        bench.refuses(
+            "",
+            "libc.semctl(checked(libc.semget(0, 1, 0o600)), 0, 0)",
+            "EPERM",
+        );
+    });
+}
+
+#[test]
+fn other_processes_of_the_user() {
+    as_each_user(|bench| {
+        // Without capabilities, as another domain would be.
+        let mut peer = bench.command("setpriv");
+        peer.args(if bench.is_root() {
+            &["--bounding-set=-all"][..]
+        } else {
+            &["--no-new-privs"]
+        });
+        let mut peer = peer.args(["sleep", "120"]).spawn().unwrap();
+        let pid = peer.id();
+        crate::support::eventually("it sleeps", || {
+            std::fs::read(format!("/proc/{pid}/comm")).unwrap() == b"sleep\n"
+        });
+        for code in [
+            "resource.prlimit(PEER, resource.RLIMIT_CORE, (0, 0))",
+            "resource.prlimit(PEER, resource.RLIMIT_CORE)",
+            "os.sched_setaffinity(PEER, os.sched_getaffinity(0))",
+            "os.sched_getaffinity(PEER)",
+            "os.sched_setscheduler(PEER, os.SCHED_BATCH, os.sched_param(0))",
+            "os.setpriority(os.PRIO_PROCESS, PEER, 19)",
+            "os.getpriority(os.PRIO_USER, 0)",
+            "os.kill(PEER, signal.SIGCONT)",
+            "signal.pidfd_send_signal(os.pidfd_open(PEER), signal.SIGCONT)",
+            "checked(libc.ptrace(0x4206, PEER, 0, 0))",
+        ] {
+            bench.refuses("", &code.replace("PEER", &pid.to_string()), "EPERM");
+        }
+        for file in ["environ", "mem", "fd/0"] {
+            bench.refuses(
+                "--read /proc",
+                &format!("open('/proc/{pid}/{file}')"),
+                "EACCES",
+            );
+        }
+        peer.kill().unwrap();
+        peer.wait().unwrap();
+    });
+}
+
+#[test]
+fn its_keeper() {
+    as_each_user(|bench| {
+        bench.refuses("", "os.kill(os.getppid(), 0)", "EPERM");
+        bench.refuses(
+            "",
+            "resource.prlimit(os.getppid(), resource.RLIMIT_CORE)",
+            "EPERM",
+        );
+        bench.refuses(
+            "--read /proc",
+            "open('/proc/%d/mem' % os.getppid())",
+            "EACCES",
+        );
+    });
+}
+
+#[test]
+fn ways_around_the_filter() {
+    as_each_user(|bench| {
+        // These numbers are the same on every architecture.
+        let ring = "syscall(425, 1, ctypes.create_string_buffer(120))";
+        assert_eq!(bench.attempt("difc run --", ring), "ENOSYS");
+        let clone3 = "syscall(435, struct.pack('8Q', 0, 0, 0, 0, signal.SIGCHLD, 0, 0, 0), 64) or os._exit(0)";
+        bench.refuses("", clone3, "ENOSYS");
+        let listener = format!(
+            "allow = ctypes.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000)); libc.prctl(38, 1, 0, 0, 0)
+syscall({}, 1, FLAGS, struct.pack('HP', 1, ctypes.addressof(allow)))",
+            libc::SYS_seccomp
+        );
+        bench.refuses("", &listener.replace("FLAGS", "8"), "EBUSY");
+        bench.allows("", &listener.replace("FLAGS", "0"));
+        assert_eq!(
+            bench.attempt("difc run --", "checked(libc.unshare(0x10000000))"),
+            "EPERM"
+        );
+        for (name, code) in [
+            ("io_uring", ring),
+            ("user namespaces", "checked(libc.unshare(0x10000000))"),
+        ] {
+            if bench.attempt("", code) != "ok" {
+                eprintln!("NO CONTROL: this machine refuses {name} to unconfined processes too");
+            }
+        }
+    });
+}
+
+#[test]
+fn typing_into_the_terminal() {
+    let bench = Bench::new(None);
+    bench.file("type.py", "import fcntl, termios\ntry: fcntl.ioctl(0, termios.TIOCSTI, b' '); print('typed')\nexcept OSError as e: print(e.strerror)");
+    let typed = |launcher: &str| {
+        bench
+            .sh(&format!(
+                "script -qec '{launcher} python3 type.py' /dev/null"
+            ))
+            .stdout
+    };
+    assert!(typed("difc run --read . --").contains("Inappropriate ioctl"));
+    let control = typed("");
+    // With dev.tty.legacy_tiocsti off, the kernel itself refuses an ordinary user.
+    assert!(
+        control.contains("typed") || control.contains("Input/output error"),
+        "{control}"
+    );
+}
+
+#[test]
+fn root_has_no_capabilities_and_borrows_none() {
+    as_each_user(|bench| {
+        let sets = bench.sh("difc run -- awk '/^(Cap(Inh|Prm|Eff|Amb)|NoNewPrivs|Seccomp):/ { print $2 + 0 }' /proc/self/status");
+        sets.printed("0\n0\n0\n0\n1\n2\n");
+        if bench.is_root() {
+            bench.file("f", "");
+            bench.refuses("--write .", "os.chmod('f', 0o4755)", "EPERM");
+            bench.refuses("--write .", "os.open('g', os.O_CREAT, 0o4755)", "EPERM");
+            bench.refuses("--write .", "os.chown('f', 1234, 1234)", "EPERM");
+            bench.refuses("--write .", "os.chmod('f', 0o600)", "EPERM");
+            bench.refuses("--write .", "open('f')", "EACCES");
+            bench.refuses("", "os.setuid(1234)", "EPERM");
+            bench.refuses("", "open('/etc/shadow')", "EACCES");
+        }
+    });
+}
+
+/// A policy that runs `attempt.py` on its arguments, with more keys.
+fn narrowed(bench: &Bench, keys: &str, code: &str) -> String {
+    bench.policy(&format!("main = 'a'\n[domains.a]\nexec = ['env']\n{keys}"));
+    bench.attempt("difc run app.toml --", code)
+}
+
+#[test]
+fn denied_and_allowed_system_calls() {
+    let bench = Bench::new(None);
+    assert_eq!(narrowed(&bench, "", "os.getcwd()"), "ok");
+    assert_eq!(
+        narrowed(
+            &bench,
+            "syscalls.deny = ['mkdir', 'mkdirat']",
+            "os.mkdir(os.environ['TMPDIR'] + '/a')"
+        ),
+        "EPERM"
+    );
+    let trace_me =
+        "checked(libc.ptrace(0x4206, os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '60'), 0, 0))";
+    assert_eq!(narrowed(&bench, "", trace_me), "EPERM");
+    assert_eq!(
+        narrowed(&bench, "syscalls.allow = ['ptrace']", trace_me),
+        "ok"
+    );
+    assert_eq!(
+        narrowed(
+            &bench,
+            "syscalls.allow = ['ptrace']",
+            "checked(libc.ptrace(0x4206, os.getppid(), 0, 0))"
+        ),
+        "EPERM"
+    );
+
+    // Even the calls that the launch itself makes can be denied to the program.
+    bench.policy("[domains.a]\nexec = ['sh', '-c', 'echo ran; exec true']\nsyscalls.deny = ['execve', 'dup3', 'close_range']");
+    let out = bench.sh("difc run app.toml");
+    out.failed(126, &["Operation not permitted"]);
+    assert_eq!(out.stdout, "ran\n");
+}
+
+#[test]
+fn compute_and_no_system() {
+    as_each_user(|bench| {
+        let run = |keys: &str, script: &str| {
+            bench.policy(&format!(
+                "[domains.a]\nexec = ['sh', '-c', '{script}']\n{keys}"
+            ));
+            bench.sh("echo in | difc run app.toml")
+        };
+        for keys in ["system = false", "syscalls.base = 'compute'"] {
+            run(keys, "read line; echo $line").printed("in\n");
+            run(keys, "read line </etc/passwd").failed(2, &["Permission denied"]);
+            run(keys, "exec /bin/true").failed(126, &["Permission denied"]);
+        }
+        run("", "read line </etc/passwd; /bin/true").printed("");
+        run("system = false", "(echo forked); echo x >$TMPDIR/f").printed("forked\n");
+        run("syscalls.base = 'compute'", "(echo forked); true").failed(2, &["fork"]);
+    });
+}

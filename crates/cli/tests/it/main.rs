@@ -1,0 +1,11 @@
+//! The `difc` binary, run as users run it.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod cases;
+mod gaps;
+mod lifecycle;
+mod network;
+mod pipelines;
+mod refusals;
+mod support;

@@ -1,0 +1,233 @@
+//! Several domains, joined by pipes and files.
+
+use crate::support::{Bench, as_each_user};
+
+pub const EXAMPLE: &str = include_str!("../../../../examples/redact/app.toml");
+const RECORDS: &str = include_str!("../../../../examples/redact/records/patients.csv");
+
+pub fn example(bench: &Bench, policy: &str) {
+    bench.file("app.toml", policy);
+    bench.file("records/patients.csv", RECORDS);
+}
+
+#[test]
+fn the_example_runs_from_any_folder_however_it_was_saved() {
+    let sorted = "asthma\nasthma\ndiabetes\nhypertension\nmigraine\n";
+    as_each_user(|bench| {
+        example(bench, EXAMPLE);
+        bench.sh("difc run app.toml").printed(sorted);
+        bench
+            .sh("cd ../outside; difc run ../work/app.toml -- -ur")
+            .printed("migraine\nhypertension\ndiabetes\nasthma\n");
+        bench.file(
+            "app.toml",
+            format!("\u{feff}{}", EXAMPLE.replace('\n', " \r\n")),
+        );
+        bench.file("données 2/patients.csv", "a,b,c\n");
+        bench
+            .sh("difc run app.toml --set 'data=données 2'")
+            .printed("c\n");
+    });
+}
+
+#[test]
+fn a_pipe_goes_one_way() {
+    // The reader answers through /proc/self/fd, and the writer listens there.
+    let writer =
+        "import os, select; back = os.open('/proc/self/fd/1', os.O_RDONLY); open('listening', 'w')
+while not os.path.exists('answered'): pass
+open('heard', 'w').write(str(os.read(back, 9) if select.select([back], [], [], .2)[0] else None))";
+    let reader = "import os, sys
+while not os.path.exists('listening'): pass
+os.write(os.open('/proc/self/fd/0', os.O_WRONLY), b'back'); open('answered', 'w')
+while not os.path.exists('heard'): pass";
+    as_each_user(|bench| {
+        bench.file("writer.py", writer);
+        bench.file("reader.py", reader);
+        bench.policy(
+            "[domains]\nwriter = { exec = ['python3', 'writer.py'], write = ['.'], stdout = 'reader' }
+            reader = { exec = ['python3', 'reader.py'], write = ['.'] }",
+        );
+        bench
+            .sh("difc run app.toml; cat heard; rm heard listening answered")
+            .printed("None");
+        bench
+            .sh("python3 writer.py | python3 reader.py; cat heard")
+            .printed("b'back'");
+    });
+}
+
+#[test]
+fn domains_that_share_the_launchers_pipe_cannot_read_it() {
+    let spy = "import os, select; back = os.open('/proc/self/fd/1', os.O_RDONLY | os.O_NONBLOCK)
+while not os.path.exists('spoken'): pass
+open('heard', 'w').write(str(os.read(back, 9) if select.select([back], [], [], .2)[0] else None))";
+    as_each_user(|bench| {
+        bench.file("spy.py", spy);
+        bench.policy(
+            "[domains]\nspy = { exec = ['python3', 'spy.py'], write = ['.'] }
+            speaker = { exec = ['sh', '-c', 'printf word; : >spoken'], write = ['.'] }",
+        );
+        let slow_reader =
+            "{ until [ -s heard ]; do sleep .05; done; cat - heard; rm heard spoken; }";
+        bench
+            .sh(&format!("difc run app.toml | {slow_reader}"))
+            .printed("wordNone");
+        bench
+            .sh(&format!(
+                "{{ printf word; : >spoken; python3 spy.py; }} | {slow_reader}"
+            ))
+            .printed("b'word'");
+    });
+}
+
+#[test]
+fn a_domain_that_only_writes_to_the_terminal_cannot_read_or_set_it() {
+    let bench = Bench::new(None);
+    let acts = "import os, termios
+def works(act):
+    try: act(); return 'yes'
+    except (OSError, termios.error): return 'no'
+print(os.isatty(1), *map(works, [lambda: os.read(1, 0), lambda: os.open('/proc/self/fd/1', os.O_RDWR),
+    lambda: os.open('/dev/tty', os.O_RDONLY), lambda: termios.tcsetattr(1, 0, termios.tcgetattr(1))]))";
+    bench.file("acts.py", acts);
+    for (stdin, expected) in [
+        ("null", "True no no no no\r\n"),
+        ("terminal", "True yes yes yes yes\r\n"),
+    ] {
+        bench.policy(&format!(
+            "[domains.a]\nexec = ['python3', 'acts.py']\nread = ['acts.py']\nstdin = '{stdin}'"
+        ));
+        bench
+            .sh("script -qec 'difc run app.toml' /dev/null")
+            .printed(expected);
+    }
+}
+
+#[test]
+fn much_data_and_several_writers_arrive_whole() {
+    let bench = Bench::new(None);
+    bench.policy(
+        r#"main = "count"
+        [domains]
+        a = { exec = ["sh", "-c", "for i in $(seq 20000); do echo aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa; done"], stdout = "count" }
+        b = { exec = ["sh", "-c", "for i in $(seq 20000); do echo bbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbbb >&2; done"], stderr = "count" }
+        count = { exec = ["sh", "-c", "sort | uniq -c | cut -c1-9"] }"#,
+    );
+    bench
+        .sh("difc run app.toml")
+        .printed("  20000 a\n  20000 b\n");
+    bench.policy("[domains]\na = { exec = ['cat'], stdin = 'terminal', stdout = 'b', stderr = 'null' }\nb = { exec = ['cat'] }");
+    bench.sh("head -c 30M /dev/urandom >in; difc run app.toml <in >out; cat in | difc run app.toml | cmp - out; cmp in out").printed("");
+}
+
+#[test]
+fn main_ends_the_run_after_its_output_is_delivered() {
+    let bench = Bench::new(None);
+    bench.policy(
+        r#"main = "first"
+        [domains]
+        first = { exec = ["sh", "-c", "echo data; exit 4"], stdout = "slow" }
+        slow = { exec = ["sh", "-c", "sleep .3; cat"], stdout = "last" }
+        last = { exec = ["tr", "a-z", "A-Z"] }
+        service = { exec = ["sleep", "300"] }
+        stubborn = { exec = ["sh", "-c", "trap '' TERM; sleep 300"] }"#,
+    );
+    bench.sh("difc run app.toml; echo $?").printed("DATA\n4\n");
+}
+
+#[test]
+fn without_main_the_first_failure_is_the_status() {
+    let bench = Bench::new(None);
+    bench.policy(
+        r#"[domains]
+        late = { exec = ["sh", "-c", "cat; sleep .3; echo waited; exit 5"] }
+        early = { exec = ["sh", "-c", "exit 3"], stdout = "late" }"#,
+    );
+    let out = bench.sh("difc run app.toml");
+    out.failed(
+        3,
+        &[
+            "domain `early` exited with status 3",
+            "domain `late` exited with status 5",
+        ],
+    );
+    assert_eq!(out.stdout, "waited\n");
+    bench
+        .sh("difc run app.toml -- word")
+        .failed(125, &["no `main`"]);
+}
+
+#[test]
+fn nothing_hangs_when_a_peer_dies() {
+    let bench = Bench::new(None);
+    bench.policy("[domains]\na = { exec = ['yes'], stdout = 'b' }\nb = { exec = ['head', '-n1'] }");
+    bench.sh("difc run app.toml").printed("y\n");
+    bench.policy("[domains]\na = { exec = ['yes'], stdout = 'b' }\nb = { exec = ['cat'] }");
+    bench.sh("difc run app.toml | head -n1").printed("y\n");
+    bench.policy("main = 'b'\n[domains]\na = { exec = ['sh', '-c', 'echo last; kill -9 $$'], stdout = 'b' }\nb = { exec = ['cat'] }");
+    let out = bench.sh("difc run app.toml");
+    out.failed(0, &["domain `a` was killed by SIGKILL"]);
+    assert_eq!(out.stdout, "last\n");
+}
+
+#[test]
+fn output_that_cannot_be_written_fails_the_run() {
+    let bench = Bench::new(None);
+    bench.policy("[domains]\na = { exec = ['echo', 'x'] }\nb = { exec = ['true'] }");
+    bench
+        .sh("difc run app.toml >/dev/full")
+        .failed(125, &["output of domain `a`", "no space left"]);
+}
+
+#[test]
+fn a_secret_holders_errors_are_discarded_and_that_is_said() {
+    let bench = Bench::new(None);
+    example(
+        &bench,
+        &EXAMPLE.replace("patients.csv", "confidential-name.csv"),
+    );
+    let out = bench.sh("difc run app.toml");
+    out.failed(0, &["domain `reader` exited with status 1", "discarded"]);
+    assert!(!out.stderr.contains("confidential-name"), "{}", out.stderr);
+}
+
+#[test]
+fn output_files_environment_and_working_folder() {
+    as_each_user(|bench| {
+        bench.folder("sub");
+        bench.file("out", "old\n");
+        bench.file("log", "old\n");
+        bench.policy(
+            r#"[domains.a]
+            exec = ["python3", "-c", """
+import os, sys
+print(os.path.basename(os.getcwd()), os.environ['A'], os.environ['B'])
+try: os.ftruncate(2, 0)
+except OSError: print('kept', file=sys.stderr)"""]
+            cwd = "sub"
+            env = { A = "set" }
+            pass_env = ["B"]
+            stdout = { file = "out" }
+            stderr = { file = "log", append = true }"#,
+        );
+        bench
+            .sh("B=passed difc run app.toml; cat out log")
+            .printed("sub set passed\nold\nkept\n");
+    });
+}
+
+#[test]
+fn a_long_pipeline_runs_under_a_low_descriptor_limit_which_its_domains_keep() {
+    let bench = Bench::new(None);
+    let middle: String = (1..200)
+        .map(|n| format!("d{n} = {{ exec = ['cat'], stdout = 'd{}' }}\n", n + 1))
+        .collect();
+    bench.policy(&format!("[domains]\n{middle}d200 = {{ exec = ['cat'] }}\nd0 = {{ exec = ['sh', '-c', 'ulimit -n'], stdout = 'd1' }}"));
+    bench
+        .sh("ulimit -Sn 256; difc run app.toml")
+        .printed("256\n");
+    bench
+        .sh("ulimit -n 256; difc run app.toml")
+        .failed(125, &["open files", "256"]);
+}
