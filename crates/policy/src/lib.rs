@@ -35,6 +35,8 @@ pub mod models;
 mod parse;
 mod policy;
 mod span;
+#[cfg(feature = "proptest")]
+pub mod testing;
 mod tree;
 
 pub use check::{

@@ -71,3 +71,16 @@ fn a_grant_is_followed_through_a_symbolic_link() {
     });
     assert_eq!(errors, ["`a` may not read `data/secret`"]);
 }
+
+#[test]
+fn a_file_has_the_labels_of_the_folders_above_it() {
+    let policy = |secrecy| {
+        format!(
+            "tags.names = ['a', 'b']\nfiles.x.secrecy = ['a']\nfiles.'x/y'.secrecy = ['b']\n\
+             domains.d = {{ RUN, write = ['x/y'], secrecy = {secrecy} }}"
+        )
+    };
+    assert_sound(&policy("['a', 'b']"));
+    assert_eq!(errors(&policy("['b']")), ["`d` may not write to `x/y`"]);
+    assert_eq!(errors(&policy("['a']")), ["`d` may not write to `x/y`"]);
+}

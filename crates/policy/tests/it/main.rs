@@ -3,4 +3,5 @@
 #![cfg(test)]
 
 mod grants;
+mod models;
 mod support;

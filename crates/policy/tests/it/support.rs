@@ -109,3 +109,15 @@ pub fn assert_one(text: &str, message: &str, underlined: &str, help: &str) {
         "{shown}"
     );
 }
+
+/// Property tests are seeded, so that a failure in CI is a failure everywhere. `PROPTEST_RNG_SEED`
+/// and `PROPTEST_CASES` explore further.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let config = proptest::test_runner::Config {
+        cases,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    };
+    proptest::test_runner::contextualize_config(config)
+}
