@@ -69,3 +69,22 @@ cases! { like_direct, "like-direct", true:
     folder_work git job_control names own_libraries own_threads runtimes scripts signal_state
     signals streams
 }
+
+/// Apart from the other runtimes, so that it is built once, with the user's own build cache.
+#[test]
+fn go_programs() {
+    let build = Bench::new(None);
+    build.file("main.go", include_str!("program.go"));
+    let mut go = std::process::Command::new("go");
+    outcome(
+        go.args(["build", "-o", "main", "main.go"])
+            .current_dir(build.path("")),
+    )
+    .printed("");
+    as_each_user(|bench| {
+        bench.file("built", fs::read(build.path("main")).unwrap());
+        let runs = "./main; difc run -- ./main; difc run --read . -- sh -c './main; true'";
+        let out = bench.sh(&format!("install built main; {runs}"));
+        out.printed(&"9 <nil> go <nil>\n".repeat(3));
+    });
+}

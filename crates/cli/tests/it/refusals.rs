@@ -75,7 +75,7 @@ fn every_missing_thing_is_named_at_once() {
         files.recrods = {}
         [domains.a]
         exec = ['no-such-program']
-        read = ['record', '~/notes']
+        read = ['record']
         cwd = 'app.toml'
         stdout = { file = 'nowhere/out' }
         syscalls = { allow = ['io_uring_setup'], deny = ['sokcet'] }";
@@ -83,7 +83,6 @@ fn every_missing_thing_is_named_at_once() {
         "`recrods` does not exist",
         "cannot find the program `no-such-program`",
         "did you mean `records`?",
-        "${HOME}",
         "`app.toml` is not a folder",
         "the folder of `nowhere/out`",
         "`io_uring_setup` cannot be allowed",

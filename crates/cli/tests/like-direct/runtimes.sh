@@ -8,15 +8,6 @@ public class Main { public static void main(String[] args) throws Exception {
     System.out.println(java.time.Instant.EPOCH.atZone(java.time.ZoneId.of("Asia/Tokyo")).getHour());
 } }
 P
-cat >main.go <<'P'
-package main
-import ("fmt"; "os"; "os/exec"; "time")
-func main() {
-	zone, _ := time.LoadLocation("Asia/Tokyo"); file, _ := os.CreateTemp("", "")
-	out, err := exec.Command("echo", "go").Output()
-	fmt.Println(time.Unix(0, 0).In(zone).Hour(), file.Chmod(0o640), string(out[:2]), err)
-}
-P
 cat >main.js <<'P'
 const fs = require("fs"), os = require("os");
 fs.promises.mkdtemp(os.tmpdir() + "/x").then(folder => fs.promises.utimes(folder, 1, 2)).then(() =>
@@ -27,9 +18,8 @@ import asyncio, getpass, locale, mimetypes, ssl, subprocess, zoneinfo
 ssl.create_default_context(); zoneinfo.ZoneInfo("Asia/Tokyo"); getpass.getuser(); asyncio.run(asyncio.sleep(0))
 print(locale.setlocale(locale.LC_ALL, "C.UTF-8"), mimetypes.guess_type("a.html")[0], subprocess.call("true"))
 P
-go build -o main main.go
 $RUN -- java Main.java; $RUN -- sh -c 'java -Djava.io.tmpdir="$TMPDIR" Main.java; true'
-for program in ./main "node main.js" "python3 main.py"; do $RUN -- $program; $RUN -- sh -c "$program; true"; done
+for program in "node main.js" "python3 main.py"; do $RUN -- $program; $RUN -- sh -c "$program; true"; done
 TZ=Asia/Tokyo $RUN -- date -d @0 +%H
 $RUN -- perl -e 'print "perl\n"'
 $RUN -- bash -c 'cat <(echo bash) <<<""; id -un >/dev/null; nproc >/dev/null; getent hosts localhost >/dev/null'

@@ -162,11 +162,7 @@ impl Resolution {
             // Also for a label, since a misspelt one would leave the real file without.
             _ => Diagnostic::error(message),
         };
-        let help = if named.path.starts_with("~") {
-            "no shell expands `~` here; a policy can use `${HOME}`".to_owned()
-        } else {
-            format!("there is nothing at `{}`", real.display())
-        };
+        let help = format!("there is nothing at `{}`", real.display());
         Some(suggest_sibling(problem.at(named.span, "").help(help), real))
     }
 
