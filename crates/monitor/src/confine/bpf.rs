@@ -3,7 +3,6 @@
 //! The program finds the call by binary search over ranges of numbers that share a rule. The kernel
 //! installs such a tree ten times faster than a list, which matters at every launch.
 
-use std::collections::BTreeMap;
 use std::mem::offset_of;
 
 use libc::{seccomp_data, sock_filter};
@@ -79,9 +78,8 @@ impl Rule {
     }
 
     /// Adds an exception, which comes before those already there.
-    pub(crate) fn unless(mut self, tests: impl Into<Vec<Test>>, action: Action) -> Self {
-        self.cases.insert(0, (tests.into(), action));
-        self
+    pub(crate) fn except(&mut self, tests: Vec<Test>, action: Action) {
+        self.cases.insert(0, (tests, action));
     }
 
     fn emit(&self, code: &mut Vec<sock_filter>) {
@@ -107,14 +105,11 @@ impl Rule {
     }
 }
 
-/// Compiles `rules`, which are keyed by call number. Any other number gives ENOSYS, on which
+/// Compiles `rules`, which are indexed by call number. A higher number gives ENOSYS, on which
 /// programs fall back to older calls. Another ABI has other numbers, so it ends the process.
-pub(crate) fn compile(rules: &BTreeMap<u32, Rule>) -> Vec<sock_filter> {
+pub(crate) fn compile(rules: &[Rule]) -> Vec<sock_filter> {
     let unknown = Rule::always(Action::Fail(Errno::ENOSYS));
-    let past_the_end = rules.last_key_value().map_or(0, |(last, _)| last + 1);
-    let mut ranges: Vec<(u32, &Rule)> = (0..=past_the_end)
-        .map(|number| (number, rules.get(&number).unwrap_or(&unknown)))
-        .collect();
+    let mut ranges: Vec<(u32, &Rule)> = (0..).zip(rules.iter().chain([&unknown])).collect();
     ranges.dedup_by_key(|(_, rule)| *rule);
     let mut code = vec![
         load(offset_of!(seccomp_data, arch)),

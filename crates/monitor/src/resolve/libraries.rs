@@ -159,3 +159,32 @@ pub(super) fn needed(
     }
     found
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_gets_no_other_file_by_calling_it_a_library() {
+        let folder = tempfile::tempdir().unwrap();
+        let (library, program) = (folder.path().join("libx.so"), folder.path().join("program"));
+        let build = "echo 'int x;' | gcc -shared -xc - -o libx.so &&
+                     echo 'extern int x; int main() { return x; }' | gcc -xc - -xnone $PWD/libx.so -o program";
+        let mut shell = std::process::Command::new("sh");
+        assert!(
+            shell
+                .args(["-c", build])
+                .current_dir(&folder)
+                .status()
+                .unwrap()
+                .success()
+        );
+        let is_granted = || {
+            let files = needed(&Place::open(&program).unwrap(), &[], None);
+            files.iter().any(|(path, _)| path.ends_with("libx.so"))
+        };
+        assert!(is_granted());
+        std::fs::write(library, "a secret").unwrap();
+        assert!(!is_granted());
+    }
+}

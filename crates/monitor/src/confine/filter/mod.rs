@@ -1,7 +1,5 @@
 //! The seccomp rule for every system call: what closes the gaps that Landlock leaves.
 
-use std::collections::BTreeMap;
-
 use nix::errno::Errno::{
     self, EACCES, EAFNOSUPPORT, EBUSY, EINVAL, ENOSYS, ENOTTY, EOPNOTSUPP, EPERM,
 };
@@ -58,8 +56,7 @@ impl Filter {
     /// With no `listener`, the calls that would go to the monitor fail.
     pub(crate) fn compile(&self, key: LaunchKey, listener: bool) -> Vec<libc::sock_filter> {
         let route = |errno: Errno| if listener { Route } else { Fail(errno) };
-        let mut rules = Rules::default();
-        rules.set((0..Sysno::table_size()).filter_map(Sysno::new), Fail(EPERM));
+        let mut rules = Rules::new();
         rules.set(calls::ABSENT.iter().copied(), Fail(ENOSYS));
         rules.set(calls::ATTRIBUTES.iter().copied(), Fail(EOPNOTSUPP));
         rules.set(calls::COMPUTE.iter().chain(&self.allow).copied(), Allow);
@@ -219,7 +216,7 @@ fn no_set_id_files(rules: &mut Rules) {
     const SET_ID: i32 = 0o6000;
     const CREATES: i32 = libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY);
     for &(call, flags, mode) in calls::CREATING {
-        if rules.0.get(&number(call)) == Some(&Rule::always(Allow)) {
+        if *rules.of(call) == Rule::always(Allow) {
             rules.set([call], Fail(EPERM));
             rules.except(call, [Test::lacks(mode, SET_ID)], Allow);
             if let Some(flags) = flags {
@@ -231,30 +228,36 @@ fn no_set_id_files(rules: &mut Rules) {
     rules.set([Sysno::openat2], Fail(ENOSYS));
 }
 
-fn number(call: Sysno) -> u32 {
-    call.id().cast_unsigned()
-}
-
-#[derive(Debug, Default)]
-struct Rules(BTreeMap<u32, Rule>);
+/// By call number.
+#[derive(Debug)]
+struct Rules(Vec<Rule>);
 
 impl Rules {
+    /// Every call is denied, and a number that no call has does not exist.
+    fn new() -> Self {
+        let errno = |number: usize| Sysno::new(number).map_or(ENOSYS, |_| EPERM);
+        let numbers = 0..=Sysno::last() as usize;
+        Self(
+            numbers
+                .map(|number| Rule::always(Fail(errno(number))))
+                .collect(),
+        )
+    }
+
+    fn of(&mut self, call: Sysno) -> &mut Rule {
+        &mut self.0[call as usize]
+    }
+
     /// Replaces the rules for `calls`.
     fn set(&mut self, calls: impl IntoIterator<Item = Sysno>, action: Action) {
-        self.0.extend(
-            calls
-                .into_iter()
-                .map(|call| (number(call), Rule::always(action))),
-        );
+        for call in calls {
+            *self.of(call) = Rule::always(action);
+        }
     }
 
     /// Adds an exception that takes precedence over what has been said of `call` so far.
     fn except(&mut self, call: Sysno, tests: impl Into<Vec<Test>>, action: Action) {
-        let rule = self
-            .0
-            .remove(&number(call))
-            .unwrap_or(Rule::always(Fail(EPERM)));
-        self.0.insert(number(call), rule.unless(tests, action));
+        self.of(call).except(tests.into(), action);
     }
 }
 

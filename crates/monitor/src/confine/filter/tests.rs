@@ -5,6 +5,10 @@ use super::*;
 
 const KEY: LaunchKey = [0x1111_2222_3333_4444, 0x5555_6666_7777_8888];
 
+fn number(call: Sysno) -> u32 {
+    call.id().cast_unsigned()
+}
+
 fn verdict(filter: &Filter, call: Sysno, args: &[i32]) -> Action {
     let args =
         std::array::from_fn(|index| args.get(index).map_or(0, |arg| arg.cast_unsigned().into()));
