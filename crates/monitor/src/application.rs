@@ -4,22 +4,22 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::process::ExitStatus;
+use std::sync::Arc;
 
-use difc_policy::{
-    Analysis, Diagnostic, Diagnostics, Feature, MAX_POLICY_BYTES, Policy, Source, Spanned, Vars,
-};
+use difc_policy::{Analysis, Diagnostic, Diagnostics, MAX_POLICY_BYTES, Policy, Source, Vars};
 
 use crate::error::{Error, ErrorKind, reason};
 use crate::job::{self, RunOptions};
-use crate::plan::{self, Plan};
+use crate::plan::{self, Blueprint};
 use crate::resolve::{Place, Resolution};
+use crate::support::{self, unenforced};
 
 /// A policy, with its paths held open and everything about it decided.
 ///
 /// It may be unsound, so that it can be asked why. Only a sound one runs.
 #[derive(Debug)]
 pub struct Application {
-    analysis: Analysis,
+    analysis: Arc<Analysis>,
     resolution: Resolution,
     diagnostics: Diagnostics,
     text: Source,
@@ -39,16 +39,34 @@ impl Application {
         let folder = path.parent().filter(|_| {
             file.is_some() && !path.starts_with("/dev/fd") && path != Path::new("/dev/stdin")
         });
-        let parsed = Policy::parse(&text, &with_built_ins(vars));
-        match parsed
-            .map_err(|found| Error::new(ErrorKind::Policy, found))
-            .and_then(|policy| {
-                Self::analyse(
-                    policy,
-                    &Path::new(".").join(folder.unwrap_or(Path::new(""))),
-                    file.as_deref(),
-                )
-            }) {
+        let folder = Path::new(".").join(folder.unwrap_or(Path::new("")));
+        Self::from_text(&text, source, &folder, file.as_deref(), vars)
+    }
+
+    /// Takes the text of a policy, whose relative paths start from `folder`.
+    ///
+    /// # Errors
+    /// If the folder cannot be opened, or the policy is too broken to analyse.
+    pub fn parse(text: &str, folder: impl AsRef<Path>, vars: &Vars) -> Result<Self, Error> {
+        Self::from_text(
+            text,
+            Source::new("policy", text),
+            folder.as_ref(),
+            None,
+            vars,
+        )
+    }
+
+    fn from_text(
+        text: &str,
+        source: Source,
+        folder: &Path,
+        file: Option<&Path>,
+        vars: &Vars,
+    ) -> Result<Self, Error> {
+        let parsed = Policy::parse(text, &with_built_ins(vars))
+            .map_err(|found| Error::new(ErrorKind::Policy, found));
+        match parsed.and_then(|policy| Self::analyse(policy, folder, file)) {
             Ok(application) => Ok(Self {
                 text: source,
                 ..application
@@ -78,19 +96,17 @@ impl Application {
                 .filter_map(|domain| plan::syscalls(domain).err())
                 .flatten(),
         );
-        diagnostics.extend(unenforced(&policy).map(|feature| {
-            Diagnostic::warning(format!(
-                "this version of difc cannot enforce {}, and will not run this policy",
-                feature.value
-            ))
-            .at(feature.span, "")
+        diagnostics.extend(unenforced(&policy).into_iter().map(|(what, span)| {
+            let problem =
+                format!("this version of difc cannot enforce {what}, and will not run this policy");
+            Diagnostic::warning(problem).at(span, "")
         }));
         match Analysis::new(policy, resolution.layout.clone()) {
             Ok(analysis) => {
                 diagnostics.extend(analysis.diagnostics().iter().cloned());
                 diagnostics.sort();
                 Ok(Self {
-                    analysis,
+                    analysis: Arc::new(analysis),
                     resolution,
                     diagnostics,
                     text: Source::none(),
@@ -134,24 +150,19 @@ impl Application {
         options: &RunOptions,
         mut report: impl FnMut(Diagnostic),
     ) -> Result<ExitStatus, Error> {
-        let policy = self.analysis.policy();
-        let main = policy
-            .domains
-            .iter()
-            .position(|domain| Some(&domain.name) == policy.main.as_ref());
-        let run = |plans: Vec<Plan>| {
+        let run = |blueprint: Blueprint| {
             options
-                .suit(policy)
+                .suit(self.analysis.policy())
                 .map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
-            job::run(&plans, main, options, &mut report)
+            job::run(blueprint, options, &mut report)
         };
-        self.plans()
+        self.blueprint(false)
             .and_then(run)
             .map_err(|error| error.in_text(self.text.clone()))
     }
 
     /// The one way to a plan, so that nothing unsound or unenforceable is ever launched.
-    pub(crate) fn plans(&self) -> Result<Vec<Plan>, Error> {
+    pub(crate) fn blueprint(&self, embedded: bool) -> Result<Blueprint, Error> {
         let errors: Diagnostics = self
             .diagnostics
             .iter()
@@ -166,29 +177,20 @@ impl Application {
             return Err(Error::new(kind, errors));
         }
         let refusals: Diagnostics = unenforced(self.analysis.policy())
-            .map(|feature| {
-                Diagnostic::error(format!(
-                    "this version of difc cannot enforce {}",
-                    feature.value
-                ))
-                .at(feature.span, "")
+            .into_iter()
+            .map(|(what, span)| {
+                Diagnostic::error(format!("this version of difc cannot enforce {what}"))
+                    .at(span, "")
             })
             .collect();
         if !refusals.is_empty() {
             return Err(Error::new(ErrorKind::Unsupported, refusals));
         }
-        plan::all(&self.analysis, &self.resolution)
+        support::suits(self.analysis.policy(), embedded)
+            .map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
+        Blueprint::new(&self.analysis, &self.resolution)
             .map_err(|found| Error::new(ErrorKind::Policy, found))
     }
-}
-
-/// The features that a policy uses and this monitor lacks.
-fn unenforced(policy: &Policy) -> impl Iterator<Item = Spanned<Feature>> {
-    const ENFORCED: &[Feature] = &[];
-    policy
-        .features()
-        .into_iter()
-        .filter(|feature| !ENFORCED.contains(feature))
 }
 
 fn with_built_ins(given: &Vars) -> Vars {

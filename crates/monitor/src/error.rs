@@ -19,6 +19,12 @@ pub enum ErrorKind {
     Unsupported,
     /// The operating system refused something that difc needed.
     System,
+    /// The policy does not allow what the host asked for.
+    Denied,
+    /// A command ran for too long, or printed too much.
+    Limit,
+    /// The run has ended.
+    Ended,
 }
 
 /// One or more diagnostics, displayed with the policy's text underlined.
@@ -47,6 +53,10 @@ impl Error {
             ErrorKind::System,
             Diagnostic::error(format!("cannot {what}: {}", reason(cause))),
         )
+    }
+
+    pub(crate) fn ended() -> Self {
+        Self::new(ErrorKind::Ended, Diagnostic::error("the run has ended"))
     }
 
     pub(crate) fn in_text(mut self, text: Source) -> Self {

@@ -3,14 +3,49 @@
 //! Data goes one way: a policy's paths are resolved and held open, the policy is checked against
 //! what they really are, each domain gets a plan, and processes are spawned from the plans.
 //!
-//! ```no_run
-//! use difc_monitor::{Application, RunOptions};
-//! use difc_policy::Vars;
+//! A launcher [runs](Application::run) an application to its end. A server embeds a [`Monitor`],
+//! and calls into domains, which can be functions of its own binary:
 //!
-//! let application = Application::load("app.toml", &Vars::new())?;
-//! let status = application.run(&RunOptions::default(), |failure| eprintln!("{failure}"))?;
-//! # Ok::<(), difc_monitor::Error>(())
 //! ```
+//! use difc_monitor::{Application, Monitor};
+//!
+//! #[difc_guest::service]
+//! trait Parser {
+//!     fn parse(&mut self, text: &str) -> i64;
+//! }
+//!
+//! struct Risky;
+//!
+//! impl Parser for Risky {
+//!     fn parse(&mut self, text: &str) -> i64 {
+//!         text.parse().unwrap_or_else(|_| std::process::abort())
+//!     }
+//! }
+//!
+//! difc_guest::dispatch![("parser", || difc_guest::serve(ParserServer(Risky)))];
+//!
+//! const POLICY: &str = r#"
+//!     version = 1
+//!     host.calls = ["parser"]
+//!
+//!     [domains.parser]
+//!     exec = "self"
+//!     syscalls.base = "compute"
+//!     restart = "on-failure"
+//!     entries.parse.deadline = "5s"
+//! "#;
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let monitor = Monitor::start(&Application::parse(POLICY, ".", &Default::default())?)?;
+//!     let parser: ParserClient = monitor.client("parser")?;
+//!
+//!     assert!(matches!(parser.parse("forty"), Err(difc_guest::Error::Crashed { .. })));
+//!     assert_eq!(parser.parse("42")?, 42);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! The `tokio` feature adds async clients.
 
 #[cfg(not(all(
     target_os = "linux",
@@ -22,19 +57,24 @@ compile_error!("difc runs on Linux, on x86-64 and AArch64");
 
 mod application;
 mod confine;
+mod embed;
 mod error;
 mod job;
 mod kernel;
 mod limits;
 mod plan;
+mod requests;
 mod resolve;
 mod routed;
 mod spawn;
 mod streams;
 mod supervise;
+mod support;
 mod sys;
 
 pub use application::Application;
+pub use embed::{Command, Event, EventKind, Events, Monitor};
 pub use error::{Error, ErrorKind};
 pub use job::RunOptions;
 pub use kernel::{Finding, examine_kernel};
+pub use requests::{Offence, Violation};

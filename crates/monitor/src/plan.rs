@@ -7,12 +7,14 @@ use std::sync::Arc;
 
 use difc_policy::{
     Address, Analysis, Diagnostic, Diagnostics, Domain, DomainView, Exec, Feed, Name, PathGrant,
-    Sink, Spanned, SyscallBase,
+    Region, Restart, Right, Sink, Spanned, Start, SyscallBase,
 };
 use syscalls::Sysno;
 
 use crate::confine::calls::{self, Named};
 use crate::confine::filter::Filter;
+use crate::limits;
+use crate::requests::{RegionPlan, Rights};
 use crate::resolve::{Place, Program, Resolution, System, has_system};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +56,56 @@ pub(crate) struct Plan {
     pub outputs: [Outlet; 2],
     /// Which outputs are discarded, and why.
     pub discarded: Vec<String>,
+    /// Which standard streams lead to the host that starts it, in place of what the above say.
+    pub captured: [bool; 3],
+    /// How many instances start with the run.
+    pub instances: usize,
+    pub restart: bool,
+    pub is_host_binary: bool,
+}
+
+/// All that a run is made from.
+#[derive(Debug)]
+pub(crate) struct Blueprint {
+    /// By the domain's position.
+    pub plans: Vec<Plan>,
+    pub main: Option<usize>,
+    pub regions: Arc<[RegionPlan]>,
+    pub rights: Arc<Rights>,
+}
+
+impl Blueprint {
+    /// For a sound policy.
+    pub(crate) fn new(
+        analysis: &Arc<Analysis>,
+        resolution: &Resolution,
+    ) -> Result<Self, Diagnostics> {
+        let (policy, rights) = (analysis.policy(), Rights::new(Arc::clone(analysis)));
+        let region = |region: &Region| {
+            let file = region
+                .file
+                .as_ref()
+                .and_then(|file| resolution.places.get(&file.value));
+            let is_written = || {
+                analysis
+                    .holders(&region.name)
+                    .any(|(_, right)| right == Right::ReadWrite)
+            };
+            RegionPlan::new(region, file.map(|file| (Arc::clone(file), is_written())))
+        };
+        Ok(Self {
+            plans: all(analysis, resolution)?,
+            main: policy.main.as_ref().and_then(|main| rights.position(main)),
+            regions: policy.regions.iter().map(region).collect(),
+            rights: Arc::new(rights),
+        })
+    }
+
+    /// About how many descriptors the monitor may come to hold.
+    pub(crate) fn descriptors(&self) -> usize {
+        let instances: usize = self.plans.iter().map(|plan| plan.instances).sum();
+        instances * limits::PER_DOMAIN + self.rights.descriptors()
+    }
 }
 
 impl Plan {
@@ -61,6 +113,10 @@ impl Plan {
     /// launcher's own descriptors, since none of them is reliably one-way.
     pub(crate) fn has_terminal(&self) -> bool {
         self.input == Inlet::Terminal && self.outputs.contains(&Outlet::Terminal)
+    }
+
+    pub(crate) fn is_on_demand(&self) -> bool {
+        self.instances == 0
     }
 
     pub(crate) fn has_scratch(&self) -> bool {
@@ -77,7 +133,7 @@ impl Plan {
 }
 
 /// A plan for each domain of a sound policy, in its order.
-pub(crate) fn all(analysis: &Analysis, resolution: &Resolution) -> Result<Vec<Plan>, Diagnostics> {
+fn all(analysis: &Analysis, resolution: &Resolution) -> Result<Vec<Plan>, Diagnostics> {
     let inherited = std::env::vars_os()
         .filter(|(name, _)| is_always_passed(name))
         .collect();
@@ -119,8 +175,24 @@ impl Planner<'_> {
     /// `None` for anything that a newer policy crate can express and this monitor does not know.
     fn plan(&self, view: DomainView<'_>, syscalls: Filter) -> Option<Plan> {
         let (domain, streams, resolution) = (view.stated(), view.streams(), self.resolution);
-        let Exec::Command(words) = &*domain.exec else {
-            return None;
+        let args = match &*domain.exec {
+            Exec::Command(words) => words.iter().map(|word| word.value.clone()).collect(),
+            Exec::HostBinary => vec![view.name().into()],
+            _ => return None,
+        };
+        let on_demand = *domain.start != Start::Launch;
+        let unstated = [
+            domain.stdin.is_none() && streams.stdin == Feed::Null,
+            domain.stdout.is_none(),
+            domain.stderr.is_none(),
+        ];
+        let captured = unstated.map(|unstated| unstated && on_demand);
+        let outlet = |sink: &Sink, captured: bool| {
+            if captured {
+                Some(Outlet::Null)
+            } else {
+                self.outlet(sink)
+            }
         };
         let mut env = self.inherited.clone();
         env.extend(
@@ -144,7 +216,7 @@ impl Planner<'_> {
         Some(Plan {
             name: domain.name.clone(),
             program: Arc::clone(resolution.programs.get(view.name())?),
-            args: words.iter().map(|word| word.value.clone()).collect(),
+            args,
             env,
             cwd: domain
                 .cwd
@@ -163,7 +235,18 @@ impl Planner<'_> {
                 Feed::Pipe(_) => Inlet::Pipe,
                 _ => return None,
             },
-            outputs: [self.outlet(&streams.stdout)?, self.outlet(&streams.stderr)?],
+            outputs: [
+                outlet(&streams.stdout, captured[1])?,
+                outlet(&streams.stderr, captured[2])?,
+            ],
+            captured,
+            instances: if on_demand {
+                0
+            } else {
+                *domain.instances as usize
+            },
+            restart: *domain.restart == Restart::OnFailure,
+            is_host_binary: *domain.exec == Exec::HostBinary,
             discarded: discarded.collect(),
         })
     }

@@ -33,6 +33,8 @@ pub(crate) struct Launch<'a> {
     pub kernel: Kernel,
     /// Follow the plan's own arguments.
     pub args: &'a [OsString],
+    /// Override the plan's own variables.
+    pub env: &'a [(&'a str, String)],
     pub stdio: &'a [File; 3],
     /// Further descriptors, each with its number in the guest.
     pub descriptors: &'a [(RawFd, BorrowedFd<'a>)],
@@ -115,7 +117,7 @@ fn start(
         ruleset(plan, launch.kernel, scratch, &descriptors).map_err(Step::Landlock.failed())?;
     let key = process::launch_key().map_err(Step::Seccomp.failed())?;
     let scratch = scratch.map(|scratch| scratch.real.as_path());
-    let env = environment(plan, launch.kernel, scratch);
+    let env = environment(plan, launch, scratch);
     let image = Image {
         program: &c_string(&plan.program.path)?,
         args: &arguments(plan, launch, scratch)
@@ -210,12 +212,12 @@ fn arguments(plan: &Plan, launch: &Launch<'_>, scratch: Option<&Path>) -> Vec<Os
     args
 }
 
-fn environment(plan: &Plan, kernel: Kernel, scratch: Option<&Path>) -> Vec<OsString> {
+fn environment(plan: &Plan, launch: &Launch<'_>, scratch: Option<&Path>) -> Vec<OsString> {
     let mut env: BTreeMap<&OsStr, &OsStr> = BTreeMap::new();
     if let Some(scratch) = scratch {
         env.extend(["HOME", "TMPDIR"].map(|name| (OsStr::new(name), scratch.as_os_str())));
     }
-    if !plan.connect.is_empty() && !kernel.limits_udp() {
+    if !plan.connect.is_empty() && !launch.kernel.limits_udp() {
         // Tells glibc to look names up over TCP.
         env.insert(OsStr::new("RES_OPTIONS"), OsStr::new("use-vc"));
     }
@@ -223,6 +225,12 @@ fn environment(plan: &Plan, kernel: Kernel, scratch: Option<&Path>) -> Vec<OsStr
         plan.env
             .iter()
             .map(|(name, value)| (name.as_os_str(), value.as_os_str())),
+    );
+    env.extend(
+        launch
+            .env
+            .iter()
+            .map(|(name, value)| (OsStr::new(name), OsStr::new(value))),
     );
     env.into_iter()
         .map(|(name, value)| [name, value].join(OsStr::new("=")))

@@ -6,19 +6,16 @@ use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::sync::Arc;
 
 use difc_policy::{Diagnostic, Policy};
 use nix::sys::signal::Signal;
 
 use self::signals::Forwarder;
 use crate::error::Error;
-use crate::plan::{Outlet, Plan};
-use crate::supervise::{Event, Instance, Start, Supervisor};
+use crate::plan::{Blueprint, Plan};
+use crate::supervise::{Event, Exit, Instance, Start, Supervisor};
 use crate::sys::process;
-
-/// A domain that has closed its output is usually about to exit, and its status is worth having.
-const LAST_WORDS: Duration = Duration::from_millis(100);
 
 /// What [`Application::run`](crate::Application::run) gives the `main` domain.
 #[derive(Debug, Default)]
@@ -49,8 +46,7 @@ impl RunOptions {
 }
 
 pub(crate) fn run(
-    plans: &[Plan],
-    main: Option<usize>,
+    blueprint: Blueprint,
     options: &RunOptions,
     report: &mut dyn FnMut(Diagnostic),
 ) -> Result<ExitStatus, Error> {
@@ -66,20 +62,20 @@ pub(crate) fn run(
     let kept: Vec<(RawFd, OwnedFd)> = kept.collect::<Result<_, _>>()?;
 
     let mut signals = Forwarder::new()?;
-    let descriptors = Vec::from_iter(kept.iter().map(|(number, fd)| (*number, fd.as_fd())));
+    let blueprint = Arc::new(blueprint);
+    let (plans, main) = (&blueprint.plans, blueprint.main);
     let start = Start {
-        main,
-        args: &options.args,
-        descriptors: &descriptors,
+        args: options.args.clone(),
+        descriptors: kept,
         job: Some(signals.inherited),
     };
-    let mut supervisor = Supervisor::start(plans, &start)?;
+    let mut supervisor = Supervisor::start(Arc::clone(&blueprint), start)?;
     signals.launched()?;
     supervisor.watch(signals.as_fd())?;
 
     let mut status = ExitStatus::default();
     while !supervisor.is_finished() {
-        for event in supervisor.wait()? {
+        for event in supervisor.wait(None)? {
             let instances = supervisor.instances();
             match event {
                 Event::Failed(error) => return Err(error),
@@ -93,26 +89,38 @@ pub(crate) fn run(
                         supervisor.abandon_output();
                     }
                 }
-                Event::Exited(position, exit) => {
+                Event::Exited(who, exit) => {
                     // Ctrl-C reaches the domain and us together, and either may be heard of first.
                     signals.forward(instances, main);
-                    let (plan, is_main) = (&plans[position], main == Some(position));
-                    let failed = has_failed(plan, exit) && !instances[position].was_told_to_end();
-                    if failed && !signals.asked_to_end {
-                        explain(plan, exit, is_main || plans.len() == 1)
+                    let plan = &plans[who.domain];
+                    let gives_status =
+                        (main == Some(who.domain) || plans.len() == 1) && !plan.restart;
+                    if exit.failed && !signals.asked_to_end {
+                        explain(plan, exit, gives_status)
                             .into_iter()
                             .for_each(&mut *report);
                     }
-                    if is_main || (main.is_none() && failed && status.success()) {
-                        status = exit;
-                    }
-                    if is_main {
-                        wind_down(plans, position, instances);
+                }
+                Event::Retired(who, exit) => {
+                    if status.success() && main.map_or(exit.failed, |main| main == who.domain) {
+                        status = exit.status;
                     }
                 }
+                Event::Violation(who, violation) => {
+                    let name = &plans[who.domain].name.value;
+                    report(Diagnostic::warning(format!("domain `{name}` {violation}")));
+                }
+                Event::NotReplaced(_, error) => {
+                    error.diagnostics().iter().cloned().for_each(&mut *report)
+                }
+                Event::Started(_) | Event::Serving(_) => {}
+            }
+            if signals.asked_to_end {
+                supervisor.stop_renewing(|_| true);
             }
         }
     }
+    supervisor.finish()?;
     drop(supervisor);
     if status.signal() == Some(libc::SIGINT) {
         signals.follow_interrupt();
@@ -120,36 +128,15 @@ pub(crate) fn run(
     Ok(status)
 }
 
-/// Ends every domain but those that still have `main`'s output to work through.
-fn wind_down(plans: &[Plan], main: usize, instances: &mut [Instance]) {
-    let mut downstream = vec![false; plans.len()];
-    let mut pending = vec![main];
-    while let Some(position) = pending.pop() {
-        if !std::mem::replace(&mut downstream[position], true) {
-            pending.extend(plans[position].readers());
-        }
-    }
-    for ((plan, instance), downstream) in plans.iter().zip(instances).zip(downstream) {
-        if !downstream {
-            instance.end(if plan.readers().next().is_some() {
-                LAST_WORDS
-            } else {
-                Duration::ZERO
-            });
-        }
-    }
-}
-
-/// A writer that dies because the next domain has stopped reading has not failed.
-fn has_failed(plan: &Plan, exit: ExitStatus) -> bool {
-    let cut_off =
-        exit.signal() == Some(libc::SIGPIPE) && matches!(plan.outputs[0], Outlet::Domain(_));
-    !exit.success() && !cut_off
-}
-
 /// What the run's status would not tell about a failure.
-fn explain(plan: &Plan, exit: ExitStatus, gives_status: bool) -> Option<Diagnostic> {
-    let how = match (exit.code(), exit.signal()) {
+fn explain(plan: &Plan, exit: Exit, gives_status: bool) -> Option<Diagnostic> {
+    let name = &plan.name.value;
+    if let Some(offence) = exit.offence {
+        return Some(Diagnostic::warning(format!(
+            "domain `{name}` was ended: it {offence}"
+        )));
+    }
+    let how = match (exit.status.code(), exit.status.signal()) {
         (_, Some(libc::SIGPIPE | libc::SIGINT)) => return None,
         (Some(_), _) if gives_status && plan.discarded.is_empty() => return None,
         (Some(code), _) => format!("exited with status {code}"),
@@ -158,6 +145,6 @@ fn explain(plan: &Plan, exit: ExitStatus, gives_status: bool) -> Option<Diagnost
             Err(_) => format!("was killed by signal {}", signal?),
         },
     };
-    let problem = Diagnostic::warning(format!("domain `{}` {how}", plan.name.value));
+    let problem = Diagnostic::warning(format!("domain `{name}` {how}"));
     Some(plan.discarded.iter().fold(problem, Diagnostic::note))
 }

@@ -68,9 +68,10 @@ impl Forwarder {
 
     /// Passes on each pending signal to `main`, or to every domain if that is not running.
     pub(super) fn forward(&mut self, instances: &[Instance], main: Option<usize>) {
-        let running_main = main
-            .map(|main| &instances[main..=main])
-            .filter(|main| main[0].is_running());
+        let is_main = |instance: &Instance| Some(instance.who().domain) == main;
+        let main_runs = instances
+            .iter()
+            .any(|instance| is_main(instance) && instance.is_running());
         while let Ok(Some(info)) = self.fd.read_signal() {
             let (signal, sender) = (
                 info.ssi_signo.cast_signed(),
@@ -82,19 +83,17 @@ impl Forwarder {
                 .witness
                 .as_ref()
                 .is_some_and(|witness| witness.saw(signal));
-            let targets = match signal {
-                // A keeper wakes us because its domain is running again.
-                libc::SIGCONT if instances.iter().any(|instance| instance.is_kept_by(sender)) => {
-                    &[]
-                }
-                libc::SIGCONT | libc::SIGTSTP => instances,
-                _ => running_main.unwrap_or(instances),
-            };
-            let is_job_control = matches!(signal, libc::SIGCONT | libc::SIGTSTP);
-            for instance in targets
-                .iter()
-                .filter(|instance| instance.is_foreground() || !is_job_control)
+            // A keeper wakes us because its domain is running again.
+            if signal == libc::SIGCONT
+                && instances.iter().any(|instance| instance.is_kept_by(sender))
             {
+                continue;
+            }
+            let is_target = |instance: &&Instance| match signal {
+                libc::SIGCONT | libc::SIGTSTP => instance.is_foreground(),
+                _ => is_main(instance) || !main_runs,
+            };
+            for instance in instances.iter().filter(is_target) {
                 if !(to_group && instance.is_in_our_group()) {
                     instance.signal(signal);
                 }

@@ -5,6 +5,7 @@ mod relay;
 use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
 use std::io::{self, IsTerminal};
+use std::mem::take;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -26,13 +27,14 @@ pub(crate) struct Streams {
     pub outputs: Vec<Relay>,
 }
 
-/// What domains share while they are being launched. Dropping it lets their readers see the end.
+/// What domains share while any of them may still be started.
 #[derive(Debug)]
 pub(crate) struct Wiring {
     /// The launcher's standard streams.
     terminal: [Arc<File>; 3],
     /// By the reading domain's position: the two ends of the pipe into it.
-    inlets: HashMap<usize, (File, Arc<File>)>,
+    readers: HashMap<usize, File>,
+    writers: HashMap<usize, Arc<File>>,
     files: HashMap<PathBuf, File>,
 }
 
@@ -76,19 +78,50 @@ impl Wiring {
                 .set_len(0)
                 .map_err(|error| failed(path, error))?;
         }
+        let (mut readers, mut writers) = (HashMap::new(), HashMap::new());
+        for (position, _) in plans
+            .iter()
+            .enumerate()
+            .filter(|(_, plan)| plan.input == Inlet::Pipe)
+        {
+            let (reader, writer) = pipe().map_err(|error| Error::cannot("create a pipe", error))?;
+            readers.insert(position, reader);
+            writers.insert(position, Arc::new(writer));
+        }
         Ok(Self {
             terminal,
-            inlets: HashMap::new(),
+            readers,
+            writers,
             files,
         })
     }
 
+    /// Closes all that these domains do not use, so that the others' peers can see the end. Only
+    /// these can be connected afterwards.
+    pub(crate) fn keep_for<'a>(&mut self, plans: impl Iterator<Item = (usize, &'a Plan)>) {
+        let (mut readers, mut writers, mut files) = (
+            take(&mut self.readers),
+            take(&mut self.writers),
+            take(&mut self.files),
+        );
+        for (position, plan) in plans {
+            self.readers.extend(readers.remove_entry(&position));
+            for outlet in &plan.outputs {
+                match outlet {
+                    Outlet::Domain(reader) => self.writers.extend(writers.remove_entry(reader)),
+                    Outlet::File { path, .. } => self.files.extend(files.remove_entry(path)),
+                    Outlet::Terminal | Outlet::Null => {}
+                }
+            }
+        }
+    }
+
     /// Makes the streams of the domain at `position`.
-    pub(crate) fn connect(&mut self, position: usize, plan: &Plan) -> io::Result<Streams> {
+    pub(crate) fn connect(&self, position: usize, plan: &Plan) -> io::Result<Streams> {
         let (mut input, mut outputs) = (None, Vec::new());
         let stdin = match plan.input {
             Inlet::Null => File::open("/dev/null")?,
-            Inlet::Pipe => self.inlet(position)?.0.try_clone()?,
+            Inlet::Pipe => self.readers[&position].try_clone()?,
             Inlet::Terminal if plan.has_terminal() => self.terminal[0].try_clone()?,
             Inlet::Terminal => match one_way(&self.terminal[0], OpenOptions::new().read(true)) {
                 Some(device) => device,
@@ -119,10 +152,10 @@ impl Wiring {
         })
     }
 
-    fn output(&mut self, plan: &Plan, fd: usize, relays: &mut Vec<Relay>) -> io::Result<File> {
+    fn output(&self, plan: &Plan, fd: usize, relays: &mut Vec<Relay>) -> io::Result<File> {
         let to = match &plan.outputs[fd - 1] {
             Outlet::Null => return OpenOptions::new().write(true).open("/dev/null"),
-            Outlet::Domain(reader) => Arc::clone(&self.inlet(*reader)?.1),
+            Outlet::Domain(reader) => Arc::clone(&self.writers[reader]),
             Outlet::Terminal if plan.has_terminal() => return self.terminal[fd].try_clone(),
             Outlet::Terminal => match one_way(&self.terminal[fd], OpenOptions::new().write(true)) {
                 Some(device) => return Ok(device),
@@ -133,16 +166,6 @@ impl Wiring {
         let (from, writer) = pipe()?;
         relays.push(Relay { from, to });
         Ok(writer)
-    }
-
-    fn inlet(&mut self, position: usize) -> io::Result<&(File, Arc<File>)> {
-        use std::collections::hash_map::Entry;
-        Ok(match self.inlets.entry(position) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert(pipe().map(|(reader, writer)| (reader, Arc::new(writer)))?)
-            }
-        })
     }
 }
 

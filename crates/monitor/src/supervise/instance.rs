@@ -1,6 +1,6 @@
 //! One running copy of a domain, from its start until its keeper is gone.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -8,49 +8,89 @@ use std::time::{Duration, Instant};
 use difc_policy::{Diagnostic, Name};
 use nix::unistd::{self, Pid};
 
-use super::{Event, Poller};
+use super::Who;
 use crate::error::{Error, ErrorKind};
+use crate::requests::Offence;
 use crate::spawn::Spawned;
-use crate::sys::keeper::{Keeper, Report};
+use crate::sys::keeper::Report;
 
 /// How long a domain has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
 
+/// A place in a domain's pool, which one instance after another takes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Seat {
+    pub domain: usize,
+    pub slot: usize,
+    /// How long it stays empty after the next failure.
+    pub delay: Duration,
+}
+
+/// What has become of an instance. `Exited` comes once, and before `Gone`.
+pub(super) enum Change {
+    Stopped(i32),
+    Exited(ExitStatus),
+    Gone,
+}
+
 #[derive(Debug)]
 pub(crate) struct Instance {
     name: Name,
-    /// Absent once every process of it is gone.
-    spawned: Option<Spawned>,
+    id: u64,
+    seat: Seat,
+    spawned: Spawned,
+    started: Instant,
     exited: bool,
     foreground: bool,
     /// The next step in ending it.
     due: Option<(Instant, i32)>,
     told_to_end: bool,
+    /// When it is to be killed, and for what.
+    sentence: Option<(Instant, Option<Offence>)>,
+    offence: Option<Offence>,
 }
 
 impl Instance {
-    pub(super) fn new(name: &Name, spawned: Spawned, foreground: bool) -> Self {
+    pub(super) fn new(
+        name: &Name,
+        id: u64,
+        seat: Seat,
+        spawned: Spawned,
+        foreground: bool,
+    ) -> Self {
         Self {
             name: name.clone(),
-            spawned: Some(spawned),
+            id,
+            seat,
+            spawned,
+            started: Instant::now(),
             exited: false,
             foreground,
             due: None,
             told_to_end: false,
+            sentence: None,
+            offence: None,
         }
     }
 
-    fn keeper(&self) -> Option<&Keeper> {
-        self.spawned.as_ref().map(|spawned| &spawned.keeper)
+    pub(crate) fn who(&self) -> Who {
+        Who {
+            instance: self.id,
+            domain: self.seat.domain,
+        }
+    }
+
+    pub(super) fn seat(&self) -> Seat {
+        self.seat
+    }
+
+    pub(super) fn age(&self) -> Duration {
+        self.started.elapsed()
     }
 
     /// Whether its first process has not been seen to end.
     pub(crate) fn is_running(&self) -> bool {
         !self.exited
-    }
-
-    pub(super) fn is_gone(&self) -> bool {
-        self.spawned.is_none()
     }
 
     /// Whether it was started in the launcher's process group.
@@ -60,21 +100,18 @@ impl Instance {
 
     /// Whether its first process is in that group now.
     pub(crate) fn is_in_our_group(&self) -> bool {
-        self.keeper()
-            .is_some_and(|keeper| unistd::getpgid(Some(keeper.first())) == Ok(unistd::getpgrp()))
+        unistd::getpgid(Some(self.spawned.keeper.first())) == Ok(unistd::getpgrp())
     }
 
     pub(crate) fn is_kept_by(&self, pid: Pid) -> bool {
-        self.keeper().is_some_and(|keeper| keeper.pid() == pid)
+        self.spawned.keeper.pid() == pid
     }
 
     /// Whether its first process is stopped at this moment, whatever was last reported.
     pub(crate) fn is_stopped(&self) -> bool {
-        let stat = self
-            .keeper()
-            .and_then(|keeper| std::fs::read(format!("/proc/{}/stat", keeper.first())).ok());
+        let stat = std::fs::read(format!("/proc/{}/stat", self.spawned.keeper.first()));
         // The state follows the name, which is in brackets and can hold anything.
-        stat.is_some_and(|stat| {
+        stat.is_ok_and(|stat| {
             stat.rsplit(|&byte| byte == b')')
                 .next()
                 .is_some_and(|rest| rest.starts_with(b" T"))
@@ -82,70 +119,84 @@ impl Instance {
     }
 
     /// Whether [`Self::end`] has signalled it, so that how it ends is no fault of its own.
-    pub(crate) fn was_told_to_end(&self) -> bool {
+    pub(super) fn was_told_to_end(&self) -> bool {
         self.told_to_end
+    }
+
+    /// What it was killed for.
+    pub(super) fn offence(&self) -> Option<Offence> {
+        self.offence
     }
 
     /// Signals its first process.
     pub(crate) fn signal(&self, signal: i32) {
-        if let Some(keeper) = self.keeper() {
-            keeper.signal(signal);
-        }
+        self.spawned.keeper.signal(signal);
     }
 
     /// Sends SIGTERM after `delay`, and SIGKILL if that is not enough.
-    pub(crate) fn end(&mut self, delay: Duration) {
+    pub(super) fn end(&mut self, delay: Duration) {
         self.due
             .get_or_insert((Instant::now() + delay, libc::SIGTERM));
     }
 
+    /// Sends SIGKILL after `delay`.
+    pub(super) fn kill(&mut self, delay: Duration, offence: Option<Offence>) {
+        let now = Instant::now();
+        self.sentence = now.checked_add(delay).map(|when| (when, offence));
+        self.tick(now);
+    }
+
     /// Does what is due, and says when the next thing will be.
     pub(super) fn tick(&mut self, now: Instant) -> Option<Instant> {
-        let (when, signal) = self.due.filter(|_| !self.exited)?;
-        if when <= now {
+        if self.exited {
+            return None;
+        }
+        if let Some((_, offence)) = self.sentence.take_if(|(when, _)| *when <= now) {
+            self.signal(libc::SIGKILL);
+            self.offence = self.offence.or(offence);
+        }
+        if let Some((_, signal)) = self.due.filter(|(when, _)| *when <= now) {
             self.signal(signal);
             self.signal(libc::SIGCONT);
             self.told_to_end = true;
             self.due = (signal == libc::SIGTERM).then_some((now + GRACE, libc::SIGKILL));
         }
-        self.due.map(|(when, _)| when)
+        self.due
+            .map(|(when, _)| when)
+            .into_iter()
+            .chain(self.sentence.map(|(when, _)| when))
+            .min()
     }
 
-    pub(super) fn read_reports(
-        &mut self,
-        position: usize,
-        poller: &Poller,
-        events: &mut Vec<Event>,
-    ) {
-        // One at a time, so that a process that keeps stopping cannot hold up the loop.
-        match self.keeper().and_then(Keeper::report) {
-            None => {}
-            Some(Report::Stopped(signal)) => events.push(Event::Stopped(signal)),
-            Some(Report::Exited(status)) => {
-                self.exited = true;
-                events.push(Event::Exited(position, status));
-            }
-            Some(Report::Gone) => {
-                let Some(Spawned { keeper, .. }) = self.spawned.take() else {
-                    return;
-                };
-                poller.remove(keeper.as_fd());
-                if !keeper.finish() {
-                    events.push(Event::Failed(self.keeper_killed()));
-                }
-                if !std::mem::replace(&mut self.exited, true) {
-                    events.push(Event::Exited(position, ExitStatus::from_raw(libc::SIGKILL)));
-                }
-            }
+    pub(super) fn read_report(&mut self) -> Option<Change> {
+        let status = match self.spawned.keeper.report()? {
+            Report::Stopped(signal) => return Some(Change::Stopped(signal)),
+            Report::Exited(status) => status,
+            Report::Gone if self.exited => return Some(Change::Gone),
+            // The keeper was killed. It goes on reporting that it is gone.
+            Report::Gone => ExitStatus::from_raw(libc::SIGKILL),
+        };
+        self.exited = true;
+        Some(Change::Exited(status))
+    }
+
+    /// After [`Change::Gone`], fails if the keeper did not do its work.
+    pub(super) fn finish(self) -> Result<(), Error> {
+        if self.spawned.keeper.finish() {
+            return Ok(());
         }
-    }
-
-    fn keeper_killed(&self) -> Error {
         let problem = Diagnostic::error(format!(
             "the keeper of domain `{}` was killed",
             self.name.value
         ))
         .note("processes that the domain started may still be running, confined as before");
-        Error::new(ErrorKind::System, problem)
+        Err(Error::new(ErrorKind::System, problem))
+    }
+}
+
+/// Readable when there is a report.
+impl AsFd for Instance {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.spawned.keeper.as_fd()
     }
 }

@@ -1,169 +1,148 @@
 //! Starts an application's domains and watches them, in one epoll loop that never blocks on one.
 
 mod instance;
+mod launch;
+mod poller;
+mod succession;
 mod workers;
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-
 pub(crate) use self::instance::Instance;
-use self::workers::{Job, Workers};
+use self::instance::{Change, Seat};
+pub(crate) use self::launch::Demand;
+use self::poller::{Poller, Token};
+use self::succession::Restart;
+use self::workers::Workers;
 use crate::error::Error;
 use crate::kernel::Kernel;
 use crate::limits;
-use crate::plan::{Inlet, Plan};
-use crate::spawn::{self, Launch};
+use crate::plan::Blueprint;
+use crate::requests::{Broker, Finding, HOST, Offence, Violation};
 use crate::streams::Wiring;
 use crate::sys::signals::SignalState;
 
 /// What the launcher adds to the plans.
 #[derive(Debug, Default)]
-pub(crate) struct Start<'a> {
-    /// The position of the domain that gets `args` and `descriptors`.
-    pub main: Option<usize>,
-    pub args: &'a [OsString],
-    pub descriptors: &'a [(RawFd, BorrowedFd<'a>)],
+pub(crate) struct Start {
+    /// For `main`.
+    pub args: Vec<OsString>,
+    pub descriptors: Vec<(RawFd, OwnedFd)>,
     /// Present if the run stands in for its programs as a shell's job. They then inherit this
     /// state, and the terminal's signals reach `main`, or every domain if there is none.
     pub job: Option<SignalState>,
 }
 
+/// An instance, and the position of its domain.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Who {
+    pub instance: u64,
+    pub domain: usize,
+}
+
+/// How an instance's first process ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Exit {
+    pub status: ExitStatus,
+    /// Whether that was neither a success nor what it was told to do.
+    pub failed: bool,
+    /// Why the monitor ended it, if it did.
+    pub offence: Option<Offence>,
+}
+
 /// Something that the supervisor's owner may want to act on.
 #[derive(Debug)]
 pub(crate) enum Event {
+    Started(Who),
+    Serving(Who),
+    Violation(Who, Violation),
     /// A domain's first process was stopped by this signal.
     Stopped(i32),
-    /// The first process of the domain at this position has ended.
-    Exited(usize, ExitStatus),
+    Exited(Who, Exit),
+    /// After that exit, the instance will not be replaced.
+    Retired(Who, Exit),
+    /// The instance's replacement could not be started, and will be tried again.
+    NotReplaced(Who, Error),
     /// Part of difc's own work failed, so the run cannot be trusted to have done its job.
     Failed(Error),
     /// The descriptor given to [`Supervisor::watch`] can be read.
     Readable,
 }
 
-/// What an epoll event is about.
-#[derive(Clone, Copy, Debug)]
-enum Token {
-    Keeper(usize),
-    /// A job that waits for its first input.
-    Job(usize),
-    WorkerDone,
-    Owner,
-}
-
-#[derive(Debug)]
-struct Poller {
-    epoll: Epoll,
-    tokens: Vec<Token>,
-}
-
-impl Poller {
-    fn add(&mut self, fd: BorrowedFd<'_>, token: Token) -> Result<(), Error> {
-        let event = EpollEvent::new(EpollFlags::EPOLLIN, self.tokens.len() as u64);
-        self.tokens.push(token);
-        self.epoll
-            .add(fd, event)
-            .map_err(|errno| Error::cannot("watch a descriptor", errno))
-    }
-
-    /// Closing is not enough: a process that is being spawned holds copies of our descriptors.
-    fn remove(&self, fd: BorrowedFd<'_>) {
-        let _ = self.epoll.delete(fd);
-    }
-
-    fn wait(&self, timeout: Option<Duration>) -> Result<Vec<(Token, EpollFlags)>, Error> {
-        // Rounded up, or the last millisecond would be spent spinning.
-        let rounded = timeout.and_then(|left| (left + Duration::from_millis(1)).try_into().ok());
-        let mut events = [EpollEvent::empty(); 64];
-        let count = match self
-            .epoll
-            .wait(&mut events, rounded.unwrap_or(EpollTimeout::NONE))
-        {
-            Err(Errno::EINTR) => 0,
-            result => result.map_err(|errno| Error::cannot("wait for the domains", errno))?,
-        };
-        let token = |event: &EpollEvent| {
-            self.tokens
-                .get(usize::try_from(event.data()).ok()?)
-                .copied()
-        };
-        Ok(events[..count]
-            .iter()
-            .filter_map(|event| Some((token(event)?, event.events())))
-            .collect())
-    }
-}
-
 /// The running domains of one application. Dropping it ends them, and waits until they are gone.
 #[derive(Debug)]
 pub(crate) struct Supervisor {
-    /// By the domain's position.
+    blueprint: Arc<Blueprint>,
+    start: Start,
+    kernel: Kernel,
+    descriptor_limit: libc::rlimit64,
+    /// In order of id, until all their processes are gone.
     instances: Vec<Instance>,
+    last_id: u64,
+    restarts: Vec<Restart>,
+    /// By position, how many of a domain's seats have, or will get, a running instance.
+    occupied: Vec<usize>,
+    /// By position, whether a domain can get any further instance.
+    renewable: Vec<bool>,
+    broker: Broker,
+    wiring: Wiring,
     workers: Workers,
     poller: Poller,
+    events: Vec<Event>,
 }
 
 impl Supervisor {
-    /// Starts every domain, or else none stays.
-    pub(crate) fn start(plans: &[Plan], start: &Start<'_>) -> Result<Self, Error> {
+    /// Starts every domain that starts with the run, or else none stays.
+    pub(crate) fn start(blueprint: Arc<Blueprint>, start: Start) -> Result<Self, Error> {
         let kernel = Kernel::probe()?;
-        let descriptor_limit = limits::make_room(plans.len() * limits::PER_DOMAIN)?;
-        // Dropped after the supervisor, so that no domain takes a failed launch for the end of its input.
-        let mut wiring = Wiring::new(plans)?;
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC);
-        let epoll = epoll.map_err(|errno| Error::cannot("create an epoll instance", errno))?;
-        let mut poller = Poller {
-            epoll,
-            tokens: Vec::new(),
-        };
+        let descriptor_limit = limits::make_room(blueprint.descriptors())?;
+        let broker = Broker::new(Arc::clone(&blueprint.rights), &blueprint.regions)?;
+        let mut poller = Poller::new()?;
+        poller.add(broker.as_fd(), Token::Requests)?;
+        let plans = &blueprint.plans;
         let mut this = Self {
+            start,
+            kernel,
+            descriptor_limit,
             instances: Vec::new(),
+            last_id: HOST,
+            restarts: Vec::new(),
+            occupied: plans.iter().map(|plan| plan.instances).collect(),
+            renewable: plans
+                .iter()
+                .map(|plan| plan.restart || plan.is_on_demand())
+                .collect(),
+            broker,
+            wiring: Wiring::new(plans)?,
             workers: Workers::new(&mut poller)?,
             poller,
+            events: Vec::new(),
+            blueprint: Arc::clone(&blueprint),
         };
-
-        for (position, plan) in plans.iter().enumerate() {
-            let streams = wiring.connect(position, plan).map_err(|error| {
-                Error::cannot(
-                    format!("make the streams of domain `{}`", plan.name.value),
-                    error,
-                )
-            })?;
-            let is_main = start.main == Some(position);
-            let in_job = start.job.is_some() && (is_main || start.main.is_none());
-            let launch = Launch {
-                kernel,
-                args: if is_main { start.args } else { &[] },
-                stdio: &streams.stdio,
-                descriptors: if is_main { start.descriptors } else { &[] },
-                foreground: in_job || plan.input == Inlet::Terminal,
-                signals: start.job.unwrap_or_default(),
-                descriptor_limit,
-            };
-            let mut spawned = spawn::spawn(plan, &launch)?;
-            this.poller
-                .add(spawned.keeper.as_fd(), Token::Keeper(position))?;
-            let calls = spawned
-                .listener
-                .take()
-                .map(|listener| Job::calls(listener, &spawned.grants));
-            this.instances
-                .push(Instance::new(&plan.name, spawned, launch.foreground));
-            let relays = streams
-                .outputs
-                .into_iter()
-                .map(Job::Output)
-                .chain(streams.input.map(Job::Input));
-            for job in relays.chain(calls) {
-                this.workers.add(&plan.name, job, &mut this.poller)?;
+        for (domain, plan) in plans.iter().enumerate() {
+            for slot in 0..plan.instances {
+                this.launch(
+                    Seat {
+                        domain,
+                        slot,
+                        delay: Duration::ZERO,
+                    },
+                    None,
+                )?;
             }
         }
+        this.trim_wiring();
         Ok(this)
+    }
+
+    /// The embedding program's end of its control socket.
+    pub(crate) fn admit_host(&mut self) -> Result<OwnedFd, Error> {
+        let socket = self.broker.admit(HOST, None, 0);
+        socket.map_err(|error| Error::cannot("make the host's control socket", error))
     }
 
     /// Has [`Self::wait`] report when `fd` can be read.
@@ -171,13 +150,31 @@ impl Supervisor {
         self.poller.add(fd, Token::Owner)
     }
 
-    pub(crate) fn instances(&mut self) -> &mut [Instance] {
-        &mut self.instances
+    pub(crate) fn instances(&self) -> &[Instance] {
+        &self.instances
     }
 
-    /// Whether every process is gone, and all that they wrote has been delivered.
+    fn index(&self, id: u64) -> Option<usize> {
+        self.instances
+            .binary_search_by_key(&id, |instance| instance.who().instance)
+            .ok()
+    }
+
+    /// Kills an instance after `delay`, if it still runs then.
+    pub(crate) fn kill(&mut self, id: u64, delay: Duration, offence: Option<Offence>) {
+        if let Some(index) = self.index(id) {
+            self.instances[index].kill(delay, offence);
+        }
+    }
+
+    /// Whether every process is gone for good, and all that they wrote has been delivered.
     pub(crate) fn is_finished(&self) -> bool {
-        self.workers.is_idle() && self.instances.iter().all(Instance::is_gone)
+        self.is_deserted() && self.workers.is_idle() && self.events.is_empty()
+    }
+
+    /// Whether every process is gone for good.
+    pub(crate) fn is_deserted(&self) -> bool {
+        self.instances.is_empty() && self.restarts.is_empty()
     }
 
     /// Stops waiting for output that is still on its way.
@@ -185,34 +182,97 @@ impl Supervisor {
         self.workers.abandon();
     }
 
-    /// Waits until something happens, deals with it, and returns what the owner should know.
-    pub(crate) fn wait(&mut self) -> Result<Vec<Event>, Error> {
+    /// Waits until something happens, at most for `limit`, deals with it, and returns what the
+    /// owner should know.
+    pub(crate) fn wait(&mut self, limit: Option<Duration>) -> Result<Vec<Event>, Error> {
+        let timeout = self.tick().into_iter().chain(limit).min();
+        let timeout = if self.events.is_empty() {
+            timeout
+        } else {
+            Some(Duration::ZERO)
+        };
+        for (token, flags) in self.poller.wait(timeout)? {
+            match token {
+                Token::Keeper(id) => self.hear_keeper(id),
+                Token::Job(key) => self.workers.wake(key, flags, &self.poller)?,
+                Token::WorkerDone => self
+                    .events
+                    .extend(self.workers.collect().map(Event::Failed)),
+                Token::Requests => self.broker.serve(),
+                Token::Owner => self.events.push(Event::Readable),
+            }
+            self.take_findings();
+        }
+        Ok(std::mem::take(&mut self.events))
+    }
+
+    /// Does what is due, and says how long it is until the next thing.
+    fn tick(&mut self) -> Option<Duration> {
+        let review = self.broker.tick();
+        self.take_findings();
         let now = Instant::now();
-        let deadline = self
+        let restart = self.restart_due(now);
+        let signals = self
             .instances
             .iter_mut()
-            .filter_map(|instance| instance.tick(now))
-            .min();
-        let mut events = Vec::new();
-        for (token, flags) in self.poller.wait(deadline.map(|deadline| deadline - now))? {
-            match token {
-                Token::Keeper(position) => {
-                    self.instances[position].read_reports(position, &self.poller, &mut events)
-                }
-                Token::Job(index) => self.workers.wake(index, flags, &self.poller)?,
-                Token::WorkerDone => events.extend(self.workers.collect().map(Event::Failed)),
-                Token::Owner => events.push(Event::Readable),
+            .filter_map(|instance| instance.tick(now));
+        signals
+            .chain(restart)
+            .map(|when| when - now)
+            .chain(review)
+            .min()
+    }
+
+    fn take_findings(&mut self) {
+        for (id, finding) in self.broker.take_findings() {
+            let Some(who) = self.index(id).map(|index| self.instances[index].who()) else {
+                continue;
+            };
+            match finding {
+                Finding::Serving => self.events.push(Event::Serving(who)),
+                Finding::Violation(violation) => self.events.push(Event::Violation(who, violation)),
+                Finding::Condemned(offence) => self.kill(id, Duration::ZERO, Some(offence)),
             }
         }
-        Ok(events)
+    }
+
+    fn hear_keeper(&mut self, id: u64) {
+        let Some(index) = self.index(id) else { return };
+        // One report at a time, so that a process that keeps stopping cannot hold up the loop.
+        match self.instances[index].read_report() {
+            None => {}
+            Some(Change::Stopped(signal)) => self.events.push(Event::Stopped(signal)),
+            Some(Change::Exited(status)) => {
+                // Its last words may say what it died of.
+                self.broker.drain(id);
+                self.take_findings();
+                self.exited(index, status);
+            }
+            Some(Change::Gone) => {
+                let instance = self.instances.remove(index);
+                self.poller.remove(instance.as_fd());
+                self.gone(&instance);
+                self.events
+                    .extend(instance.finish().err().map(Event::Failed));
+            }
+        }
+    }
+
+    /// Ends whatever still runs, and writes regions back to their files.
+    pub(crate) fn finish(&mut self) -> Result<(), Error> {
+        // All at once, before the instances wait for their keepers one by one.
+        self.instances
+            .iter()
+            .for_each(|instance| instance.signal(libc::SIGKILL));
+        self.instances.clear();
+        self.broker.save()
     }
 }
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
-        // All at once, before the instances wait for their keepers one by one.
-        self.instances
-            .iter()
-            .for_each(|instance| instance.signal(libc::SIGKILL));
+        // Here, before the wiring is dropped, so that no domain takes a failed launch for the end
+        // of its input. An owner that did not call this has another error to report.
+        let _ = self.finish();
     }
 }

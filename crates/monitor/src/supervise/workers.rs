@@ -2,13 +2,14 @@
 //!
 //! Each job gets a thread of its own, but only when it first has something to do. Most never have.
 
+use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Weak, mpsc};
 
 use nix::sys::epoll::EpollFlags;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::{Poller, Token};
+use super::poller::{Poller, Token};
 use crate::error::Error;
 use crate::routed::{self, Grants};
 use crate::streams::Relay;
@@ -60,7 +61,8 @@ type Done = (bool, Result<(), Error>);
 #[derive(Debug)]
 pub(super) struct Workers {
     /// Each with its domain's name.
-    waiting: Vec<Option<(String, Job)>>,
+    waiting: HashMap<u64, (String, Job)>,
+    last_key: u64,
     /// Outputs that have not ended, be they waiting or running.
     outputs: usize,
     done: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
@@ -74,7 +76,8 @@ impl Workers {
             Arc::new(doorbell.map_err(|errno| Error::cannot("create an eventfd", errno))?);
         poller.add(doorbell.as_fd(), Token::WorkerDone)?;
         Ok(Self {
-            waiting: Vec::new(),
+            waiting: HashMap::new(),
+            last_key: 0,
             outputs: 0,
             done: mpsc::channel(),
             doorbell,
@@ -87,19 +90,20 @@ impl Workers {
             // Its source may be a regular file, which epoll refuses.
             return self.start(domain.to_owned(), job);
         }
-        poller.add(job.source(), Token::Job(self.waiting.len()))?;
-        self.waiting.push(Some((domain.to_owned(), job)));
+        self.last_key += 1;
+        poller.add(job.source(), Token::Job(self.last_key))?;
+        self.waiting.insert(self.last_key, (domain.to_owned(), job));
         Ok(())
     }
 
     /// Starts a waiting job, or drops it if its source has ended without a word.
     pub(super) fn wake(
         &mut self,
-        index: usize,
+        key: u64,
         flags: EpollFlags,
         poller: &Poller,
     ) -> Result<(), Error> {
-        let Some((domain, job)) = self.waiting[index].take() else {
+        let Some((domain, job)) = self.waiting.remove(&key) else {
             return Ok(());
         };
         poller.remove(job.source());

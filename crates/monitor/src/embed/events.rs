@@ -1,0 +1,233 @@
+//! What happens to instances, for the host to follow.
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+use std::future::poll_fn;
+use std::process::ExitStatus;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use crate::{Error, Offence, Violation};
+
+/// How many events are kept for readers that are late or slow.
+const KEPT: usize = 4096;
+
+/// Something that happened to an instance. Each is also a [`tracing`] event.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Event {
+    /// The instance's domain.
+    pub domain: String,
+    /// The instance's id, which no other in the run ever has.
+    pub instance: u64,
+    /// What happened.
+    pub kind: EventKind,
+}
+
+/// What happened in an [`Event`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// It has executed its program.
+    Started,
+    /// It has begun to answer calls.
+    Serving,
+    /// It made an access to a region that the kernel refused.
+    Violation(Violation),
+    /// Its first process has ended.
+    #[non_exhaustive]
+    Ended {
+        /// How.
+        status: ExitStatus,
+        /// What the monitor ended it for, if it did.
+        offence: Option<Offence>,
+    },
+    /// Its replacement could not be started, and will be tried again.
+    NotReplaced(Arc<Error>),
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "instance {} of `{}` ", self.instance, self.domain)?;
+        match &self.kind {
+            EventKind::Started => f.write_str("started"),
+            EventKind::Serving => f.write_str("is serving"),
+            EventKind::Violation(violation) => write!(f, "{violation}"),
+            EventKind::Ended {
+                offence: Some(offence),
+                ..
+            } => write!(f, "was ended: it {offence}"),
+            EventKind::Ended { status, .. } => write!(f, "ended with {status}"),
+            EventKind::NotReplaced(error) => write!(f, "was not replaced: {error}"),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Log {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    kept: VecDeque<Event>,
+    /// How many came before those.
+    dropped: usize,
+    closed: bool,
+    /// By reader.
+    tasks: HashMap<u64, Waker>,
+}
+
+impl Log {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn publish(&self, event: Event) {
+        let (domain, instance) = (event.domain.as_str(), event.instance);
+        match &event.kind {
+            EventKind::Started | EventKind::Serving => tracing::debug!(domain, instance, "{event}"),
+            EventKind::Ended { status, .. } if status.success() => {
+                tracing::debug!(domain, instance, "{event}")
+            }
+            _ => tracing::warn!(domain, instance, "{event}"),
+        }
+        self.change(|state| {
+            if state.kept.len() == KEPT {
+                state.kept.pop_front();
+                state.dropped += 1;
+            }
+            state.kept.push_back(event);
+        });
+    }
+
+    pub(super) fn close(&self) {
+        self.change(|state| state.closed = true);
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.lock();
+        change(&mut state);
+        let tasks = std::mem::take(&mut state.tasks);
+        drop(state);
+        self.changed.notify_all();
+        tasks.into_values().for_each(Waker::wake);
+    }
+}
+
+/// A stream of [`Event`]s, which ends after the monitor has. As an iterator, it blocks.
+///
+/// The monitor never waits for a reader. It keeps the last 4,096 events, and one that falls further
+/// behind [misses](Self::missed) some.
+#[derive(Debug)]
+pub struct Events {
+    log: Arc<Log>,
+    id: u64,
+    cursor: Cursor,
+}
+
+#[derive(Debug, Default)]
+struct Cursor {
+    next: usize,
+    missed: usize,
+}
+
+impl Cursor {
+    fn is_ready(&self, state: &State) -> bool {
+        state.closed || self.next < state.dropped + state.kept.len()
+    }
+
+    fn take(&mut self, state: &State) -> Option<Event> {
+        self.missed += state.dropped.saturating_sub(self.next);
+        self.next = self.next.max(state.dropped);
+        state
+            .kept
+            .get(self.next - state.dropped)
+            .cloned()
+            .inspect(|_| self.next += 1)
+    }
+}
+
+impl Events {
+    pub(super) fn new(log: Arc<Log>) -> Self {
+        static READERS: AtomicU64 = AtomicU64::new(0);
+        Self {
+            log,
+            id: READERS.fetch_add(1, Ordering::Relaxed),
+            cursor: Cursor::default(),
+        }
+    }
+
+    /// The next event, unless `timeout` passes or the stream ends first.
+    pub fn recv_timeout(&mut self, timeout: Duration) -> Option<Event> {
+        let waiting = |state: &mut State| !self.cursor.is_ready(state);
+        let waited = self
+            .log
+            .changed
+            .wait_timeout_while(self.log.lock(), timeout, waiting);
+        self.cursor
+            .take(&waited.unwrap_or_else(PoisonError::into_inner).0)
+    }
+
+    /// The next event, on any async runtime. Dropping the future loses none.
+    pub async fn recv(&mut self) -> Option<Event> {
+        poll_fn(|context| {
+            let mut state = self.log.lock();
+            if self.cursor.is_ready(&state) {
+                return Poll::Ready(self.cursor.take(&state));
+            }
+            state.tasks.insert(self.id, context.waker().clone());
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// How many events were no longer kept when this stream came to them.
+    pub fn missed(&self) -> usize {
+        self.cursor.missed
+    }
+}
+
+impl Iterator for Events {
+    type Item = Event;
+
+    fn next(&mut self) -> Option<Event> {
+        self.recv_timeout(Duration::MAX)
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        self.log.lock().tasks.remove(&self.id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_reader_is_told_what_it_missed() {
+        let log = Arc::<Log>::default();
+        let mut events = Events::new(Arc::clone(&log));
+        assert!(events.recv_timeout(Duration::ZERO).is_none());
+        for instance in 0..KEPT as u64 + 3 {
+            log.publish(Event {
+                domain: "a".into(),
+                instance,
+                kind: EventKind::Started,
+            });
+        }
+        log.close();
+        assert!(
+            events
+                .by_ref()
+                .map(|event| event.instance)
+                .eq(3..KEPT as u64 + 3)
+        );
+        assert_eq!(events.missed(), 3);
+    }
+}

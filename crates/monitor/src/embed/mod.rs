@@ -1,0 +1,142 @@
+//! The monitor as part of a host program.
+
+mod command;
+mod events;
+mod thread;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use difc_guest::__private::Session;
+use difc_guest::{Client, Region};
+use difc_policy::Vars;
+
+pub use self::command::Command;
+use self::events::Log;
+pub use self::events::{Event, EventKind, Events};
+use self::thread::{Order, Remote};
+use crate::{Application, Error};
+
+/// A running application, whose domains this program can call.
+///
+/// It works from any thread, with or without an async runtime, and a process may have several. It
+/// installs no signal handler, and reaps only its own children. Dropping it is
+/// [`shutdown`](Self::shutdown) with the result ignored.
+///
+/// The [crate's documentation](crate) has an example.
+#[derive(Debug)]
+pub struct Monitor {
+    session: Arc<Session>,
+    remote: Remote,
+    log: Arc<Log>,
+    thread: Option<JoinHandle<Result<(), Error>>>,
+}
+
+impl Monitor {
+    /// Checks the policy in a file, and starts its domains.
+    ///
+    /// # Errors
+    /// As for [`Application::load`] and [`start`](Self::start).
+    pub fn launch(policy: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::start(&Application::load(policy, &Vars::new())?)
+    }
+
+    /// Starts the domains of an application from a string, a builder, or a file with variables.
+    ///
+    /// It returns once each has executed its program. Calls wait for their callee to serve.
+    ///
+    /// # Errors
+    /// If the policy has no `[host]`, is unsound, or cannot be enforced here, or if a domain cannot
+    /// be started. Nothing is left running.
+    pub fn start(application: &Application) -> Result<Self, Error> {
+        let started = application.blueprint(true).and_then(thread::start);
+        started.map_err(|error| error.in_text(application.text().clone()))
+    }
+
+    /// A client for the entries of `domain` that `[host]` may call: a [`Client`], or one that
+    /// [`service`](difc_guest::service) made. It spreads calls over the domain's instances.
+    ///
+    /// # Errors
+    /// [`Denied`](difc_guest::Error::Denied) if the host may call none of them.
+    pub fn client<C: From<Client>>(&self, domain: &str) -> difc_guest::Result<C> {
+        self.session.client(domain).map(C::from)
+    }
+
+    /// The region of that name. The host may read and write every region but those per instance.
+    ///
+    /// ```
+    /// # use difc_monitor::{Application, Monitor};
+    /// use difc_guest::Buffer;
+    ///
+    /// #[difc_guest::service]
+    /// trait Shout {
+    ///     fn shout(&mut self, text: Buffer) -> bool;
+    /// }
+    ///
+    /// impl Shout for () {
+    ///     fn shout(&mut self, text: Buffer) -> bool {
+    ///         text.to_vec().and_then(|copy| text.write(0, &copy.to_ascii_uppercase())).is_ok()
+    ///     }
+    /// }
+    ///
+    /// difc_guest::dispatch![("shouter", || difc_guest::serve(ShoutServer(())))];
+    ///
+    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let policy = r#"
+    ///     version = 1
+    ///     host.calls = ["shouter"]
+    ///     regions.texts.size = "1MiB"
+    ///     domains.shouter = { exec = "self", entries.shout = {} }
+    /// "#;
+    /// let monitor = Monitor::start(&Application::parse(policy, ".", &Default::default())?)?;
+    /// let block = monitor.region("texts")?.alloc_copy(b"hello")?;
+    /// assert!(monitor.client::<ShoutClient>("shouter")?.shout(block.clone())?);
+    /// assert_eq!(block.to_vec()?, b"HELLO");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`Denied`](difc_guest::Error::Denied) if there is no such region.
+    pub fn region(&self, name: &str) -> difc_guest::Result<Region> {
+        self.session.region(name)
+    }
+
+    /// Prepares to run a new instance of an on-demand domain that `[host]` lists in `spawns`.
+    pub fn command(&self, domain: &str) -> Command {
+        Command::new(self.remote.clone(), domain)
+    }
+
+    /// What has happened to the instances and what will, from the oldest event that is still kept.
+    pub fn events(&self) -> Events {
+        Events::new(Arc::clone(&self.log))
+    }
+
+    /// Ends every domain, and waits until their processes are gone.
+    ///
+    /// [`serve`](difc_guest::serve) returns where only the host was left to call. What still runs
+    /// gets SIGTERM, and SIGKILL two seconds later. Clients that outlive the monitor get errors.
+    ///
+    /// # Errors
+    /// If a region could not be written back to its file, output could not be delivered, or the
+    /// monitor failed at some other part of its work during the run.
+    pub fn shutdown(mut self) -> Result<(), Error> {
+        self.stop()
+    }
+
+    fn stop(&mut self) -> Result<(), Error> {
+        let Some(thread) = self.thread.take() else {
+            return Ok(());
+        };
+        self.remote.send(Order::End);
+        thread.join().unwrap_or_else(|_| Err(Error::ended()))
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        if let Err(error) = self.stop() {
+            tracing::error!(%error, "the run did not end cleanly");
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! The thread that supervises on a host's behalf.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use difc_guest::__private::Session;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use super::{EventKind, Log, Monitor};
+use crate::error::Error;
+use crate::plan::Blueprint;
+use crate::requests::Offence;
+use crate::supervise::{Demand, Event, Exit, Start, Supervisor, Who};
+use crate::sys::signals::Blocked;
+
+/// How long the end of a run waits for whoever reads the host's output.
+const DELIVERY: Duration = Duration::from_secs(2);
+
+/// What the host's threads ask of the supervisor's.
+pub(super) enum Order {
+    Run {
+        domain: usize,
+        demand: Demand,
+        timeout: Duration,
+        started: mpsc::Sender<Result<u64, Error>>,
+        exited: mpsc::Sender<Exit>,
+    },
+    Kill(u64),
+    End,
+}
+
+/// A way to give orders, which are lost once the run has ended.
+#[derive(Clone, Debug)]
+pub(super) struct Remote {
+    pub blueprint: Arc<Blueprint>,
+    orders: mpsc::Sender<Order>,
+    bell: Arc<EventFd>,
+}
+
+impl Remote {
+    pub(super) fn send(&self, order: Order) {
+        if self.orders.send(order).is_ok() {
+            let _ = self.bell.write(1);
+        }
+    }
+}
+
+struct Run {
+    blueprint: Arc<Blueprint>,
+    orders: mpsc::Receiver<Order>,
+    bell: Arc<EventFd>,
+    log: Arc<Log>,
+    /// Set once this thread has answered the host's greeting.
+    session: Arc<OnceLock<Arc<Session>>>,
+    /// Who waits for the exit of which instance.
+    commands: HashMap<u64, mpsc::Sender<Exit>>,
+    ending: bool,
+    first_failure: Option<Error>,
+}
+
+pub(super) fn start(blueprint: Blueprint) -> Result<Monitor, Error> {
+    let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+    let bell = Arc::new(bell.map_err(|errno| Error::cannot("create an eventfd", errno))?);
+    let (sender, orders) = mpsc::channel();
+    let remote = Remote {
+        blueprint: Arc::new(blueprint),
+        orders: sender,
+        bell: Arc::clone(&bell),
+    };
+    let (log, shared_session) = (Arc::<Log>::default(), Arc::<OnceLock<_>>::default());
+    let run = Run {
+        blueprint: Arc::clone(&remote.blueprint),
+        orders,
+        bell,
+        log: Arc::clone(&log),
+        session: Arc::clone(&shared_session),
+        commands: HashMap::new(),
+        ending: false,
+        first_failure: None,
+    };
+    let (launched, socket) = mpsc::channel();
+    // It reports to whichever subscriber the launching thread has.
+    let dispatcher = tracing::dispatcher::get_default(Clone::clone);
+    let has_subscriber = !dispatcher.is::<tracing::subscriber::NoSubscriber>();
+    let supervise = move || {
+        let _default = has_subscriber.then(|| tracing::dispatcher::set_default(&dispatcher));
+        run.supervise(&launched)
+    };
+    // The thread inherits this, and so takes none of the host's signals.
+    let blocked = Blocked::all();
+    let thread = thread::Builder::new()
+        .name("difc-monitor".into())
+        .spawn(supervise);
+    drop(blocked);
+    let thread = thread.map_err(|error| Error::cannot("start a thread", error))?;
+
+    match socket.recv().map(Session::of_host) {
+        Ok(Ok(session)) => {
+            let session = Arc::clone(shared_session.get_or_init(|| Arc::new(session)));
+            Ok(Monitor {
+                session,
+                remote,
+                log,
+                thread: Some(thread),
+            })
+        }
+        failure => {
+            remote.send(Order::End);
+            let greeting = failure.ok().and_then(Result::err).map(io::Error::other);
+            let greeting = greeting.map_or_else(Error::ended, |error| {
+                Error::cannot("reach the monitor", error)
+            });
+            Err(thread.join().ok().and_then(Result::err).unwrap_or(greeting))
+        }
+    }
+}
+
+impl Run {
+    fn supervise(mut self, launched: &mpsc::Sender<OwnedFd>) -> Result<(), Error> {
+        let mut supervisor = Supervisor::start(Arc::clone(&self.blueprint), Start::default())?;
+        supervisor.watch(self.bell.as_fd())?;
+        let _ = launched.send(supervisor.admit_host()?);
+
+        // The host is served until it lets go, though `main` and every other domain may end first.
+        let mut give_up = None;
+        while !(self.ending && supervisor.is_finished()) {
+            let now = Instant::now();
+            let delivering = self.ending && supervisor.is_deserted();
+            let limit = delivering.then(|| *give_up.get_or_insert(now + DELIVERY) - now);
+            if limit == Some(Duration::ZERO) {
+                supervisor.abandon_output();
+            }
+            for event in supervisor.wait(limit)? {
+                self.handle(event, &mut supervisor);
+            }
+        }
+        supervisor.finish()?;
+        self.first_failure.take().map_or(Ok(()), Err)
+    }
+
+    fn handle(&mut self, event: Event, supervisor: &mut Supervisor) {
+        match event {
+            Event::Started(who) => self.publish(who, EventKind::Started),
+            Event::Serving(who) => {
+                self.session
+                    .get()
+                    .inspect(|session| session.nudge(self.name(who)));
+                self.publish(who, EventKind::Serving);
+            }
+            Event::Violation(who, violation) => self.publish(who, EventKind::Violation(violation)),
+            Event::Exited(who, exit) => {
+                self.publish(
+                    who,
+                    EventKind::Ended {
+                        status: exit.status,
+                        offence: exit.offence,
+                    },
+                );
+                self.commands
+                    .remove(&who.instance)
+                    .map(|waiting| waiting.send(exit));
+            }
+            Event::NotReplaced(who, error) => {
+                self.publish(who, EventKind::NotReplaced(Arc::new(error)))
+            }
+            Event::Failed(error) => {
+                tracing::error!(%error, "the monitor failed at part of its work");
+                self.first_failure.get_or_insert(error);
+            }
+            Event::Readable => {
+                let _ = self.bell.read();
+                while let Ok(order) = self.orders.try_recv() {
+                    self.obey(order, supervisor);
+                }
+            }
+            Event::Stopped(_) | Event::Retired(..) => {}
+        }
+    }
+
+    fn obey(&mut self, order: Order, supervisor: &mut Supervisor) {
+        match order {
+            Order::Run {
+                domain,
+                demand,
+                timeout,
+                started,
+                exited,
+            } => {
+                let id = supervisor.start_on_demand(domain, demand);
+                if let Ok(id) = id {
+                    supervisor.kill(id, timeout, Some(Offence::MissedDeadline));
+                    self.commands.insert(id, exited);
+                }
+                let _ = started.send(id);
+            }
+            Order::Kill(id) => supervisor.kill(id, Duration::ZERO, None),
+            Order::End => {
+                self.ending = true;
+                supervisor.end_all();
+            }
+        }
+    }
+
+    fn name(&self, who: Who) -> &str {
+        &self.blueprint.plans[who.domain].name
+    }
+
+    fn publish(&self, who: Who, kind: EventKind) {
+        self.log.publish(super::Event {
+            domain: self.name(who).into(),
+            instance: who.instance,
+            kind,
+        });
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.log.close();
+    }
+}

@@ -1,0 +1,156 @@
+//! The monitor's end of one control socket, on which nothing that a guest does can block it.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::thread;
+
+use difc_guest_sys::sys::socket;
+use difc_guest_sys::wire::{self, Reply, Request};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, recv, recvmsg, setsockopt, shutdown,
+    socketpair, sockopt,
+};
+
+use crate::sys::signals::Blocked;
+
+/// How many requests are still heard from an instance that has ended.
+pub(super) const LAST_WORDS: usize = 1024;
+
+#[derive(Debug)]
+pub(super) struct Control {
+    /// Absent only while it is being dropped.
+    socket: Option<OwnedFd>,
+    ignored: bool,
+}
+
+pub(super) enum Incoming {
+    Nothing,
+    Closed,
+    Malformed,
+    Request(Request),
+}
+
+/// What a request gets: a frame and its descriptors, or silence.
+pub(super) type Answer = Option<(Reply, Vec<OwnedFd>)>;
+
+impl Control {
+    /// Our end, and the guest's.
+    pub(super) fn pair() -> io::Result<(Self, OwnedFd)> {
+        let (ours, theirs) = socketpair(
+            AddressFamily::Unix,
+            SockType::SeqPacket,
+            None,
+            SockFlag::SOCK_CLOEXEC,
+        )?;
+        fcntl(&ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok((
+            Self {
+                socket: Some(ours),
+                ignored: false,
+            },
+            theirs,
+        ))
+    }
+
+    pub(super) fn ignore(&mut self) {
+        self.ignored = true;
+        let _ = shutdown(self.as_fd().as_raw_fd(), Shutdown::Both);
+    }
+
+    pub(super) fn receive(&self, packet: &mut Vec<u8>) -> Incoming {
+        if self.ignored {
+            return Incoming::Nothing;
+        }
+        packet.resize(wire::MAX_FRAME, 0);
+        match self.peek(packet) {
+            Err(Errno::EAGAIN | Errno::EINTR) => Incoming::Nothing,
+            Ok(None) => Incoming::Malformed,
+            Ok(Some(0)) | Err(_) => Incoming::Closed,
+            Ok(Some(len)) => {
+                let _ = recv(self.as_fd().as_raw_fd(), &mut [], MsgFlags::empty());
+                wire::decode(&packet[..len]).map_or(Incoming::Malformed, Incoming::Request)
+            }
+        }
+    }
+
+    /// The length of the next packet, or `None` if it is too long or carries descriptors.
+    ///
+    /// Taking such a packet would close them in this thread, and a guest can make one that takes
+    /// for ever to close: a lingering socket, or a pipe whose lock it holds.
+    fn peek(&self, packet: &mut [u8]) -> nix::Result<Option<usize>> {
+        let mut parts = [io::IoSliceMut::new(packet)];
+        let mut peek = || {
+            let peeked = recvmsg::<()>(
+                self.as_fd().as_raw_fd(),
+                &mut parts,
+                None,
+                MsgFlags::MSG_PEEK,
+            )?;
+            let cut = peeked
+                .flags
+                .intersects(MsgFlags::MSG_TRUNC | MsgFlags::MSG_CTRUNC);
+            Ok((!cut).then_some(peeked.bytes))
+        };
+        // A guest that ended with an answer unread leaves this error, once, before its packets.
+        peek().or_else(|errno| {
+            if errno == Errno::ECONNRESET {
+                peek()
+            } else {
+                Err(errno)
+            }
+        })
+    }
+
+    /// Sends an answer. False if the guest has not read the last one: descriptors in flight count
+    /// against the sender's limit, so they must not pile up.
+    pub(super) fn send(&self, answer: Answer) -> bool {
+        let Some((reply, fds)) = answer else {
+            return true;
+        };
+        if socket::has_unread_output(self.as_fd()).unwrap_or(true) {
+            return false;
+        }
+        let send = |reply: &Reply, fds: &[OwnedFd]| {
+            socket::send(
+                self.as_fd(),
+                &wire::encode(reply).ok_or(Errno::EMSGSIZE)?,
+                fds,
+            )
+        };
+        if let Err(error) = send(&reply, &fds) {
+            let _ = send(&failed(&error), &[]);
+        }
+        true
+    }
+}
+
+pub(super) fn failed(error: &io::Error) -> Reply {
+    Reply::Failed(error.raw_os_error().unwrap_or(libc::EIO))
+}
+
+impl AsFd for Control {
+    #[expect(clippy::expect_used, reason = "only `drop` takes the socket")]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket
+            .as_ref()
+            .expect("a control has a socket")
+            .as_fd()
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        self.ignore();
+        // With this on, even an empty packet comes with credentials, unlike the end of the input.
+        let _ = setsockopt(&self.as_fd(), sockopt::PassCred, &true);
+        // Packets that are still queued may carry descriptors, so another thread closes them.
+        if self.peek(&mut []) != Ok(Some(0)) {
+            let (socket, _blocked) = (self.socket.take(), Blocked::all());
+            let _ = thread::Builder::new()
+                .name("difc-close".into())
+                .spawn(move || drop(socket));
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! The file behind a region.
+//!
+//! Mapping the file itself would let any writer truncate it, and so kill every other holder with
+//! SIGBUS. The region is a sealed copy instead, and what has changed is written back at the end.
+
+use std::fs::{File, OpenOptions};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use difc_policy::Diagnostic;
+
+use super::regions::RegionPlan;
+use super::rights::in_memory;
+use crate::error::{Error, ErrorKind, reason};
+use crate::resolve::{Place, own_link};
+
+const CHUNK: usize = 64 << 10;
+
+#[derive(Debug)]
+pub(super) struct Mirror {
+    file: Arc<Place>,
+    len: usize,
+    hasher: RandomState,
+    /// Of each chunk, as the file last had it.
+    hashes: Vec<u64>,
+}
+
+impl Mirror {
+    pub(super) fn open(plan: &RegionPlan, file: &Arc<Place>, written: bool) -> Result<Self, Error> {
+        let refuse = |why: &str, help: Option<&str>| {
+            let (name, path) = (&plan.name.value, file.real.display());
+            let mut problem =
+                Diagnostic::error(format!("region `{name}` cannot use `{path}`: {why}"));
+            problem.help = help.map(Into::into);
+            Error::new(ErrorKind::Policy, problem.at(plan.name.span, ""))
+        };
+        if !file.is_file() {
+            return Err(refuse("it is not a regular file", None));
+        }
+        // Opened for writing now, or the domains' work would be found unsavable only at the end.
+        let opened = OpenOptions::new()
+            .read(true)
+            .write(written)
+            .open(own_link(file.as_fd()));
+        let metadata = opened.and_then(|file| file.metadata()).map_err(|error| {
+            let help = "a domain may write the region; an integrity label would make it read-only";
+            refuse(&reason(error), written.then_some(help))
+        })?;
+        match plan.size.unwrap_or(in_memory(metadata.len())) {
+            0 => Err(refuse("it is empty", Some("give the region a `size`"))),
+            len => Ok(Self {
+                file: Arc::clone(file),
+                len,
+                hasher: RandomState::new(),
+                hashes: Vec::new(),
+            }),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn load(&mut self, mut memory: &File) -> io::Result<()> {
+        io::copy(
+            &mut File::open(own_link(self.file.as_fd()))?.take(self.len as u64),
+            &mut memory,
+        )?;
+        let mut hashes = Vec::new();
+        self.each_chunk(memory, |_, chunk| {
+            hashes.push(self.hasher.hash_one(chunk));
+            Ok(())
+        })?;
+        self.hashes = hashes;
+        Ok(())
+    }
+
+    pub(super) fn save(&self, memory: &File) -> io::Result<()> {
+        let mut file = None;
+        self.each_chunk(memory, |offset, chunk| {
+            if self.hashes[offset / CHUNK] == self.hasher.hash_one(chunk) {
+                return Ok(());
+            }
+            let file = match &mut file {
+                Some(file) => file,
+                none => none.insert(
+                    OpenOptions::new()
+                        .write(true)
+                        .open(own_link(self.file.as_fd()))?,
+                ),
+            };
+            file.write_all_at(chunk, offset as u64)
+        })
+    }
+
+    fn each_chunk(
+        &self,
+        memory: &File,
+        mut visit: impl FnMut(usize, &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut buffer = vec![0; CHUNK];
+        (0..self.len).step_by(CHUNK).try_for_each(|offset| {
+            let chunk = &mut buffer[..CHUNK.min(self.len - offset)];
+            memory.read_exact_at(chunk, offset as u64)?;
+            visit(offset, chunk)
+        })
+    }
+}

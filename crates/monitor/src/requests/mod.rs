@@ -1,0 +1,216 @@
+//! Answers what guests, and the host, ask on their control sockets.
+//!
+//! The monitor decides, hands over descriptors, and is then off the path. It only ever answers, so
+//! it never waits for a guest, and has at most one answer outstanding to each.
+
+mod calls;
+mod control;
+mod findings;
+mod mirror;
+mod regions;
+mod rights;
+mod table;
+mod trial;
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use difc_guest_sys::wire::Access;
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+
+use self::calls::{Server, Slot};
+use self::control::{Control, Incoming};
+pub(crate) use self::findings::Finding;
+pub use self::findings::{Offence, Violation};
+pub(crate) use self::regions::RegionPlan;
+use self::regions::Regions;
+pub(crate) use self::rights::Rights;
+use crate::error::Error;
+
+/// The host's instance id. Those of guests count up from it.
+pub(crate) const HOST: u64 = 1;
+
+/// How many of an instance's violations are passed on, so that it cannot drown out other news.
+const MAX_VIOLATIONS: u32 = 100;
+
+/// Who is at the other end of a control socket: the position of a domain, or `None` for the host.
+type Party = Option<usize>;
+
+#[derive(Debug)]
+struct Guest {
+    party: Party,
+    slot: usize,
+    control: Control,
+    server: Option<Server>,
+    violations: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct Broker {
+    rights: Arc<Rights>,
+    regions: Regions,
+    /// By instance id.
+    guests: HashMap<u64, Guest>,
+    /// By the domain's position, the places in its pool.
+    pools: Vec<Vec<Slot>>,
+    /// The instances that have been reported for not answering.
+    suspects: HashSet<u64>,
+    host_has_retired: bool,
+    sockets: Epoll,
+    packet: Vec<u8>,
+    findings: Vec<(u64, Finding)>,
+}
+
+impl Broker {
+    pub(crate) fn new(rights: Arc<Rights>, regions: &Arc<[RegionPlan]>) -> Result<Self, Error> {
+        let sockets = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC);
+        let pool = |position| vec![Slot::Awaited; rights.instances(position)];
+        Ok(Self {
+            regions: Regions::new(regions)?,
+            guests: HashMap::new(),
+            pools: (0..rights.domains()).map(pool).collect(),
+            suspects: HashSet::new(),
+            host_has_retired: false,
+            sockets: sockets.map_err(|errno| Error::cannot("create an epoll instance", errno))?,
+            packet: Vec::new(),
+            findings: Vec::new(),
+            rights,
+        })
+    }
+
+    /// Makes the control socket of a new instance, and gives its end.
+    pub(crate) fn admit(&mut self, id: u64, party: Party, slot: usize) -> io::Result<OwnedFd> {
+        let (control, theirs) = Control::pair()?;
+        self.sockets
+            .add(&control, EpollEvent::new(EpollFlags::EPOLLIN, id))?;
+        self.guests.insert(
+            id,
+            Guest {
+                party,
+                slot,
+                control,
+                server: None,
+                violations: 0,
+            },
+        );
+        Ok(theirs)
+    }
+
+    /// Hears what an instance that has exited still had to say, and gives it no new callers.
+    pub(crate) fn drain(&mut self, id: u64) {
+        (0..control::LAST_WORDS)
+            .take_while(|_| self.hear(id))
+            .for_each(drop);
+        self.withdraw(id);
+    }
+
+    /// Forgets an instance, all of whose processes have ended. True if it had had a caller.
+    pub(crate) fn dismiss(&mut self, id: u64) -> bool {
+        self.withdraw(id);
+        self.suspects.remove(&id);
+        let Some(guest) = self.guests.remove(&id) else {
+            return false;
+        };
+        self.regions.forget_private(id);
+        let _ = self.sockets.delete(&guest.control);
+        self.hang_up(id, guest.party);
+        guest.server.is_some_and(|server| server.had_callers)
+    }
+
+    /// Lets others allocate what a dismissed instance had.
+    pub(crate) fn free_arenas(&mut self, id: u64) {
+        self.regions.free_arenas(id);
+    }
+
+    /// Hears one request from each guest that has one, so that none can crowd out another.
+    pub(crate) fn serve(&mut self) {
+        let mut events = [EpollEvent::empty(); 64];
+        let count = self
+            .sockets
+            .wait(&mut events, EpollTimeout::ZERO)
+            .unwrap_or(0);
+        for event in &events[..count] {
+            self.hear(event.data());
+        }
+    }
+
+    /// Deals with one request. False if there was none.
+    fn hear(&mut self, id: u64) -> bool {
+        let Some(guest) = self.guests.get_mut(&id) else {
+            return false;
+        };
+        let outcome = match guest.control.receive(&mut self.packet) {
+            Incoming::Nothing => return false,
+            Incoming::Closed => {
+                let _ = self.sockets.delete(&guest.control);
+                return false;
+            }
+            Incoming::Malformed => None,
+            Incoming::Request(request) => {
+                let party = guest.party;
+                self.answer(id, party, request)
+            }
+        };
+        let control = self.guests.get(&id).map(|guest| &guest.control);
+        if outcome
+            .zip(control)
+            .is_none_or(|(answer, control)| !control.send(answer))
+        {
+            self.condemn(id, Offence::MalformedRequest);
+        }
+        true
+    }
+
+    fn hear_violation(&mut self, id: u64, address: usize, access: Access) {
+        let guest = self
+            .guests
+            .get_mut(&id)
+            .filter(|guest| guest.violations < MAX_VIOLATIONS);
+        if let Some((guest, (region, offset))) = guest.zip(self.regions.at(address)) {
+            guest.violations += 1;
+            self.findings.push((
+                id,
+                Finding::Violation(Violation {
+                    region,
+                    offset,
+                    access,
+                }),
+            ));
+        }
+    }
+
+    /// Stops listening to an instance, and asks for it to be ended.
+    fn condemn(&mut self, id: u64, offence: Offence) {
+        self.withdraw(id);
+        if let Some(guest) = self.guests.get_mut(&id) {
+            let _ = self.sockets.delete(&guest.control);
+            guest.control.ignore();
+            self.findings.push((id, Finding::Condemned(offence)));
+        }
+    }
+
+    /// Does what is due, and says how long it is until the next thing.
+    pub(crate) fn tick(&mut self) -> Option<Duration> {
+        self.review_suspects()
+    }
+
+    pub(crate) fn take_findings(&mut self) -> Vec<(u64, Finding)> {
+        std::mem::take(&mut self.findings)
+    }
+
+    /// Writes what has changed in regions back to their files.
+    pub(crate) fn save(&mut self) -> Result<(), Error> {
+        self.regions.save()
+    }
+}
+
+/// Readable when [`Broker::serve`] has something to do.
+impl AsFd for Broker {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.sockets.0.as_fd()
+    }
+}

@@ -1,0 +1,223 @@
+//! What the checked policy says about calls and regions, in the terms of the wire.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use difc_guest_sys::sys::socket::MAX_FDS;
+use difc_guest_sys::wire::{self, Right};
+use difc_policy::{Admission, Analysis, Caller, Domain, Name, Policy};
+
+use super::Party;
+
+/// With no deadline at all, a hostile callee could hang its caller by doing nothing.
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(60);
+const DEFAULT_MAX_MESSAGE: usize = 16 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Rights {
+    checked: Arc<Analysis>,
+    positions: HashMap<String, usize>,
+    /// By the callee's position, those who name it in their `calls`.
+    callers: Vec<BTreeSet<Party>>,
+    /// By position, whether the domain has regions, entries or calls.
+    linked: Vec<bool>,
+}
+
+impl Rights {
+    pub(crate) fn new(checked: Arc<Analysis>) -> Self {
+        let policy = checked.policy();
+        let names = policy
+            .domains
+            .iter()
+            .map(|domain| domain.name.value.clone());
+        let positions: HashMap<String, usize> = names.zip(0..).collect();
+
+        let mut callers = vec![BTreeSet::new(); policy.domains.len()];
+        for caller in (0..policy.domains.len()).map(Some).chain([None]) {
+            for callee in calls_of(policy, caller)
+                .iter()
+                .filter_map(|call| positions.get(callee_of(call)))
+            {
+                callers[*callee].insert(caller);
+            }
+        }
+
+        let calls = |domain: &Domain| !domain.entries.is_empty() || !domain.calls.is_empty();
+        let mut linked: Vec<bool> = policy.domains.iter().map(calls).collect();
+        for region in &policy.regions {
+            if linked.contains(&false) {
+                checked
+                    .holders(&region.name)
+                    .for_each(|(holder, _)| linked[positions[holder.name()]] = true);
+            }
+        }
+        Self {
+            checked,
+            positions,
+            callers,
+            linked,
+        }
+    }
+
+    pub(super) fn domains(&self) -> usize {
+        self.callers.len()
+    }
+
+    pub(crate) fn host_spawns(&self, domain: &str) -> bool {
+        let host = &self.checked.policy().host;
+        host.iter()
+            .flat_map(|host| &host.spawns)
+            .any(|name| name.value == domain)
+    }
+
+    pub(crate) fn position(&self, domain: &str) -> Option<usize> {
+        self.positions.get(domain).copied()
+    }
+
+    pub(crate) fn domain(&self, position: usize) -> &Domain {
+        &self.checked.policy().domains[position]
+    }
+
+    pub(crate) fn instances(&self, position: usize) -> usize {
+        self.domain(position).instances.value as usize
+    }
+
+    /// Whether the domain's instances get a control socket.
+    pub(crate) fn is_linked(&self, position: usize) -> bool {
+        self.linked[position]
+    }
+
+    pub(super) fn name(&self, party: Party) -> Option<&str> {
+        party.map(|position| self.domain(position).name.as_str())
+    }
+
+    pub(super) fn callers(&self, callee: usize) -> &BTreeSet<Party> {
+        &self.callers[callee]
+    }
+
+    pub(crate) fn callees(&self, caller: Party) -> impl Iterator<Item = usize> {
+        calls_of(self.checked.policy(), caller)
+            .iter()
+            .filter_map(|call| self.position(callee_of(call)))
+    }
+
+    /// Whether either may call the other.
+    pub(super) fn are_peers(&self, one: Party, other: Party) -> bool {
+        let calls = |caller: Party, callee: Party| {
+            callee.is_some_and(|at| self.callers[at].contains(&caller))
+        };
+        calls(one, other) || calls(other, one)
+    }
+
+    /// The callee's position and the entries that `caller` may enter, or why there are none.
+    pub(super) fn entries(
+        &self,
+        caller: Party,
+        callee: &str,
+    ) -> Result<(usize, Vec<wire::Entry>), String> {
+        let position = self
+            .position(callee)
+            .ok_or_else(|| format!("there is no domain `{callee}`"))?;
+        let caller = self.name(caller).map_or(Caller::Host, Caller::Domain);
+        let (mut allowed, mut refusal) = (Vec::new(), None);
+        for entry in &self.domain(position).entries {
+            match self.checked.call(caller, callee, &entry.name) {
+                Admission::Allowed => allowed.push(wire::Entry {
+                    name: entry.name.value.clone(),
+                    deadline: entry
+                        .deadline
+                        .map_or(DEFAULT_DEADLINE, |deadline| deadline.value),
+                    max_message: entry
+                        .max_message
+                        .map_or(DEFAULT_MAX_MESSAGE, |size| in_memory(size.value)),
+                }),
+                Admission::Denied(reason) => drop(refusal.get_or_insert(reason)),
+                _ => {}
+            }
+        }
+        if allowed.is_empty() {
+            let why = refusal.unwrap_or_else(|| "it has no entries".into());
+            return Err(format!("cannot call `{callee}`: {why}"));
+        }
+        Ok((position, allowed))
+    }
+
+    /// What `party` may do to the region with that index: to its own copy, if it is per instance.
+    pub(super) fn right(&self, party: Party, region: usize) -> Right {
+        let Some(region) = self.checked.policy().regions.get(region) else {
+            return Right::None;
+        };
+        let Some(domain) = self.name(party) else {
+            return if region.per_instance.value {
+                Right::None
+            } else {
+                Right::ReadWrite
+            };
+        };
+        match self
+            .checked
+            .domain(domain)
+            .map(|domain| domain.right(&region.name))
+        {
+            Some(difc_policy::Right::ReadWrite) => Right::ReadWrite,
+            Some(difc_policy::Right::Read) => Right::Read,
+            Some(difc_policy::Right::None) | None => Right::None,
+        }
+    }
+
+    pub(super) fn label(&self, region: usize) -> Option<wire::Label> {
+        let labels = &self.checked.policy().regions.get(region)?.labels;
+        let names = |names: &[Name]| names.iter().map(|name| name.value.clone()).collect();
+        let mut label = wire::Label::default();
+        label.level = labels.level.as_ref().map(|level| level.value.clone());
+        label.categories = names(&labels.label);
+        label.secrecy = names(&labels.secrecy);
+        label.integrity = names(&labels.integrity);
+        Some(label)
+    }
+
+    /// About how many descriptors control sockets, channels and regions may come to take.
+    pub(crate) fn descriptors(&self) -> usize {
+        // A channel's lifeline, and an end that the host holds or the callee has yet to fetch.
+        const PER_CHANNEL: usize = 4;
+        let calling = |caller: &Party| caller.map_or(1, |position| self.instances(position));
+        let domains = (0..self.domains())
+            .filter(|position| self.linked[*position])
+            .map(|position| {
+                let channels: usize = self.callers[position].iter().map(calling).sum();
+                self.instances(position) * (2 + channels * PER_CHANNEL)
+            });
+        let regions =
+            self.checked
+                .policy()
+                .regions
+                .iter()
+                .map(|region| match region.per_instance.value {
+                    true => self
+                        .checked
+                        .holders(&region.name)
+                        .map(|(it, _)| *it.stated().instances as usize)
+                        .sum(),
+                    false => 1,
+                });
+        let regions: usize = regions.sum();
+        domains.sum::<usize>() + regions + regions.min(MAX_FDS)
+    }
+}
+
+pub(super) fn in_memory(size: u64) -> usize {
+    usize::try_from(size).unwrap_or(usize::MAX)
+}
+
+/// The domain in `domain` or `domain.entry`.
+fn callee_of(call: &str) -> &str {
+    call.split_once('.').map_or(call, |(domain, _)| domain)
+}
+
+fn calls_of(policy: &Policy, caller: Party) -> &[Name] {
+    match caller {
+        Some(position) => &policy.domains[position].calls,
+        None => policy.host.as_ref().map_or(&[], |host| &host.calls),
+    }
+}

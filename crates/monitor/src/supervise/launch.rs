@@ -1,0 +1,161 @@
+//! Starts one instance, and connects it to its streams and to the monitor.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use difc_guest_sys::sys::socket::describe_inherited;
+use difc_guest_sys::wire::{CONTROL_VAR, DOMAIN_VAR};
+use difc_policy::{Diagnostic, MAX_DOMAINS};
+
+use super::poller::Token;
+use super::workers::Job;
+use super::{Event, Instance, Seat, Supervisor, Who};
+use crate::error::{Error, ErrorKind};
+use crate::limits;
+use crate::plan::{Inlet, Plan};
+use crate::spawn::{self, Launch};
+
+/// What the host gives an instance that it starts.
+#[derive(Debug)]
+pub(crate) struct Demand {
+    pub args: Vec<OsString>,
+    /// For the standard streams that the policy leaves to the host.
+    pub stdio: [File; 3],
+}
+
+impl Supervisor {
+    /// Starts an instance of an on-demand domain, and gives its id.
+    pub(crate) fn start_on_demand(&mut self, domain: usize, demand: Demand) -> Result<u64, Error> {
+        let refuse = |kind: ErrorKind, why: String| Err(Error::new(kind, Diagnostic::error(why)));
+        if !self.renewable[domain] {
+            return refuse(ErrorKind::Ended, "the run has ended".into());
+        }
+        if self.instances.len() + self.restarts.len() >= MAX_DOMAINS {
+            return refuse(
+                ErrorKind::System,
+                format!("{MAX_DOMAINS} instances are running already"),
+            );
+        }
+        limits::make_room(limits::PER_DOMAIN)?;
+        let id = self.launch(
+            Seat {
+                domain,
+                slot: 0,
+                delay: Duration::ZERO,
+            },
+            Some(demand),
+        )?;
+        self.occupied[domain] += 1;
+        Ok(id)
+    }
+
+    pub(super) fn launch(&mut self, seat: Seat, demand: Option<Demand>) -> Result<u64, Error> {
+        self.last_id += 1;
+        let who = Who {
+            instance: self.last_id,
+            domain: seat.domain,
+        };
+        let blueprint = Arc::clone(&self.blueprint);
+        let started = self.spawn(who, seat, &blueprint.plans[seat.domain], demand);
+        match started {
+            Ok(()) => self.events.push(Event::Started(who)),
+            Err(_) => drop(self.broker.dismiss(who.instance)),
+        }
+        started.map(|()| who.instance)
+    }
+
+    fn spawn(
+        &mut self,
+        who: Who,
+        seat: Seat,
+        plan: &Plan,
+        demand: Option<Demand>,
+    ) -> Result<(), Error> {
+        let name = &plan.name.value;
+        let failed =
+            |error: io::Error| Error::cannot(format!("make the streams of domain `{name}`"), error);
+        let mut streams = self.wiring.connect(seat.domain, plan).map_err(failed)?;
+        let is_main = self.blueprint.main == Some(seat.domain);
+        let mut args = if is_main {
+            self.start.args.clone()
+        } else {
+            Vec::new()
+        };
+        if let Some(demand) = demand {
+            args = demand.args;
+            for ((stream, hosts), _) in streams
+                .stdio
+                .iter_mut()
+                .zip(demand.stdio)
+                .zip(plan.captured)
+                .filter(|(_, captured)| *captured)
+            {
+                *stream = hosts;
+            }
+        }
+
+        let kept = self.start.descriptors.iter().filter(|_| is_main);
+        let mut descriptors: Vec<(RawFd, BorrowedFd<'_>)> =
+            kept.map(|(number, fd)| (*number, fd.as_fd())).collect();
+        let mut env = Vec::new();
+        let is_linked = self.blueprint.rights.is_linked(seat.domain);
+        let control = is_linked.then(|| {
+            self.broker
+                .admit(who.instance, Some(seat.domain), seat.slot)
+        });
+        let control = control.transpose().map_err(failed)?;
+        if let Some(control) = &control {
+            let number = descriptors
+                .iter()
+                .map(|(number, _)| number + 1)
+                .fold(3, RawFd::max);
+            env.push((
+                CONTROL_VAR,
+                describe_inherited(number, control).map_err(failed)?,
+            ));
+            descriptors.push((number, control.as_fd()));
+        }
+        if is_linked || plan.is_host_binary {
+            env.push((DOMAIN_VAR, name.clone()));
+        }
+
+        let in_job = self.start.job.is_some() && (is_main || self.blueprint.main.is_none());
+        let launch = Launch {
+            kernel: self.kernel,
+            args: &args,
+            env: &env,
+            stdio: &streams.stdio,
+            descriptors: &descriptors,
+            foreground: in_job || plan.input == Inlet::Terminal,
+            signals: self.start.job.unwrap_or_default(),
+            descriptor_limit: self.descriptor_limit,
+        };
+        let mut spawned = spawn::spawn(plan, &launch)?;
+        let calls = spawned
+            .listener
+            .take()
+            .map(|listener| Job::calls(listener, &spawned.grants));
+        let relays = streams
+            .outputs
+            .into_iter()
+            .map(Job::Output)
+            .chain(streams.input.map(Job::Input));
+        for job in relays.chain(calls) {
+            self.workers.add(name, job, &mut self.poller)?;
+        }
+        self.poller
+            .add(spawned.keeper.as_fd(), Token::Keeper(who.instance))?;
+        self.instances.push(Instance::new(
+            &plan.name,
+            who.instance,
+            seat,
+            spawned,
+            launch.foreground,
+        ));
+        Ok(())
+    }
+}

@@ -1,0 +1,197 @@
+//! What follows the end of an instance: a replacement, or in time the end of the run.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use super::{Event, Exit, Instance, Seat, Supervisor, Who};
+use crate::plan::Outlet;
+
+/// The delay before a replacement, when one instance after another fails to be of use.
+const FIRST_DELAY: Duration = Duration::from_millis(10);
+const LONGEST_DELAY: Duration = Duration::from_secs(5);
+/// An instance that ran for this long was of use.
+const PROVEN_AFTER: Duration = Duration::from_secs(10);
+/// A domain that has closed its output, or lost its last caller, is usually about to exit, and its
+/// status is worth having.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+
+/// A seat that waits for its next instance.
+#[derive(Debug)]
+pub(super) struct Restart {
+    seat: Seat,
+    previous: Who,
+    exit: Exit,
+    /// Absent until every process of the previous instance is gone.
+    when: Option<Instant>,
+}
+
+impl Restart {
+    fn schedule(&mut self) {
+        self.when = Some(Instant::now() + self.seat.delay);
+        self.seat.delay = (self.seat.delay * 2).clamp(FIRST_DELAY, LONGEST_DELAY);
+    }
+}
+
+impl Supervisor {
+    pub(super) fn exited(&mut self, index: usize, status: ExitStatus) {
+        let instance = &self.instances[index];
+        let (who, seat, offence) = (instance.who(), instance.seat(), instance.offence());
+        let plan = &self.blueprint.plans[who.domain];
+        // A writer that dies because the next domain has stopped reading has not failed.
+        let cut_off =
+            status.signal() == Some(libc::SIGPIPE) && matches!(plan.outputs[0], Outlet::Domain(_));
+        let failed =
+            offence.is_some() || !(status.success() || cut_off || instance.was_told_to_end());
+        let exit = Exit {
+            status,
+            failed,
+            offence,
+        };
+        self.events.push(Event::Exited(who, exit));
+        if failed && plan.restart && self.renewable[who.domain] {
+            self.restarts.push(Restart {
+                seat,
+                previous: who,
+                exit,
+                when: None,
+            });
+        } else {
+            self.retire(who, seat, exit);
+        }
+    }
+
+    pub(super) fn gone(&mut self, instance: &Instance) {
+        let Who {
+            instance: id,
+            domain,
+        } = instance.who();
+        let had_callers = self.broker.dismiss(id);
+        if self.blueprint.plans[domain].is_on_demand() {
+            self.broker.free_arenas(id);
+        }
+        if let Some(restart) = self
+            .restarts
+            .iter_mut()
+            .find(|restart| restart.previous.instance == id)
+        {
+            // Else whoever can send a worker bad input could keep its seat empty.
+            if had_callers || instance.age() >= PROVEN_AFTER {
+                restart.seat.delay = Duration::ZERO;
+            }
+            restart.schedule();
+        }
+    }
+
+    /// Starts the replacements that are due, and says when the next will be.
+    pub(super) fn restart_due(&mut self, now: Instant) -> Option<Instant> {
+        let is_due = |restart: &mut Restart| restart.when.is_some_and(|when| when <= now);
+        for mut restart in Vec::from_iter(self.restarts.extract_if(.., is_due)) {
+            self.broker.free_arenas(restart.previous.instance);
+            if let Err(error) = self.launch(restart.seat, None) {
+                self.events
+                    .push(Event::NotReplaced(restart.previous, error));
+                restart.schedule();
+                self.restarts.push(restart);
+            }
+        }
+        self.restarts
+            .iter()
+            .filter_map(|restart| restart.when)
+            .min()
+    }
+
+    fn retire(&mut self, who: Who, seat: Seat, exit: Exit) {
+        self.events.push(Event::Retired(who, exit));
+        self.occupied[who.domain] -= 1;
+        if self.blueprint.plans[who.domain].is_on_demand() {
+            return;
+        }
+        self.broker.retire(who.domain, seat.slot);
+        if self.occupied[who.domain] == 0 {
+            if std::mem::take(&mut self.renewable[who.domain]) {
+                self.trim_wiring();
+            }
+            self.follow_main();
+        }
+    }
+
+    /// Closes the ends of pipes that no instance to come will need, so that others see the end.
+    pub(super) fn trim_wiring(&mut self) {
+        let plans = self.blueprint.plans.iter().enumerate();
+        self.wiring
+            .keep_for(plans.filter(|(position, _)| self.renewable[*position]));
+    }
+
+    /// Once `main` has ended, ends every domain but those that still have its output to work
+    /// through, and those that they may call.
+    fn follow_main(&mut self) {
+        let Some(main) = self.blueprint.main.filter(|main| self.occupied[*main] == 0) else {
+            return;
+        };
+        let (plans, rights) = (&self.blueprint.plans, &self.blueprint.rights);
+        let downstream = reachable(plans.len(), [main], |domain| plans[domain].readers());
+        let working =
+            (0..plans.len()).filter(|domain| downstream[*domain] && self.occupied[*domain] > 0);
+        let needed = reachable(plans.len(), working, |domain| rights.callees(Some(domain)));
+        self.end_domains(|domain| !needed[domain]);
+    }
+
+    /// Ends every domain.
+    pub(crate) fn end_all(&mut self) {
+        self.broker.retire_host();
+        self.end_domains(|_| true);
+    }
+
+    fn end_domains(&mut self, chosen: impl Fn(usize) -> bool) {
+        for instance in self
+            .instances
+            .iter_mut()
+            .filter(|instance| chosen(instance.who().domain))
+        {
+            let domain = instance.who().domain;
+            let has_more_to_say = self.blueprint.plans[domain].readers().next().is_some()
+                || !self.blueprint.rights.domain(domain).entries.is_empty();
+            instance.end(if has_more_to_say {
+                LAST_WORDS
+            } else {
+                Duration::ZERO
+            });
+        }
+        self.stop_renewing(chosen);
+    }
+
+    /// Gives the chosen domains no further instance.
+    pub(crate) fn stop_renewing(&mut self, chosen: impl Fn(usize) -> bool) {
+        let renewable = self
+            .renewable
+            .iter_mut()
+            .enumerate()
+            .filter(|(domain, it)| **it && chosen(*domain));
+        if renewable.map(|(_, it)| *it = false).count() == 0 {
+            return;
+        }
+        self.trim_wiring();
+        for restart in Vec::from_iter(
+            self.restarts
+                .extract_if(.., |restart| chosen(restart.seat.domain)),
+        ) {
+            self.retire(restart.previous, restart.seat, restart.exit);
+        }
+    }
+}
+
+/// By position, whether a domain is one of `from` or follows from one.
+fn reachable<I: Iterator<Item = usize>>(
+    domains: usize,
+    from: impl IntoIterator<Item = usize>,
+    next: impl Fn(usize) -> I,
+) -> Vec<bool> {
+    let (mut reached, mut pending) = (vec![false; domains], Vec::from_iter(from));
+    while let Some(domain) = pending.pop() {
+        if !std::mem::replace(&mut reached[domain], true) {
+            pending.extend(next(domain));
+        }
+    }
+    reached
+}

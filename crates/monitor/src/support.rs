@@ -1,0 +1,91 @@
+//! Which of the things that a policy can say this monitor enforces.
+
+use difc_guest::__private::was_dispatched;
+use difc_guest_sys::channel::MAX_CAPACITY;
+use difc_policy::{Diagnostic, Domain, Exec, Feature, Policy, Restart, Span, Start};
+
+const ENFORCED: &[Feature] = &[
+    Feature::Regions,
+    Feature::FileRegions,
+    Feature::PerInstanceRegions,
+    Feature::Host,
+    Feature::HostBinary,
+    Feature::Calls,
+    Feature::Pools,
+    Feature::Restart,
+    Feature::OnDemand,
+];
+
+/// What a policy uses and this monitor lacks, each with a place that uses it.
+pub(crate) fn unenforced(policy: &Policy) -> Vec<(String, Span)> {
+    let features = policy
+        .features()
+        .into_iter()
+        .filter(|feature| !ENFORCED.contains(feature));
+    let mut lacking =
+        Vec::from_iter(features.map(|feature| (feature.value.to_string(), feature.span)));
+    let mut note = |what: &str, span: Span| lacking.push((what.to_owned(), span));
+    for domain in &policy.domains {
+        if let Some(spawned) = domain.spawns.first() {
+            note("`spawns` in a domain", spawned.span);
+        }
+        if *domain.start != Start::Launch && !is_command(policy, domain) {
+            note(
+                "an on-demand domain that is anything but a command for the host to run",
+                domain.start.span,
+            );
+        }
+        let sizes = domain.entries.iter().filter_map(|entry| entry.max_message);
+        for size in sizes.filter(|size| size.value > MAX_CAPACITY as u64) {
+            note("a `max_message` of 4 GiB or more", size.span);
+        }
+    }
+    lacking
+}
+
+fn is_command(policy: &Policy, domain: &Domain) -> bool {
+    policy
+        .host
+        .as_ref()
+        .is_some_and(|host| host.spawns.contains(&domain.name))
+        && policy.main.as_ref() != Some(&domain.name)
+        && domain.entries.is_empty()
+        && *domain.instances == 1
+        && *domain.restart == Restart::Never
+}
+
+/// Checks that a policy suits the way in which it is launched: by a host that embeds the monitor,
+/// or as a job.
+pub(crate) fn suits(policy: &Policy, embedded: bool) -> Result<(), Diagnostic> {
+    let own = || {
+        policy
+            .domains
+            .iter()
+            .filter(|domain| *domain.exec == Exec::HostBinary)
+    };
+    if !embedded {
+        let host = policy.host.iter().map(|host| host.declared.span);
+        return host
+            .chain(own().map(|domain| domain.exec.span))
+            .next()
+            .map_or(Ok(()), |span| {
+                let problem =
+                    Diagnostic::error("this policy is for a program that embeds the monitor");
+                Err(problem
+                    .at(span, "")
+                    .help("run that program, which launches the policy itself"))
+            });
+    }
+    // Without it, the flow graph would not count what the host can reach.
+    if policy.host.is_none() {
+        let problem = Diagnostic::error("a policy that a program embeds needs a `[host]` table");
+        return Err(problem.help("add `[host]`, with what the program `calls` and `spawns`"));
+    }
+    own().find(|domain| !was_dispatched(&domain.name)).map_or(Ok(()), |domain| {
+        let name = &domain.name.value;
+        let problem = Diagnostic::error(format!("this program has no function for domain `{name}`"));
+        Err(problem.at(domain.exec.span, "").help(format!(
+            "begin `main` with `difc_guest::dispatch([(\"{name}\", function)])`; in a test, use `dispatch!`"
+        )))
+    })
+}

@@ -1,0 +1,20 @@
+//! The embedded monitor, with this binary as the host and as its confined domains.
+
+#![expect(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "the helpers of tests fail as tests do"
+)]
+
+#[expect(unsafe_code, reason = "guests misbehave on purpose")]
+mod acts;
+mod calls;
+mod commands;
+mod failures;
+mod hostile;
+mod hosting;
+mod locks;
+mod regions;
+mod support;
+mod tasks;
