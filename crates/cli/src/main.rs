@@ -7,6 +7,7 @@ mod load;
 mod output;
 mod run;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -39,6 +40,10 @@ fn main() -> ExitCode {
                 && std::env::args_os().nth(1).is_some_and(|word| word == "run") =>
         {
             let _ = error.print();
+            if !std::env::args_os().any(|word| word == "--") {
+                let tip = "To confine a command, put `--` before it: difc run [GRANTS] -- COMMAND";
+                let _ = writeln!(std::io::stderr(), "{tip}");
+            }
             ExitCode::from(run::DIFC_FAILED)
         }
         Err(error) => error.exit(),

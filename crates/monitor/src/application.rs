@@ -136,11 +136,11 @@ impl Application {
     }
 
     /// Runs the application to its end as this process's foreground job, and returns its status.
-    /// `report` hears of each failure of a domain that the status alone would not explain.
+    /// `report` hears of urgent warnings, and of each failure that the status would not explain.
     ///
     /// This is for launchers, which call it once, before they start any thread. It blocks signals
-    /// for good and passes them on, stops this process when the job stops, and lets it die of
-    /// Ctrl-C if the job did.
+    /// for good and passes them on, hands over standard input and output, stops this process when
+    /// the job stops, and lets it die of Ctrl-C if the job did.
     ///
     /// # Errors
     /// If the policy is unsound or cannot be enforced here, nothing is started. If a domain cannot
@@ -154,6 +154,11 @@ impl Application {
             options
                 .suit(self.analysis.policy())
                 .map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
+            self.diagnostics
+                .iter()
+                .filter(|found| found.urgent)
+                .cloned()
+                .for_each(&mut report);
             job::run(blueprint, options, &mut report)
         };
         self.blueprint(false)

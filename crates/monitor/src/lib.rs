@@ -63,6 +63,7 @@ mod job;
 mod kernel;
 mod limits;
 mod plan;
+mod procfs;
 mod requests;
 mod resolve;
 mod routed;

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixDatagram, UnixListener};
+use std::os::unix::process::CommandExt;
 
 use crate::support::{Bench, as_each_user, landlock_abi};
 
@@ -131,6 +132,71 @@ fn inotify_on_a_denied_folder() {
 }
 
 #[test]
+fn watching_others_read() {
+    let watch = "w = libc.inotify_init1(os.O_NONBLOCK); checked(libc.inotify_add_watch(w, b'../outside', 0xfff))
+open('../outside/secret').read(); os.read(w, 999)";
+    as_each_user(|bench| {
+        bench.refuses("--read ../outside", watch, "EAGAIN");
+        let dnotify =
+            "fcntl.fcntl(os.open('../outside', os.O_RDONLY), fcntl.F_NOTIFY, fcntl.DN_ACCESS)";
+        bench.refuses("--read ../outside", dnotify, "EINVAL");
+        bench.refuses(
+            "--write /dev/null",
+            "checked(libc.inotify_add_watch(libc.inotify_init1(0), b'/dev/null', 2))",
+            "EACCES",
+        );
+    });
+}
+
+#[test]
+fn opening_with_no_access_mode() {
+    as_each_user(|bench| {
+        bench.refuses("", "os.open('../outside/secret', 3)", "EACCES");
+        bench.refuses(
+            "",
+            "syscall(437, -100, b'../outside/secret', struct.pack('3Q', 3, 0, 0), 24)",
+            "ENOSYS",
+        );
+    });
+}
+
+#[test]
+fn the_machines_sockets_in_its_own_proc_folder() {
+    as_each_user(|bench| {
+        bench.allows(
+            "",
+            "open('/proc/self/maps').read(); os.listdir('/proc/self/fd')",
+        );
+        bench.refuses("", "open('/proc/self/net/unix')", "EACCES");
+        bench.refuses("", "open('/proc/thread-self/net/unix')", "EACCES");
+    });
+}
+
+#[test]
+fn a_script_gets_no_file_by_naming_it_in_its_first_line() {
+    let bench = Bench::new(None);
+    let secret = bench.path("../outside/secret").display().to_string();
+    bench.file(
+        "script",
+        format!("#!/usr/bin/env -S -u {secret} head -qn1 {secret}\n"),
+    );
+    bench
+        .sh("chmod +x script ../outside/secret; ./script | head -n1")
+        .printed("secret\n");
+    bench
+        .sh("difc run -- ./script")
+        .failed(1, &["Permission denied"]);
+}
+
+#[test]
+fn what_the_promises_leave_out_is_as_documented() {
+    let look = "os.stat('../outside/secret'); os.readlink('../outside/link')";
+    let bench = Bench::new(None);
+    bench.sh("ln -s target ../outside/link").printed("");
+    bench.allows("", look);
+}
+
+#[test]
 fn unix_sockets_of_others() {
     as_each_user(|bench| {
         let _stream = UnixListener::bind(bench.path("stream")).unwrap();
@@ -213,7 +279,11 @@ fn other_processes_of_the_user() {
         } else {
             &["--no-new-privs"]
         });
-        let mut peer = peer.args(["sleep", "120"]).spawn().unwrap();
+        let mut peer = peer
+            .args(["sleep", "120"])
+            .process_group(0)
+            .spawn()
+            .unwrap();
         let pid = peer.id();
         crate::support::eventually("it sleeps", || {
             std::fs::read(format!("/proc/{pid}/comm")).unwrap() == b"sleep\n"
@@ -226,6 +296,7 @@ fn other_processes_of_the_user() {
             "os.sched_setscheduler(PEER, os.SCHED_BATCH, os.sched_param(0))",
             "os.setpriority(os.PRIO_PROCESS, PEER, 19)",
             "os.getpriority(os.PRIO_USER, 0)",
+            "os.setpgid(0, PEER)",
             "os.kill(PEER, signal.SIGCONT)",
             "signal.pidfd_send_signal(os.pidfd_open(PEER), signal.SIGCONT)",
             "checked(libc.ptrace(0x4206, PEER, 0, 0))",

@@ -74,6 +74,28 @@ fn when_the_first_process_ends_all_is_gone_before_difc_exits() {
 }
 
 #[test]
+fn a_signal_to_every_process_of_the_binary_is_passed_on() {
+    // As `kill $(pidof difc)` would, but only to this run's.
+    let bench = Bench::new(None);
+    let mut run = start(&bench);
+    let launcher = pid(&run.launcher);
+    let children = bench
+        .sh(&format!(
+            "grep -ls '^PPid:.{launcher}$' /proc/[0-9]*/status | cut -d/ -f3"
+        ))
+        .stdout;
+    assert_eq!(children.lines().count(), 2, "a keeper and the witness");
+    for each in children
+        .lines()
+        .map(|pid| Pid::from_raw(pid.parse().unwrap()))
+        .chain([launcher])
+    {
+        kill(each, Signal::SIGTERM).unwrap();
+    }
+    assert_eq!(run.launcher.wait().unwrap().code(), Some(143));
+}
+
+#[test]
 fn when_the_launcher_or_its_whole_group_is_killed() {
     for whole_group in [false, true] {
         as_each_user(|bench| {

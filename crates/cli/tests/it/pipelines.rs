@@ -105,6 +105,47 @@ print(os.isatty(1), *map(works, [lambda: os.read(1, 0), lambda: os.open('/proc/s
 }
 
 #[test]
+fn the_terminals_size_is_no_way_to_a_domain_that_only_writes() {
+    let bench = Bench::new(None);
+    let writer = "writer = { exec = ['sh', '-c', 'test -t 1 && echo holds || echo relayed'] }";
+    for (stdin, expected) in [("null", "holds\r\n"), ("terminal", "relayed\r\n")] {
+        bench.policy(&format!(
+            "[domains]\n{writer}\nother = {{ exec = ['true'], stdin = '{stdin}' }}"
+        ));
+        bench
+            .sh("script -qec 'difc run app.toml' /dev/null")
+            .printed(expected);
+    }
+}
+
+#[test]
+fn main_cannot_stop_the_others_by_stopping() {
+    let bench = Bench::new(None);
+    bench.policy(
+        r#"main = "a"
+        [domains]
+        a = { exec = ["sh", "-c", "kill -STOP $$"] }
+        b = { exec = ["sh", "-c", "sleep .5; echo alive"] }"#,
+    );
+    let script =
+        "setsid difc run app.toml >out & until [ -s out ]; do sleep .05; done; kill -9 $!; cat out";
+    bench.sh(script).printed("alive\n");
+}
+
+#[test]
+fn pipes_in_a_circle_end_after_main() {
+    let bench = Bench::new(None);
+    bench.policy(
+        r#"main = "a"
+        [domains]
+        a = { exec = ["echo", "once"], stdout = "b" }
+        b = { exec = ["cat"], stderr = "c" }
+        c = { exec = ["cat"], stdout = "b" }"#,
+    );
+    bench.sh("difc run app.toml").printed("once\n");
+}
+
+#[test]
 fn much_data_and_several_writers_arrive_whole() {
     let bench = Bench::new(None);
     bench.policy(

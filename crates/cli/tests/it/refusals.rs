@@ -116,6 +116,29 @@ fn a_refused_policy_costs_no_output_file_its_content() {
 }
 
 #[test]
+fn neither_does_a_failed_launch() {
+    let bench = Bench::new(None);
+    bench.policy("[domains.a]\nexec = ['./broken']\nstdout = { file = 'out' }");
+    bench
+        .sh("echo precious | tee out >broken; chmod +x broken; difc run app.toml")
+        .failed(126, &["broken"]);
+    assert_eq!(bench.read("out"), "precious\n");
+}
+
+#[test]
+fn a_run_warns_of_a_grant_that_may_not_be_what_it_seems() {
+    let bench = Bench::new(None);
+    let planted = "ln -s ../outside cache; difc run --write . --write cache -- true";
+    bench
+        .sh(planted)
+        .failed(0, &["can re-point the symbolic link `cache`", "outside"]);
+    if bench.is_root() {
+        let foreign = "chown 1234 ../outside; difc run --write ../outside -- true";
+        bench.sh(foreign).failed(0, &["belongs to another user"]);
+    }
+}
+
+#[test]
 fn bad_command_lines() {
     let bench = Bench::new(None);
     bench.sh("difc run").failed(125, &["POLICY"]);
@@ -123,6 +146,9 @@ fn bad_command_lines() {
         .sh("difc run missing.toml")
         .failed(125, &["missing.toml", "no such file"]);
     bench.sh("difc run ls").failed(125, &["difc run -- ls"]);
+    bench
+        .sh("difc run --write . ls")
+        .failed(125, &["put `--` before it"]);
     bench.sh("difc run .").failed(125, &["directory"]);
     bench.sh("difc run /dev/zero").failed(125, &["4 MiB"]);
     bench

@@ -16,6 +16,7 @@ P
 cat >main.py <<'P'
 import asyncio, getpass, locale, mimetypes, ssl, subprocess, zoneinfo
 ssl.create_default_context(); zoneinfo.ZoneInfo("Asia/Tokyo"); getpass.getuser(); asyncio.run(asyncio.sleep(0))
+import ctypes; assert ctypes.CDLL(None).tmpfile()
 print(locale.setlocale(locale.LC_ALL, "C.UTF-8"), mimetypes.guess_type("a.html")[0], subprocess.call("true"))
 P
 $RUN -- java Main.java; $RUN -- sh -c 'java -Djava.io.tmpdir="$TMPDIR" Main.java; true'

@@ -50,11 +50,11 @@ pub(crate) const COMPUTE: &[Sysno] = calls! {
 /// Allowed unless the base is `compute`. Landlock rules on those that name a file, port or process.
 pub(crate) const GENERAL: &[Sysno] = calls! {
     // Files.
-    openat2 getdents64 chdir fchdir umask mkdirat mknodat linkat symlinkat renameat renameat2
+    getdents64 chdir fchdir umask mkdirat mknodat linkat symlinkat renameat renameat2
     unlinkat truncate flock sync syncfs sync_file_range readahead vmsplice
     inotify_init1 inotify_rm_watch io_setup io_destroy io_submit io_cancel io_getevents io_pgetevents
     // Processes. With no capabilities, the calls that set ids can only confirm them.
-    execveat wait4 waitid setsid setpgid pidfd_open pidfd_send_signal personality capset
+    execveat wait4 waitid setsid pidfd_open pidfd_send_signal personality capset
     setuid setreuid setresuid setfsuid setgid setregid setresgid setfsgid setgroups
     // Sockets that the filter let it create.
     bind connect accept accept4;
@@ -99,12 +99,12 @@ pub(crate) const ON_A_TARGET: &[(Sysno, i32)] = &[
 /// Their arguments are out of a filter's sight, or they act behind its back. Programs fall back
 /// to older calls only if these seem not to exist.
 pub(crate) const ABSENT: &[Sysno] = calls! {
-    clone3 io_uring_setup io_uring_enter io_uring_register file_getattr file_setattr
+    clone3 openat2 io_uring_setup io_uring_enter io_uring_register file_getattr file_setattr
     statmount listmount open_tree open_tree_attr
 };
 
-/// Calls that create a file, with the positions of their flags, if any, and of the mode.
-pub(crate) const CREATING: &[(Sysno, Option<usize>, usize)] = &[
+/// Calls that open or create a file, with the positions of their flags, if any, and of the mode.
+pub(crate) const OPENING: &[(Sysno, Option<usize>, usize)] = &[
     (Sysno::openat, Some(2), 3),
     (Sysno::mknodat, None, 2),
     #[cfg(target_arch = "x86_64")]
@@ -115,8 +115,8 @@ pub(crate) const CREATING: &[(Sysno, Option<usize>, usize)] = &[
     (Sysno::mknod, None, 1),
 ];
 
-/// Left out: leases, which stall whoever else opens a file, and write hints, which are stored in
-/// a file that is open only for reading.
+/// Left out: leases, which stall whoever else opens a file; write hints, which are stored in a file
+/// that is open only for reading; and F_NOTIFY, which tells when others read.
 pub(crate) const FCNTL: &[i32] = &[
     libc::F_DUPFD,
     libc::F_DUPFD_CLOEXEC,
@@ -137,7 +137,6 @@ pub(crate) const FCNTL: &[i32] = &[
     15, // F_SETOWN_EX
     16, // F_GETOWN_EX
     libc::F_GETLEASE,
-    libc::F_NOTIFY,
     1027, // F_DUPFD_QUERY
     1028, // F_CREATED_QUERY
     libc::F_GETPIPE_SZ,

@@ -5,12 +5,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use nix::errno::Errno;
 
 use crate::kernel::Kernel;
-use crate::sys::landlock::{self, Handled};
+use crate::sys::landlock::{self, Handled, READ_DIR, READ_FILE};
 
 const EXECUTE: u64 = 1 << 0;
 const WRITE_FILE: u64 = 1 << 1;
-const READ_FILE: u64 = 1 << 2;
-const READ_DIR: u64 = 1 << 3;
 const MAKE_CHAR: u64 = 1 << 6;
 const MAKE_BLOCK: u64 = 1 << 11;
 const TRUNCATE: u64 = 1 << 14;
@@ -45,7 +43,7 @@ pub(crate) enum Access {
 }
 
 impl Access {
-    pub(crate) fn rights(self) -> u64 {
+    fn rights(self) -> u64 {
         match self {
             Self::Read => EXECUTE | READ_FILE | READ_DIR,
             Self::Write => FILE_SYSTEM & !(MAKE_CHAR | MAKE_BLOCK),

@@ -71,6 +71,14 @@ pub(crate) fn run(
     };
     let mut supervisor = Supervisor::start(Arc::clone(&blueprint), start)?;
     signals.launched()?;
+    // Or a program that closes a stream would not be seen to. Standard error is still ours to use.
+    for &fd in [0, 1]
+        .iter()
+        .chain(options.keep_fds.iter().filter(|&&fd| fd > 2))
+    {
+        process::release_descriptor(fd)
+            .map_err(|errno| Error::cannot(format!("close descriptor {fd}"), errno))?;
+    }
     supervisor.watch(signals.as_fd())?;
 
     let mut status = ExitStatus::default();

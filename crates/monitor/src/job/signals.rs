@@ -79,10 +79,15 @@ impl Forwarder {
             );
             self.interrupted |= signal == libc::SIGINT && info.ssi_code == libc::SI_KERNEL;
             self.asked_to_end |= ENDING.contains(&signal);
+            // Keepers are outside the group, so what reached one too was sent to difc by name.
             let to_group = self
                 .witness
                 .as_ref()
-                .is_some_and(|witness| witness.saw(signal));
+                .is_some_and(|witness| witness.saw(signal))
+                && !instances
+                    .iter()
+                    .take(1)
+                    .any(|instance| instance.keeper_was_sent(signal));
             // A keeper wakes us because its domain is running again.
             if signal == libc::SIGCONT
                 && instances.iter().any(|instance| instance.is_kept_by(sender))
@@ -110,20 +115,21 @@ impl Forwarder {
             .partition(|instance| instance.is_foreground());
         let all_stopped =
             || !foreground.is_empty() && foreground.iter().all(|instance| instance.is_stopped());
-        let (Ok(stop), true) = (Signal::try_from(signal), all_stopped()) else {
+        // With no terminal, nobody is there to go on, and `main` could hang the others by stopping.
+        let may_pause = others.is_empty() || std::fs::File::open("/dev/tty").is_ok();
+        let (Ok(stop), true) = (Signal::try_from(signal), may_pause && all_stopped()) else {
             return;
         };
         others
             .iter()
             .for_each(|instance| instance.signal(libc::SIGSTOP));
-        signals::reset(signal);
-        // While it is pending and blocked, a SIGCONT cancels it. So if the domains are still stopped
-        // after this, we cannot miss the SIGCONT that comes when they go on.
-        let _ = raise(stop);
+        // A stop signal may have cancelled our copy of an earlier SIGCONT, but not the witness's.
+        let _ = self
+            .witness
+            .as_ref()
+            .map(|witness| witness.saw(libc::SIGCONT));
         if all_stopped() {
-            deliver(stop);
-        } else {
-            signals::take_pending(signal);
+            suffer(stop);
         }
         others
             .iter()
@@ -133,15 +139,15 @@ impl Forwarder {
     /// A shell ends a script at Ctrl-C only if the command dies of it, so do as the program did.
     pub(super) fn follow_interrupt(&self) {
         if self.interrupted {
-            signals::reset(libc::SIGINT);
-            let _ = raise(Signal::SIGINT);
-            deliver(Signal::SIGINT);
+            suffer(Signal::SIGINT);
         }
     }
 }
 
-/// Lets a blocked and pending signal take effect.
-fn deliver(signal: Signal) {
+/// Lets a signal have its default effect on this process.
+fn suffer(signal: Signal) {
+    signals::reset(signal as i32);
+    let _ = raise(signal);
     let set = SigSet::from(signal);
     let _ = set.thread_unblock().and_then(|()| set.thread_block());
 }

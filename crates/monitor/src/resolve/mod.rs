@@ -100,7 +100,7 @@ impl Resolution {
             .iter()
             .filter_map(|named| match failed.get(named.path) {
                 Some(&errno) => self.unopened(named, errno, &creatable),
-                None => self.wrong_kind(named),
+                None => self.unsuitable(named),
             });
         self.found.extend(Vec::from_iter(problems));
     }
@@ -166,13 +166,40 @@ impl Resolution {
         Some(suggest_sibling(problem.at(named.span, "").help(help), real))
     }
 
-    fn wrong_kind(&self, named: &NamedPath<'_>) -> Option<Diagnostic> {
-        let problem = match (named.role, self.places.get(named.path)?.is_folder()) {
-            (PathRole::Cwd, false) => "is not a folder",
-            (PathRole::Output | PathRole::Region, true) => "is a folder, where a file is needed",
+    fn unsuitable(&self, named: &NamedPath<'_>) -> Option<Diagnostic> {
+        let (place, shown) = (self.places.get(named.path)?, named.path.display());
+        let is_our_stream = [
+            "/dev/stdin",
+            "/dev/stdout",
+            "/dev/stderr",
+            "/dev/fd",
+            "/proc/self",
+        ]
+        .iter()
+        .any(|name| named.path.starts_with(name));
+        let out_of_reach = |verb: &str| {
+            Diagnostic::warning(format!(
+                "no domain can {verb} `{shown}`, which belongs to another user"
+            ))
+            .help("root's domains have no capabilities; run difc as that user")
+            .urgent()
+        };
+        let problem = match named.role {
+            PathRole::Cwd if !place.is_folder() => {
+                Diagnostic::error(format!("`{shown}` is not a folder"))
+            }
+            PathRole::Output | PathRole::Region if place.is_folder() => {
+                Diagnostic::error(format!("`{shown}` is a folder, where a file is needed"))
+            }
+            PathRole::Output if is_our_stream => {
+                Diagnostic::error(format!("`{shown}` is one of difc's own streams"))
+                    .help("write `\"terminal\"` for those")
+            }
+            PathRole::Read if place.takes_privilege(4) => out_of_reach("read"),
+            PathRole::Write if place.takes_privilege(6) => out_of_reach("write"),
             _ => return None,
         };
-        Some(Diagnostic::error(format!("`{}` {problem}", named.path.display())).at(named.span, ""))
+        Some(problem.at(named.span, ""))
     }
 
     /// Where scratch folders go: if possible, where no grant reaches them.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use difc_policy::Resolved;
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::{self, FileStat, Mode};
+use nix::unistd;
 
 /// The kernel's limit on symlinks in one path.
 const MAX_LINKS: usize = 40;
@@ -67,6 +68,19 @@ impl Place {
         self.file.st_mode & libc::S_IROTH != 0
     }
 
+    /// Whether only root's capabilities, which no domain has, would allow this `access` (4 to read,
+    /// 6 to write as well). It goes by the mode alone.
+    pub(crate) fn takes_privilege(&self, access: u32) -> bool {
+        let shift = if self.file.st_gid == unistd::getegid().as_raw() {
+            3
+        } else {
+            0
+        };
+        unistd::geteuid().is_root()
+            && self.file.st_uid != 0
+            && (self.file.st_mode >> shift) & access != access
+    }
+
     /// What two names for one file have in common.
     pub(crate) fn identity(&self) -> (u64, u64) {
         (self.file.st_dev, self.file.st_ino)
@@ -82,11 +96,17 @@ impl Place {
         Resolved::new(&self.real, links)
     }
 
-    /// Whether `object` is one of `places`, or lies beneath one where that is now.
+    /// Whether `object` is an ordinary file or folder that is one of `places`,
+    /// or lies beneath one where that is now.
     pub(crate) fn any_holds(places: &[Arc<Self>], object: BorrowedFd<'_>) -> nix::Result<bool> {
         let path = current_path(object)?;
         // A memfd claims to lie in /, but is shared memory whose mode keeps readers from writing.
         if path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") {
+            return Ok(false);
+        }
+        // A device is the whole machine's, even one that anyone may write to.
+        let file = stat::fstat(object)?;
+        if matches!(file.st_mode & libc::S_IFMT, libc::S_IFCHR | libc::S_IFBLK) {
             return Ok(false);
         }
         let is_at = |place: &Self, root: &Path| {
@@ -97,7 +117,7 @@ impl Place {
             if place.is_folder() {
                 current_path(place.fd.as_fd()).is_ok_and(|root| is_at(place, &root))
             } else {
-                stat::fstat(object).is_ok_and(|file| (file.st_dev, file.st_ino) == place.identity())
+                (file.st_dev, file.st_ino) == place.identity()
             }
         };
         Ok(places.iter().any(holds))

@@ -159,12 +159,15 @@ impl Search {
         };
         let mut found = vec![self.find(self.cwd.join(interpreter).as_os_str(), &self.cwd)?];
         if interpreter.ends_with("env") {
-            // If this misreads env's options, env will say what it cannot run.
-            let words = words.map(|word| word.strip_prefix(b"-S").unwrap_or(word));
-            let mut names = words.filter(|word| {
-                !word.is_empty() && !word.starts_with(b"-") && !word.contains(&b'=')
-            });
-            found.extend(names.find_map(|name| self.find(OsStr::from_bytes(name), &self.cwd).ok()));
+            // Only a bare name that env will run, or a script could pick any executable to read.
+            let mut words = words.map(|word| word.strip_prefix(b"-S").unwrap_or(word));
+            let name = words
+                .find(|word| !word.is_empty() && !word.contains(&b'='))
+                .map(OsStr::from_bytes);
+            found.extend(
+                name.filter(|name| !has_slash(name))
+                    .and_then(|name| self.find(name, &self.cwd).ok()),
+            );
         }
         Ok(found)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Place;
 
 /// Under each of [`PREFIXES`].
-const SOFTWARE: &str = "bin sbin lib lib32 lib64 libx32 libexec share include";
+const SOFTWARE: &str = "bin sbin lib lib32 lib64 libx32 libexec share include go";
 const PREFIXES: [&str; 3] = ["/", "/usr", "/usr/local"];
 
 /// Under /etc. Nothing that commonly holds a password, token or key, such as `ssl/private`,

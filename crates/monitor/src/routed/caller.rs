@@ -96,7 +96,7 @@ impl<'a> Caller<'a> {
         Ok(Some(longs.map(i64::from_ne_bytes)))
     }
 
-    fn path(&self, address: u64) -> nix::Result<PathBuf> {
+    pub(super) fn path(&self, address: u64) -> nix::Result<PathBuf> {
         let mut buffer = [0; PATH_MAX];
         let filled = self.read(address, &mut buffer)?;
         match buffer[..filled].iter().position(|&byte| byte == 0) {

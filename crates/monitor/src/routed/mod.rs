@@ -7,6 +7,7 @@ mod caller;
 mod metadata;
 mod sockets;
 mod threads;
+mod tmpfile;
 mod watch;
 
 use std::os::fd::AsFd;
@@ -29,6 +30,7 @@ use crate::sys::process;
 pub(crate) struct Grants {
     pub readable: Vec<Arc<Place>>,
     pub writable: Vec<Arc<Place>>,
+    pub scratch: Option<Arc<Place>>,
     pub listen: Vec<u16>,
     /// Every process of the instance descends from this one.
     pub keeper: Pid,
@@ -71,6 +73,8 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, sockets: &mut Sockets) -> nix:
         Sysno::bind => Ok(sockets.before_bind()),
         Sysno::connect => Ok(sockets.before_connect(caller)),
         Sysno::listen => sockets.listen(caller, &grants.listen),
+        Sysno::openat => tmpfile::open(caller, grants.scratch.as_deref()),
+        Sysno::setpgid => threads::admit_group(caller.int(1), grants.keeper),
         Sysno::inotify_add_watch => watch::add(caller, grants),
         call if calls::METADATA.contains(&call) => metadata::change(caller, &grants.writable),
         call if calls::ON_A_THREAD.contains(&call) => threads::admit(caller.int(0), grants.keeper),

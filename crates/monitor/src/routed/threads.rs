@@ -1,9 +1,10 @@
-//! Limits, priorities and CPU sets of a thread named by id, which Landlock would allow on any
+//! Limits, priorities, CPU sets and process groups named by id, which Landlock would allow for any
 //! process of the user.
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
+use crate::procfs;
 use crate::sys::notify::Answer;
 
 /// Deeper trees are refused, which also bounds a walk through ids that are being reused.
@@ -22,11 +23,14 @@ pub(super) fn admit(target: i32, keeper: Pid) -> nix::Result<Answer> {
     Err(Errno::EPERM)
 }
 
+/// Lets a process join the launcher's group, where it began, or one that the instance leads.
+pub(super) fn admit_group(group: i32, keeper: Pid) -> nix::Result<Answer> {
+    if group == nix::unistd::getpgrp().as_raw() {
+        return Ok(Answer::Proceed);
+    }
+    admit(group, keeper).map_err(|_| Errno::EPERM)
+}
+
 fn parent(thread: i32) -> Option<i32> {
-    // The kernel escapes line breaks in the one field that a process controls, its name.
-    let status = std::fs::read(format!("/proc/{thread}/status")).ok()?;
-    let field = status
-        .split(|&byte| byte == b'\n')
-        .find_map(|line| line.strip_prefix(b"PPid:"))?;
-    str::from_utf8(field).ok()?.trim().parse().ok()
+    procfs::status(Pid::from_raw(thread), "PPid")?.parse().ok()
 }

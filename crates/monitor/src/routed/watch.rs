@@ -13,7 +13,9 @@ use crate::sys::notify::Answer;
 use crate::sys::process;
 
 pub(super) fn add(caller: &Caller<'_>, grants: &Grants) -> nix::Result<Answer> {
-    let mask = caller.int(2).cast_unsigned();
+    // Whoever may only read a file could send data to its watchers by doing so.
+    const READING: u32 = libc::IN_ACCESS | libc::IN_OPEN | libc::IN_CLOSE_NOWRITE;
+    let mask = caller.int(2).cast_unsigned() & !READING;
     let flags = if mask & libc::IN_DONT_FOLLOW == 0 {
         0
     } else {

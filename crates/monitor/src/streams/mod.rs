@@ -31,7 +31,9 @@ pub(crate) struct Streams {
 #[derive(Debug)]
 pub(crate) struct Wiring {
     /// The launcher's standard streams.
-    terminal: [Arc<File>; 3],
+    terminal: Vec<Arc<File>>,
+    /// Whether a domain can set the terminal's modes and size, which all who hold it can read.
+    terminal_is_set: bool,
     /// By the reading domain's position: the two ends of the pipe into it.
     readers: HashMap<usize, File>,
     writers: HashMap<usize, Arc<File>>,
@@ -48,35 +50,14 @@ impl Wiring {
             let copy = fd.try_clone_to_owned().map(|fd| Arc::new(File::from(fd)));
             copy.map_err(|error| Error::cannot("use the standard streams", error))
         };
-        let terminal = [
+        let terminal = vec![
             copy(io::stdin().as_fd())?,
             copy(io::stdout().as_fd())?,
             copy(io::stderr().as_fd())?,
         ];
-        let outputs = || {
-            plans
-                .iter()
-                .flat_map(|plan| &plan.outputs)
-                .filter_map(|outlet| match outlet {
-                    Outlet::File { path, append } => Some((path, *append)),
-                    _ => None,
-                })
-        };
-        let failed = |path: &Path, error: io::Error| {
-            Error::cannot(format!("write to `{}`", path.display()), error)
-        };
         let mut files = HashMap::new();
-        for (path, _) in outputs() {
-            files.insert(
-                path.clone(),
-                open_output(path).map_err(|error| failed(path, error))?,
-            );
-        }
-        // Only now, so that a file which cannot be opened costs no other its content.
-        for (path, _) in outputs().filter(|(path, append)| !append && path.is_file()) {
-            files[path]
-                .set_len(0)
-                .map_err(|error| failed(path, error))?;
+        for (path, _) in output_files(plans) {
+            files.insert(path.into(), open_output(path).map_err(unwritable(path))?);
         }
         let (mut readers, mut writers) = (HashMap::new(), HashMap::new());
         for (position, _) in plans
@@ -90,10 +71,18 @@ impl Wiring {
         }
         Ok(Self {
             terminal,
+            terminal_is_set: plans.iter().any(Plan::has_terminal),
             readers,
             writers,
             files,
         })
+    }
+
+    /// Empties the files that are not appended to. This comes after the launch, so that one which
+    /// fails loses nothing, and before any relay runs.
+    pub(crate) fn truncate_files(&self, plans: &[Plan]) -> Result<(), Error> {
+        let mut replaced = output_files(plans).filter(|(path, append)| !append && path.is_file());
+        replaced.try_for_each(|(path, _)| self.files[path].set_len(0).map_err(unwritable(path)))
     }
 
     /// Closes all that these domains do not use, so that the others' peers can see the end. Only
@@ -104,7 +93,9 @@ impl Wiring {
             take(&mut self.writers),
             take(&mut self.files),
         );
+        let terminal = take(&mut self.terminal);
         for (position, plan) in plans {
+            self.terminal.clone_from(&terminal);
             self.readers.extend(readers.remove_entry(&position));
             for outlet in &plan.outputs {
                 match outlet {
@@ -157,6 +148,7 @@ impl Wiring {
             Outlet::Null => return OpenOptions::new().write(true).open("/dev/null"),
             Outlet::Domain(reader) => Arc::clone(&self.writers[reader]),
             Outlet::Terminal if plan.has_terminal() => return self.terminal[fd].try_clone(),
+            Outlet::Terminal if self.terminal_is_set => Arc::clone(&self.terminal[fd]),
             Outlet::Terminal => match one_way(&self.terminal[fd], OpenOptions::new().write(true)) {
                 Some(device) => return Ok(device),
                 None => Arc::clone(&self.terminal[fd]),
@@ -167,6 +159,21 @@ impl Wiring {
         relays.push(Relay { from, to });
         Ok(writer)
     }
+}
+
+/// Each with whether it is appended to.
+fn output_files(plans: &[Plan]) -> impl Iterator<Item = (&Path, bool)> {
+    plans
+        .iter()
+        .flat_map(|plan| &plan.outputs)
+        .filter_map(|outlet| match outlet {
+            Outlet::File { path, append } => Some((path.as_path(), *append)),
+            _ => None,
+        })
+}
+
+fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Error::cannot(format!("write to `{}`", path.display()), error)
 }
 
 fn same_file(a: &File, b: &File) -> io::Result<bool> {

@@ -10,6 +10,7 @@ use nix::unistd::{self, Pid};
 
 use super::Who;
 use crate::error::{Error, ErrorKind};
+use crate::procfs;
 use crate::requests::Offence;
 use crate::spawn::Spawned;
 use crate::sys::keeper::Report;
@@ -109,13 +110,16 @@ impl Instance {
 
     /// Whether its first process is stopped at this moment, whatever was last reported.
     pub(crate) fn is_stopped(&self) -> bool {
-        let stat = std::fs::read(format!("/proc/{}/stat", self.spawned.keeper.first()));
-        // The state follows the name, which is in brackets and can hold anything.
-        stat.is_ok_and(|stat| {
-            stat.rsplit(|&byte| byte == b')')
-                .next()
-                .is_some_and(|rest| rest.starts_with(b" T"))
-        })
+        procfs::status(self.spawned.keeper.first(), "State")
+            .is_some_and(|state| state.starts_with('T'))
+    }
+
+    /// Whether its keeper, which blocks every signal, has ever been sent this one.
+    pub(crate) fn keeper_was_sent(&self, signal: i32) -> bool {
+        let pending = procfs::status(self.spawned.keeper.pid(), "ShdPnd");
+        pending
+            .and_then(|set| u64::from_str_radix(&set, 16).ok())
+            .is_some_and(|set| set >> (signal - 1) & 1 == 1)
     }
 
     /// Whether [`Self::end`] has signalled it, so that how it ends is no fault of its own.

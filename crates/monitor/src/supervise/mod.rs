@@ -135,6 +135,7 @@ impl Supervisor {
                 )?;
             }
         }
+        this.wiring.truncate_files(plans)?;
         this.trim_wiring();
         Ok(this)
     }

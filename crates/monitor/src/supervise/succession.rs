@@ -5,7 +5,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use super::{Event, Exit, Instance, Seat, Supervisor, Who};
-use crate::plan::Outlet;
+use crate::plan::{Outlet, Plan};
 
 /// The delay before a replacement, when one instance after another fails to be of use.
 const FIRST_DELAY: Duration = Duration::from_millis(10);
@@ -15,6 +15,8 @@ const PROVEN_AFTER: Duration = Duration::from_secs(10);
 /// A domain that has closed its output, or lost its last caller, is usually about to exit, and its
 /// status is worth having.
 const LAST_WORDS: Duration = Duration::from_millis(100);
+/// How long domains that pipe into each other get, since they would never see their input end.
+const CIRCLING: Duration = Duration::from_secs(2);
 
 /// A seat that waits for its next instance.
 #[derive(Debug)]
@@ -118,6 +120,9 @@ impl Supervisor {
 
     /// Closes the ends of pipes that no instance to come will need, so that others see the end.
     pub(super) fn trim_wiring(&mut self) {
+        if !self.blueprint.main.is_some_and(|main| self.renewable[main]) {
+            self.start.descriptors.clear();
+        }
         let plans = self.blueprint.plans.iter().enumerate();
         self.wiring
             .keep_for(plans.filter(|(position, _)| self.renewable[*position]));
@@ -134,6 +139,14 @@ impl Supervisor {
         let working =
             (0..plans.len()).filter(|domain| downstream[*domain] && self.occupied[*domain] > 0);
         let needed = reachable(plans.len(), working, |domain| rights.callees(Some(domain)));
+        let circled = behind_a_cycle(plans, |domain| downstream[domain] && domain != main);
+        for instance in self
+            .instances
+            .iter_mut()
+            .filter(|instance| circled[instance.who().domain])
+        {
+            instance.end(CIRCLING);
+        }
         self.end_domains(|domain| !needed[domain]);
     }
 
@@ -194,4 +207,21 @@ fn reachable<I: Iterator<Item = usize>>(
         }
     }
     reached
+}
+
+/// By position, whether one of the `chosen` domains reads from a cycle of pipes among them.
+fn behind_a_cycle(plans: &[Plan], is_chosen: impl Fn(usize) -> bool) -> Vec<bool> {
+    let chosen = || (0..plans.len()).filter(|domain| is_chosen(*domain));
+    let mut writers = vec![0; plans.len()];
+    chosen()
+        .flat_map(|domain| plans[domain].readers())
+        .for_each(|reader| writers[reader] += 1);
+    let mut ending: Vec<usize> = chosen().filter(|domain| writers[*domain] == 0).collect();
+    while let Some(domain) = ending.pop() {
+        for reader in plans[domain].readers() {
+            writers[reader] -= 1;
+            ending.extend((writers[reader] == 0 && is_chosen(reader)).then_some(reader));
+        }
+    }
+    writers.into_iter().map(|left| left > 0).collect()
 }

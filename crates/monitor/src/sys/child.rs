@@ -11,7 +11,7 @@ use syscalls::Sysno;
 
 use super::raw::{self, Arg as _, call};
 use super::signals::SignalState;
-use super::{landlock, notify, process};
+use super::{notify, own_proc, process};
 
 /// The calls made between installing the filter and `exec`. The filter has to pass them when
 /// they carry the launch key, even if the policy denies them.
@@ -38,8 +38,8 @@ pub(crate) struct Image<'a> {
     /// Each number in the guest, with what it is to refer to.
     pub descriptors: &'a [(RawFd, BorrowedFd<'a>)],
     pub ruleset: BorrowedFd<'a>,
-    /// Landlock rights on its own /proc folder, which does not exist before the process does.
-    pub own_proc: Option<u64>,
+    /// Whether it may read its own entries in /proc, which do not exist before the process does.
+    pub own_proc: bool,
     pub filter: &'a [libc::sock_filter],
     pub key: LaunchKey,
     /// Whether the filter routes calls to the monitor.
@@ -140,9 +140,8 @@ impl<'a> Launch<'a> {
 
     fn enter_landlock(&self) -> nix::Result<()> {
         let ruleset = self.image.ruleset.as_raw_fd();
-        if let Some(rights) = self.image.own_proc {
-            let own = raw::open(libc::AT_FDCWD, c"/proc/self", libc::O_PATH)?;
-            landlock::allow_beneath(ruleset, own.0, rights)?;
+        if self.image.own_proc {
+            own_proc::allow(ruleset)?;
         }
         // SAFETY: takes only numbers.
         unsafe { call!(landlock_restrict_self, ruleset, 0) }.map(drop)

@@ -16,7 +16,7 @@ use nix::unistd::Pid;
 use super::child::{self, Failure, Image, Launch, Step};
 use super::raw::{self, Fd, call};
 use super::twin::{self, Twin};
-use super::{process, signals, sweep};
+use super::{own_proc, process, signals, sweep};
 
 const STARTED: i32 = 0;
 const CHANGED: i32 = 1;
@@ -154,9 +154,13 @@ extern "C" fn run(orders: *mut c_void) -> c_int {
     // SAFETY: `spawn` passes `Orders`, which live until the first message.
     let orders = unsafe { &*orders.cast::<Orders<'_>>() };
     let (link, scratch) = (orders.link, orders.scratch);
+    let reads_own_proc = orders.launch.image.own_proc;
     match start_child(orders).and_then(|first| Watch::new(orders, first)) {
         Ok(watch) => {
             raw::send(link, [STARTED, watch.first]);
+            if reads_own_proc {
+                own_proc::pin(watch.first);
+            }
             watch.until_the_end();
         }
         // The host learns of this from the exit, after the cleaning up.
@@ -198,11 +202,9 @@ struct Watch {
     first: i32,
     link: RawFd,
     host: Fd,
+    host_pid: i32,
     sigchld: Fd,
     foreground: bool,
-    /// The Landlock rule for the guest's own /proc folder is tied to an inode, which the kernel
-    /// would drop and make anew under memory pressure if nothing held it open.
-    _own_proc: Option<Fd>,
 }
 
 impl Watch {
@@ -219,15 +221,13 @@ impl Watch {
             }
             host
         };
-        let mut name = [0; 32];
-        let own_proc = raw::numbered(&mut name, "/proc/", first);
         Ok(Self {
             first,
             link: orders.link,
             host,
+            host_pid: orders.host,
             sigchld: signals::descriptor(libc::SIGCHLD)?,
             foreground: orders.launch.image.foreground,
-            _own_proc: raw::open(libc::AT_FDCWD, own_proc, libc::O_PATH).ok(),
         })
     }
 
@@ -245,20 +245,43 @@ impl Watch {
                 if pid != self.first {
                     continue;
                 }
-                // A foreground host stops when its program does, and cannot see it go on.
+                // A foreground host stops when its program does, and cannot see it go on. A needless
+                // SIGCONT would cancel a SIGTSTP on its way, which only stops mattering at the end.
                 if libc::WIFSTOPPED(status) {
                     has_stopped = true;
-                } else if has_stopped && self.foreground {
+                } else if has_stopped
+                    && self.foreground
+                    && (!libc::WIFCONTINUED(status) || is_stopped(self.host_pid))
+                {
                     // SAFETY: takes only numbers.
                     let _ = unsafe { call!(pidfd_send_signal, self.host.0, libc::SIGCONT, 0, 0) };
                 }
                 if !libc::WIFCONTINUED(status) {
                     raw::send(self.link, [CHANGED, status]);
                 }
-                if libc::WIFEXITED(status) || libc::WIFSIGNALED(status) {
+                if libc::WIFEXITED(status) {
+                    return sweep::let_descendants_finish();
+                } else if libc::WIFSIGNALED(status) {
                     return;
                 }
             }
         }
     }
+}
+
+fn is_stopped(pid: i32) -> bool {
+    let (mut name, mut text) = ([0; 32], [0_u8; 128]);
+    let folder = raw::open(
+        libc::AT_FDCWD,
+        raw::numbered(&mut name, "/proc/", pid),
+        libc::O_PATH,
+    );
+    if let Ok(stat) = folder.and_then(|folder| raw::open(folder.0, c"stat", libc::O_RDONLY)) {
+        // SAFETY: the pointer and length describe `text`.
+        let _ = unsafe { call!(read, stat.0, text.as_mut_ptr(), text.len()) };
+    }
+    // The state follows the name, which is in brackets and can hold anything.
+    text.rsplit(|&byte| byte == b')')
+        .next()
+        .is_some_and(|rest| rest.starts_with(b" T"))
 }

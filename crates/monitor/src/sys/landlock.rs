@@ -4,6 +4,9 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use super::raw::call;
 
+pub(crate) const READ_FILE: u64 = 1 << 2;
+pub(crate) const READ_DIR: u64 = 1 << 3;
+
 const QUERY_VERSION: u32 = 1;
 const RULE_PATH_BENEATH: u32 = 1;
 const RULE_NET_PORT: u32 = 2;

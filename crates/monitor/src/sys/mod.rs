@@ -1,7 +1,7 @@
 //! Every `unsafe` line of the monitor.
 //!
 //! [`keeper`], [`child`] and [`witness`] run in processes that share the host's memory but are
-//! not threads of it. There, and in [`raw`] and [`sweep`] which they call, code must not allocate,
+//! not threads of it. There, and in the modules that they call, code must not allocate,
 //! lock, panic or touch thread-local storage (so no `errno`, and no libc but `clone`).
 
 #![expect(unsafe_code, reason = "this module is the boundary with the kernel")]
@@ -10,6 +10,7 @@ pub(crate) mod child;
 pub(crate) mod keeper;
 pub(crate) mod landlock;
 pub(crate) mod notify;
+mod own_proc;
 pub(crate) mod process;
 mod raw;
 pub(crate) mod signals;

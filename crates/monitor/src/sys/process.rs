@@ -40,6 +40,14 @@ pub(crate) fn inherited_descriptor(fd: RawFd) -> nix::Result<OwnedFd> {
     }
 }
 
+/// Lets go of an inherited descriptor, so that its other end can see it close, and leaves
+/// /dev/null in its place for whatever still uses the number.
+pub(crate) fn release_descriptor(fd: RawFd) -> nix::Result<()> {
+    let null = super::raw::open(libc::AT_FDCWD, c"/dev/null", libc::O_RDWR)?;
+    // SAFETY: the number stays open, and nothing in this process owns it.
+    unsafe { call!(dup3, null.0, fd, 0) }.map(drop)
+}
+
 /// Takes every capability from the calling thread.
 pub(crate) fn drop_capabilities() -> nix::Result<()> {
     const VERSION_3: u32 = 0x2008_0522;

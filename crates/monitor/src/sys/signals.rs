@@ -90,7 +90,7 @@ fn change_mask(how: i32, set: u64) -> u64 {
 }
 
 /// Consumes a blocked signal, and says whether it was pending.
-pub(crate) fn take_pending(signal: i32) -> bool {
+pub(super) fn take_pending(signal: i32) -> bool {
     wait_for(signal, 0)
 }
 

@@ -32,16 +32,30 @@ fn kill_child(pid: i32) -> bool {
     }
 }
 
-/// Kills our children until there are none. As we are a subreaper, theirs become ours in turn.
-pub(super) fn end_descendants() {
-    let reap_all = || loop {
+/// Reaps the children that have ended.
+fn children_remain() -> bool {
+    loop {
         match reap(0) {
             Ok(Some(_)) => {}
-            Ok(None) => break true,
-            Err(_) => break false,
+            result => return result.is_ok(),
         }
-    };
-    while reap_all() {
+    }
+}
+
+/// Waits up to 100 ms for children that are still writing out the last of the first process's
+/// output, as in a shell's `exec > >(tee log)`.
+pub(super) fn let_descendants_finish() {
+    for _ in 0..20 {
+        if !children_remain() {
+            return;
+        }
+        signals::wait_for(libc::SIGCHLD, 5_000_000);
+    }
+}
+
+/// Kills our children until there are none. As we are a subreaper, theirs become ours in turn.
+pub(super) fn end_descendants() {
+    while children_remain() {
         let mut found = false;
         if let Ok(all) = raw::open(libc::AT_FDCWD, c"/proc", libc::O_DIRECTORY) {
             raw::list(&all, |name| {

@@ -73,9 +73,10 @@ pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
         // The monitor writes through the one, and a label that is re-pointed leaves its data bare.
         let fatal = matches!(named.role, PathRole::Output | PathRole::Label);
         let resolved = facts.layout.paths.get(named.path);
-        found.extend(
-            resolved.and_then(|resolved| writers.escape(facts, resolved, named.span, fatal)),
-        );
+        let escape =
+            resolved.and_then(|resolved| writers.escape(facts, resolved, named.span, fatal));
+        // The last run may have planted the link, to widen a grant of this one.
+        found.extend(escape.map(Diagnostic::urgent));
     }
     for domain in &facts.policy.domains {
         let mut files = facts.program(domain).iter();

@@ -60,6 +60,8 @@ pub struct Diagnostic {
     pub notes: Vec<String>,
     /// What to do about it.
     pub help: Option<String>,
+    /// Whether a launch repeats this warning, which otherwise only a check shows.
+    pub urgent: bool,
 }
 
 impl Diagnostic {
@@ -71,6 +73,7 @@ impl Diagnostic {
             annotations: Vec::new(),
             notes: Vec::new(),
             help: None,
+            urgent: false,
         }
     }
 
@@ -101,6 +104,14 @@ impl Diagnostic {
     pub fn help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
         self
+    }
+
+    /// Makes a warning one that a launch repeats.
+    pub fn urgent(self) -> Self {
+        Self {
+            urgent: true,
+            ..self
+        }
     }
 
     /// Replaces the help with "did you mean", if one of `known` is close to `name`.

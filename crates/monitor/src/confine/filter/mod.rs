@@ -36,6 +36,8 @@ pub(crate) struct Filter {
     pub monitor_makes_sockets: bool,
     /// It may set the modes of the terminals that it holds.
     pub terminal_control: bool,
+    /// It is in the launcher's session.
+    pub foreground: bool,
     /// Its files belong to root, so that a set-id program among them would hand out root.
     pub root: bool,
 }
@@ -70,9 +72,7 @@ impl Filter {
         self.processes(&mut rules, route);
         self.sockets(&mut rules);
         self.descriptors(&mut rules);
-        if self.root {
-            no_set_id_files(&mut rules);
-        }
+        self.opening(&mut rules, listener);
         for &call in self
             .deny
             .iter()
@@ -111,6 +111,14 @@ impl Filter {
         rules.set([Sysno::seccomp], Fail(EBUSY));
         rules.except(Sysno::seccomp, [Test::lacks(1, NEW_LISTENER)], Allow);
 
+        if !self.compute {
+            // A process that joins a group and reads the terminal gets the whole group stopped.
+            rules.set(
+                [Sysno::setpgid],
+                if self.foreground { route(EPERM) } else { Allow },
+            );
+            rules.except(Sysno::setpgid, [Test::one_of(1, &[0])], Allow);
+        }
         for &call in calls::ON_A_THREAD {
             // glibc cannot describe a thread if this fails in any other way.
             let refusal = if call == Sysno::sched_getaffinity {
@@ -197,6 +205,28 @@ impl Filter {
         }
     }
 
+    fn opening(&self, rules: &mut Rules, listener: bool) {
+        const CREATES: i32 = libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY);
+        const AS_TMPFILE: i32 = libc::O_TMPFILE | libc::O_EXCL | libc::O_RDWR;
+        let forbidden_modes = if self.root { 0o6000 } else { 0 };
+        for &(call, flags, mode) in calls::OPENING {
+            if *rules.of(call) != Rule::always(Allow) {
+                continue;
+            }
+            let harmless = || Test::lacks(mode, forbidden_modes);
+            rules.set([call], Fail(EPERM));
+            rules.except(call, [harmless()], Allow);
+            let Some(flags) = flags else { continue };
+            rules.except(call, [Test::lacks(flags, CREATES)], Allow);
+            // This mode asks Landlock for no right, yet opens the file for ioctl, lseek and poll.
+            rules.except(call, [Test::masked(flags, 3, &[3])], Fail(EACCES));
+            if call == Sysno::openat && listener && !self.compute {
+                let nameless = Test::masked(flags, AS_TMPFILE | 3, &[AS_TMPFILE]);
+                rules.except(call, [nameless, harmless()], Route);
+            }
+        }
+    }
+
     fn descriptors(&self, rules: &mut Rules) {
         rules.set([Sysno::fcntl], Fail(EINVAL));
         rules.except(Sysno::fcntl, [Test::one_of(1, calls::FCNTL)], Allow);
@@ -210,22 +240,6 @@ impl Filter {
         }
         rules.except(Sysno::ioctl, [Test::one_of(1, calls::IOCTL)], Allow);
     }
-}
-
-fn no_set_id_files(rules: &mut Rules) {
-    const SET_ID: i32 = 0o6000;
-    const CREATES: i32 = libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY);
-    for &(call, flags, mode) in calls::CREATING {
-        if *rules.of(call) == Rule::always(Allow) {
-            rules.set([call], Fail(EPERM));
-            rules.except(call, [Test::lacks(mode, SET_ID)], Allow);
-            if let Some(flags) = flags {
-                rules.except(call, [Test::lacks(flags, CREATES)], Allow);
-            }
-        }
-    }
-    // Its mode is in memory, where a filter cannot look.
-    rules.set([Sysno::openat2], Fail(ENOSYS));
 }
 
 /// By call number.

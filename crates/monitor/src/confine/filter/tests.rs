@@ -24,12 +24,18 @@ fn only_listed_calls_are_allowed_whatever_their_arguments() {
         }
         .compile(KEY, true);
         let general = if compute { &[] } else { calls::GENERAL };
-        let listed: Vec<u32> = calls::COMPUTE
+        let mut listed: Vec<u32> = calls::COMPUTE
             .iter()
             .chain(general)
             .copied()
             .map(number)
             .collect();
+        listed.retain(|call| {
+            !calls::OPENING
+                .iter()
+                .any(|(opens, flags, _)| number(*opens) == *call && flags.is_some())
+        });
+        listed.extend((!compute).then_some(number(Sysno::setpgid)));
         for call in 0..1024 {
             assert_eq!(
                 evaluate(&code, call, [u64::MAX; 6]) == Allow,

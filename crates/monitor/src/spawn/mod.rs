@@ -1,0 +1,139 @@
+//! Starts one instance of a domain, confined as its plan says.
+
+mod command;
+mod confinement;
+mod failure;
+
+use std::ffi::{CString, OsStr, OsString};
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use self::command::{arguments, environment};
+use self::confinement::{filter, ruleset};
+use self::failure::Attempt;
+use crate::error::Error;
+use crate::kernel::Kernel;
+use crate::plan::Plan;
+use crate::resolve::Place;
+use crate::routed::Grants;
+use crate::sys::child::{Failure, Image, Step};
+use crate::sys::keeper::Keeper;
+use crate::sys::notify::Listener;
+use crate::sys::process;
+use crate::sys::signals::SignalState;
+
+/// What one instance gets on top of its domain's plan.
+#[derive(Debug)]
+pub(crate) struct Launch<'a> {
+    pub kernel: Kernel,
+    /// Follow the plan's own arguments.
+    pub args: &'a [OsString],
+    /// Override the plan's own variables.
+    pub env: &'a [(&'a str, String)],
+    pub stdio: &'a [File; 3],
+    /// Further descriptors, each with its number in the guest.
+    pub descriptors: &'a [(RawFd, BorrowedFd<'a>)],
+    /// Whether it stays in the launcher's process group, which the terminal's signals reach.
+    pub foreground: bool,
+    pub signals: SignalState,
+    pub descriptor_limit: libc::rlimit64,
+}
+
+/// A running instance. Dropping it ends its processes and removes its scratch folder.
+#[derive(Debug)]
+pub(crate) struct Spawned {
+    pub keeper: Keeper,
+    /// Absent if whatever confines difc has taken the one listener that a process can have.
+    pub listener: Option<Listener>,
+    pub grants: Arc<Grants>,
+}
+
+/// Safe from any thread of a host of any size. Returns once the program has been executed.
+pub(crate) fn spawn(plan: &Plan, launch: &Launch<'_>) -> Result<Spawned, Error> {
+    match attempt(plan, launch, true) {
+        Err(Attempt::Child(Failure {
+            step: Step::Seccomp,
+            errno: Errno::EBUSY,
+        })) if plan.listen.is_empty() => attempt(plan, launch, false),
+        result => result,
+    }
+    .map_err(|failure| failure.explain(plan))
+}
+
+fn attempt(plan: &Plan, launch: &Launch<'_>, listener: bool) -> Result<Spawned, Attempt> {
+    let scratch = plan
+        .has_scratch()
+        .then(|| make_scratch(plan))
+        .transpose()
+        .map_err(Attempt::Scratch)?;
+    let started = start(plan, launch, scratch.as_deref(), listener);
+    if let (Err(_), Some(scratch)) = (&started, &scratch) {
+        // No program has run, so it is empty, if the keeper has not removed it already.
+        let _ = std::fs::remove_dir(&scratch.real);
+    }
+    let (keeper, listener) = started.map_err(Attempt::Child)?;
+    let system = plan.system.iter().flat_map(|system| &system.readable);
+    let grants = Grants {
+        readable: plan.read.iter().chain(system).cloned().collect(),
+        writable: plan.write.iter().cloned().chain(scratch.clone()).collect(),
+        scratch,
+        listen: plan.listen.clone(),
+        keeper: keeper.pid(),
+    };
+    Ok(Spawned {
+        keeper,
+        listener,
+        grants: Arc::new(grants),
+    })
+}
+
+fn make_scratch(plan: &Plan) -> nix::Result<Arc<Place>> {
+    let base = plan.scratch_base.as_ref().ok_or(Errno::EROFS)?;
+    let path = nix::unistd::mkdtemp(&base.join("difc.XXXXXX"))?;
+    Place::open(&path)
+        .map(Arc::new)
+        .inspect_err(|_| drop(std::fs::remove_dir(&path)))
+}
+
+fn start(
+    plan: &Plan,
+    launch: &Launch<'_>,
+    scratch: Option<&Place>,
+    listener: bool,
+) -> Result<(Keeper, Option<Listener>), Failure> {
+    let stdio = (0..).zip(launch.stdio.iter().map(AsFd::as_fd));
+    let descriptors: Vec<_> = stdio.chain(launch.descriptors.iter().copied()).collect();
+    let ruleset =
+        ruleset(plan, launch.kernel, scratch, &descriptors).map_err(Step::Landlock.failed())?;
+    let key = process::launch_key().map_err(Step::Seccomp.failed())?;
+    let scratch = scratch.map(|scratch| scratch.real.as_path());
+    let env = environment(plan, launch, scratch);
+    let image = Image {
+        program: &c_string(&plan.program.path)?,
+        args: &arguments(plan, launch, scratch)
+            .iter()
+            .map(c_string)
+            .collect::<Result<Vec<_>, _>>()?,
+        env: &env.iter().map(c_string).collect::<Result<Vec<_>, _>>()?,
+        cwd: plan.cwd.as_fd(),
+        descriptors: &descriptors,
+        ruleset: ruleset.as_fd(),
+        own_proc: plan.system.is_some(),
+        filter: &filter(plan, launch).compile(key, listener),
+        key,
+        listener,
+        foreground: launch.foreground,
+        signals: launch.signals,
+        descriptor_limit: launch.descriptor_limit,
+    };
+    let (keeper, listener) = Keeper::spawn(&image, scratch.map(c_string).transpose()?)?;
+    Ok((keeper, listener.map(Listener::new)))
+}
+
+fn c_string(text: impl AsRef<OsStr>) -> Result<CString, Failure> {
+    CString::new(text.as_ref().as_bytes()).map_err(|_| Step::Exec.failed()(Errno::EINVAL))
+}
