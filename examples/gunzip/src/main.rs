@@ -31,9 +31,9 @@ fn main() -> ExitCode {
     let Err(error) = filter() else {
         return ExitCode::SUCCESS;
     };
-    if !error
+    if error
         .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
     {
         eprintln!("gunzip: {error:#}");
     }
