@@ -15,7 +15,7 @@ use crate::confine::calls::{self, Named};
 use crate::confine::filter::Filter;
 use crate::limits;
 use crate::requests::{RegionPlan, Rights};
-use crate::resolve::{Place, Program, Resolution, System, has_system};
+use crate::resolve::{Place, Program, Resolution, System};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Inlet {
@@ -224,7 +224,7 @@ impl Planner<'_> {
                 .map_or(Some(Arc::clone(&resolution.folder)), |cwd| self.place(cwd))?,
             read: self.places(&domain.read)?,
             write: self.places(&domain.write)?,
-            system: has_system(domain).then(|| Arc::clone(&resolution.system)),
+            system: domain.has_system().then(|| Arc::clone(&resolution.system)),
             scratch_base: resolution.layout.scratch.clone(),
             connect: ports(&domain.connect)?,
             listen: ports(&domain.listen)?,

@@ -33,7 +33,10 @@ mod graph;
 mod layout;
 pub mod models;
 mod parse;
+mod picture;
 mod policy;
+mod print;
+mod query;
 mod span;
 #[cfg(feature = "proptest")]
 pub mod testing;
@@ -49,5 +52,11 @@ pub use graph::Step;
 pub use layout::{Layout, NamedPath, PathRole, Resolved};
 pub use models::Right;
 pub use parse::Vars;
+pub use picture::{Arrow, Figure, Picture};
 pub use policy::*;
+pub use query::{Action, Diff, Edit, Explanation, Fix, Flow, Permit, Question, Trust};
 pub use span::{Span, Spanned};
+
+/// The JSON Schema of the policy format, for editors. It describes keys and types; only
+/// [`check()`] can tell whether a policy is sound.
+pub const SCHEMA: &str = include_str!("schema.json");

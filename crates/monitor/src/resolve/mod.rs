@@ -10,9 +10,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use difc_policy::{
-    Diagnostic, Diagnostics, Domain, Exec, Layout, NamedPath, PathRole, Policy, SyscallBase,
-};
+use difc_policy::{Diagnostic, Diagnostics, Domain, Exec, Layout, NamedPath, PathRole, Policy};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
@@ -46,7 +44,7 @@ impl Resolution {
         // If the limit is too low, opening the paths will say so.
         let named = policy.paths();
         let _ = crate::limits::make_room(SYSTEM_PLACES + named.len() + policy.domains.len());
-        let any_system = policy.domains.iter().any(has_system);
+        let any_system = policy.domains.iter().any(Domain::has_system);
         let mut resolution = Self {
             layout: Layout::new(&folder.real),
             folder: Arc::new(folder),
@@ -73,6 +71,11 @@ impl Resolution {
         resolution.layout.scratch = resolution.scratch_base(&named);
         resolution.programs(policy);
         resolution
+    }
+
+    /// Where `named` leads, whether or not anything is there.
+    pub(crate) fn real_path(&self, named: &Path) -> PathBuf {
+        place::walk(&self.folder.real.join(named)).real
     }
 
     fn paths(&mut self, named: &[NamedPath<'_>]) {
@@ -243,7 +246,7 @@ impl Resolution {
                 cwd: cwd.unwrap_or(&self.folder.real).to_owned(),
                 path: stated(domain, "PATH").or_else(|| std::env::var_os("PATH")),
                 library_path: stated(domain, "LD_LIBRARY_PATH"),
-                system: has_system(domain),
+                system: domain.has_system(),
             };
             let result = searched
                 .entry(search)
@@ -266,11 +269,6 @@ impl Resolution {
             }
         }
     }
-}
-
-/// A `compute` domain opens no file once started, so it gets only what starting takes.
-pub(crate) fn has_system(domain: &Domain) -> bool {
-    *domain.system && *domain.syscalls.base == SyscallBase::Default
 }
 
 /// The value that `env` or `pass_env` gives a variable.

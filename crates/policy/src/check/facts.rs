@@ -1,6 +1,6 @@
 //! A policy with its names and its paths resolved: all that decisions are made from.
 
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use super::links::{Peer, Target};
 use super::names::Names;
@@ -72,6 +72,12 @@ impl Facts {
         self.layout.real(named).unwrap_or(named)
     }
 
+    /// The real path behind one that a question names, which the layout may not know.
+    pub fn locate(&self, named: &Path) -> PathBuf {
+        let guess = || Resolved::lexical(&self.layout.folder, named).real;
+        self.layout.real(named).map_or_else(guess, Path::to_owned)
+    }
+
     pub fn program(&self, domain: &Domain) -> &[Resolved] {
         self.layout
             .programs
@@ -99,7 +105,7 @@ impl Facts {
 
     pub fn party(&self, peer: Peer) -> Party<'_> {
         match peer {
-            Peer::Domain(domain) => Party::Domain(&self.parties.domains[domain]),
+            Peer::Domain(domain) => self.parties.domains[domain].at_launch(),
             Peer::Region(region) => Party::Object(&self.parties.regions[region]),
             Peer::Zone(zone) => Party::Object(&self.zone_labels[zone]),
             Peer::Net => Party::Object(&self.parties.net),

@@ -3,9 +3,9 @@
 use super::Facts;
 use super::links::{Link, Peer, Target, Via, targets};
 use super::regions::Audiences;
-use super::rules::{Mode, Reason};
+use super::rules::{Direction, Mode, Reason};
 use super::words::Other;
-use crate::models::{Right, Verdict};
+use crate::models::Verdict;
 use crate::{Diagnostic, Diagnostics};
 
 impl Facts {
@@ -19,12 +19,18 @@ impl Facts {
                     findings.push((peer, verdict));
                 }
             };
+            let subject = &parties.domains[link.domain];
             match (link.via, peer) {
-                (Via::Spawn, Peer::Domain(child)) => note(parties.may_spawn(link.domain, child)),
-                // A controller is trusted, and a capability is judged when it is passed.
-                (Via::Control | Via::Delegate, _) => {}
+                (Via::Spawn, Peer::Domain(child)) => {
+                    note(parties.may_spawn(link.domain, &subject.tags, child))
+                }
+                (Via::Control, Peer::Domain(it)) => {
+                    parties.may_control(link.domain, it).for_each(&mut note)
+                }
+                // A capability is judged when it is passed, by the labels of that moment.
+                (Via::Delegate, _) => {}
                 _ => parties
-                    .findings(link.domain, link.mode, self.party(peer))
+                    .findings(subject.at_launch(), link.mode, self.party(peer))
                     .for_each(&mut note),
             }
             // What a domain keeps in its scratch folder has that domain's level.
@@ -48,12 +54,16 @@ impl Facts {
             (Target::Net, _) => "use the network".to_owned(),
             (Target::Domain(_), Via::Call) => format!("call {that}"),
             (Target::Domain(_), Via::Spawn) => format!("spawn {that}"),
+            (Target::Domain(_), Via::Control) => format!("control {that}"),
             (Target::Domain(_), _) => format!("pipe into {that}"),
             _ if matches!(link.mode, Mode::Read | Mode::Load) => format!("read {that}"),
             _ => format!("write to {that}"),
         };
         let mut error = Diagnostic::error(format!("`{this}` may not {action}"))
-            .at(link.span, self.because(Some(link.domain), other, reason))
+            .at(
+                link.span,
+                self.because(Some(Peer::Domain(link.domain)), other, reason),
+            )
             .help(self.advice(link.domain, other, reason));
         if let Some(span) = detailed
             .then(|| self.origin(link.domain, peer, reason))
@@ -67,7 +77,7 @@ impl Facts {
             (Via::Stdin, _) => {
                 "the terminal is its standard input; `stdin = \"null\"` takes that away"
             }
-            (Via::Mapping, _) => "its right to the region is a right to the file",
+
             (_, Target::Processes) => {
                 "every process can write to its own command line, which /proc shows"
             }
@@ -76,10 +86,12 @@ impl Facts {
             (Via::Read | Via::Write, Target::Path(path)) if path.parent().is_none() => {
                 "this grant covers every file, as does one that reaches a disk under /dev"
             }
-            (Via::Write, _) if matches!(reason, Reason::Flow(super::rules::Direction::In, _)) => {
+            (Via::Write, _) if matches!(reason, Reason::Flow(Direction::In, _)) => {
                 "`write` includes reading"
             }
-            (Via::Call | Via::Connect | Via::Listen, _) => "data moves both ways over this grant",
+            (Via::Call | Via::Control | Via::Connect | Via::Listen, _) => {
+                "data moves both ways over this grant"
+            }
             _ => return error,
         };
         error.note(note)
@@ -96,30 +108,46 @@ impl Link {
     }
 }
 
-/// The links that the holders of a region have to the file that it maps.
-pub(super) fn mappings(facts: &Facts, audiences: &Audiences) -> Vec<Link> {
-    let mut links = Vec::new();
+/// Reports each region whose labels do not suit the file that it maps.
+pub(super) fn mappings(facts: &Facts, audiences: &Audiences, found: &mut Diagnostics) {
     for (index, region) in facts.policy.regions.iter().enumerate() {
         let Some(file) = &region.file else { continue };
-        for target in targets(facts.real(file), facts.layout.scratch.as_deref()) {
-            let seats = audiences
-                .seats(index)
-                .iter()
-                .filter(|seat| seat.right != Right::None);
-            links.extend(seats.map(|seat| Link {
-                domain: seat.domain,
-                mode: if seat.right == Right::Read {
-                    Mode::Read
-                } else {
-                    Mode::Both
-                },
-                target: target.clone(),
-                via: Via::Mapping,
-                span: file.span,
-            }));
+        let path = facts.real(file);
+        let title = || {
+            format!(
+                "region `{}` may not map `{}`",
+                region.name.value,
+                file.display()
+            )
+        };
+        if targets(path, facts.layout.scratch.as_deref()) != [Target::Path(path.into())] {
+            found.push(Diagnostic::error(title()).at(file.span, "this is not an ordinary file"));
+            continue;
+        }
+        let denial = facts.zones.cells(path).find_map(|zone| {
+            let (own, written) = (&facts.parties.regions[index], audiences.is_written(index));
+            Some((
+                zone,
+                facts
+                    .parties
+                    .may_map(own, &facts.zone_labels[zone], written)
+                    .denial()?,
+            ))
+        });
+        if let Some((zone, reason)) = denial {
+            let other = Other {
+                peer: Peer::Zone(zone),
+                path: Some(path),
+            };
+            let error = Diagnostic::error(title())
+                .at(
+                    file.span,
+                    facts.because(Some(Peer::Region(index)), other, reason),
+                )
+                .help("give the region and the file the same labels");
+            found.push(error);
         }
     }
-    links
 }
 
 /// Reports each grant once, for the first thing that is in its way.
@@ -181,7 +209,7 @@ pub(super) fn calls(facts: &Facts, found: &mut Diagnostics) {
                 (None, None) => Diagnostic::error(format!("{this} may not call {that}"))
                     .help("add \"host\" to the entry's `callers`"),
             };
-            found.push(diagnostic.at(span, facts.because(caller, other, reason)));
+            found.push(diagnostic.at(span, facts.because(caller.map(Peer::Domain), other, reason)));
         }
     }
 }

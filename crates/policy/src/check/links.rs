@@ -211,7 +211,7 @@ impl Collector<'_> {
                 domain.exec.span,
             );
         }
-        if domain.system.value {
+        if domain.has_system() {
             let span = domain.system.span.or(domain.name.span);
             self.add(Mode::Load, Target::System, Via::System, span);
             if scratch_is_system {

@@ -16,6 +16,7 @@ mod resolve;
 pub(crate) mod rules;
 mod streams;
 mod tamper;
+mod unused;
 mod validate;
 mod view;
 pub(crate) mod words;
@@ -79,8 +80,8 @@ impl Analysis {
         };
         let streams = streams::decide(&facts, &mut found);
         let audiences = regions::Audiences::new(&facts.parties);
-        let mut links = links::collect(&facts, &streams);
-        links.extend(grants::mappings(&facts, &audiences));
+        let links = links::collect(&facts, &streams);
+        grants::mappings(&facts, &audiences, &mut found);
         grants::check(&facts, &links, &mut found);
         grants::calls(&facts, &mut found);
         tamper::check(&facts, &mut found);
@@ -95,6 +96,7 @@ impl Analysis {
             graph: OnceLock::new(),
         };
         never::prove(&analysis, &mut found);
+        unused::check(&analysis, &mut found);
         found.sort();
         analysis.diagnostics = found;
         Ok(analysis)

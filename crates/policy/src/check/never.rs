@@ -1,33 +1,22 @@
 //! Proves each `[[never]]`, or shows the path that breaks it.
 
 use super::Analysis;
-use super::names::Selection;
 use crate::graph::{Query, Step};
-use crate::{Diagnostic, Diagnostics, Never, Node, Selector, Span, Spanned};
+use crate::{Diagnostic, Diagnostics, Never, Node, Span};
 
 pub(super) fn prove(analysis: &Analysis, found: &mut Diagnostics) {
     let facts = &analysis.facts;
     for never in &facts.policy.never {
-        let gates: Vec<Spanned<Selector>> = never
-            .except_through
-            .iter()
-            .map(|gate| gate.clone().map(Selector::Node))
-            .collect();
-        let [from, to, except] = [&never.from, &never.to, &gates].map(|selectors| {
-            let resolved = selectors
-                .iter()
-                .map(|it| facts.names.resolve(&facts.policy, it, it.span, found));
-            resolved.flatten().collect::<Vec<Selection<'_>>>()
-        });
-        for (selector, &selection) in never.from.iter().zip(&from) {
-            if analysis.graph().select(analysis, selection).is_empty() {
-                let warning =
-                    Diagnostic::warning(format!("nothing is labelled `{}`", selector.value));
-                found.push(warning.at(selector.span, "so this claim holds of no data"));
+        for from in &never.from {
+            let selection = facts.names.resolve(&facts.policy, from, from.span, found);
+            if selection.is_some_and(|it| analysis.graph().select(analysis, it).is_empty()) {
+                let warning = Diagnostic::warning(format!("nothing is labelled `{}`", from.value));
+                found.push(warning.at(from.span, "so this claim is about no data"));
             }
         }
-        if let Some(path) = Query::new(analysis, &from, &to, &except).shortest() {
-            found.push(broken(never, &path));
+        match Query::new(analysis, never) {
+            Ok(query) => found.extend(query.shortest().map(|path| broken(never, &path))),
+            Err(errors) => found.extend(errors),
         }
     }
 }

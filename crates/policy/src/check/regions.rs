@@ -62,6 +62,13 @@ impl Audiences {
         &self.lists[self.of[region]].1
     }
 
+    /// Whether any domain could ever write to the region.
+    pub fn is_written(&self, region: usize) -> bool {
+        self.seats(region)
+            .iter()
+            .any(|seat| seat.attainable == Right::ReadWrite)
+    }
+
     pub fn right(&self, domain: usize, region: usize) -> Right {
         let seats = self.seats(region);
         seats

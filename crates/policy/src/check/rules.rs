@@ -49,18 +49,51 @@ pub(crate) enum Reason {
     Lacks(Capability),
 }
 
-/// The other party to an access.
+/// One end of an access.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Party<'a> {
-    Domain(&'a Subject),
+    /// A domain, with its tags as they are at the time.
+    Domain(&'a Subject, &'a tags::Principal),
     Object(&'a Object),
 }
 
+impl Subject {
+    pub fn at_launch(&self) -> Party<'_> {
+        Party::Domain(self, &self.tags)
+    }
+}
+
 impl<'a> Party<'a> {
-    fn holders(self) -> (&'a dyn Holder<Category>, &'a dyn Holder<Tag>) {
+    pub fn holders(self) -> (&'a dyn Holder<Category>, &'a dyn Holder<Tag>) {
         match self {
-            Self::Domain(subject) => (&subject.categories, &subject.tags),
+            Self::Domain(subject, tags) => (&subject.categories, tags),
             Self::Object(object) => (&object.categories, &object.tags),
+        }
+    }
+
+    /// The members of its labels, each on its side.
+    pub fn members(self) -> impl Iterator<Item = Crossing<Member>> {
+        let (categories, tags) = self.holders();
+        let categories = categories
+            .held()
+            .members()
+            .map(|it| it.map(Member::Category));
+        categories.chain(tags.held().members().map(|it| it.map(Member::Tag)))
+    }
+
+    pub fn levels(self) -> impl Iterator<Item = levels::Level> {
+        let (own, inherited) = match self {
+            Self::Domain(subject, _) => (Some(subject.level), None),
+            Self::Object(object) => (None, Some(object.levels.iter())),
+        };
+        own.into_iter().chain(inherited.into_iter().flatten())
+    }
+
+    /// Whether it has the privilege to disregard `member`.
+    pub fn waives(self, member: Member) -> bool {
+        match member {
+            Member::Category(category) => self.holders().0.waives(category),
+            Member::Tag(tag) => self.holders().1.waives(tag),
         }
     }
 
@@ -90,23 +123,23 @@ impl Parties {
     /// Each thing that stands in the way of an access, denied or waived. Collect it for the verdict.
     pub fn findings<'a>(
         &'a self,
-        domain: usize,
+        this: Party<'a>,
         mode: Mode,
         other: Party<'a>,
     ) -> impl Iterator<Item = Verdict<Reason>> {
-        let subject = &self.domains[domain];
-        let this = Party::Domain(subject);
-        let needed = match other {
-            Party::Object(object) => Some(object.levels.iter()),
-            Party::Domain(_) => None,
+        // Levels guard objects. They say nothing about data that passes between domains.
+        let levels = match (this, other) {
+            (Party::Domain(subject, _), Party::Object(object)) => Some(
+                object
+                    .levels
+                    .iter()
+                    .map(|needed| self.order.may_access(subject.level, needed)),
+            ),
+            _ => None,
         };
-        let levels = needed
-            .into_iter()
-            .flatten()
-            .map(|needed| self.order.may_access(subject.level, needed));
+        let levels = levels.into_iter().flatten();
         let exempt = move |verdict: &Verdict<Crossing<Member>>| {
-            use {Crossing::Integrity, Verdict::*};
-            mode == Mode::Load && matches!(verdict, Denied(Integrity(_)) | Privileged(Integrity(_)))
+            mode == Mode::Load && matches!(verdict.reason(), Some(Crossing::Integrity(_)))
         };
         let ways = [(Direction::In, other, this), (Direction::Out, this, other)];
         let flows = ways
@@ -119,6 +152,32 @@ impl Parties {
         levels
             .map(|verdict| verdict.map(Reason::Level))
             .chain(flows)
+    }
+
+    /// A controller may set any tag, so only categories can stand between it and what it controls.
+    pub fn may_control(
+        &self,
+        controller: usize,
+        domain: usize,
+    ) -> impl Iterator<Item = Verdict<Reason>> {
+        let [this, other] = [controller, domain].map(|each| self.domains[each].at_launch());
+        self.findings(this, Mode::Both, other).filter(|verdict| {
+            matches!(verdict.reason(), Some(Reason::Flow(_, it)) if matches!(it.member(), Member::Category(_)))
+        })
+    }
+
+    /// Whether a region may map a file. Whoever the region's labels let in must be one whom the
+    /// file's would, so the check is between the two objects.
+    pub fn may_map(&self, region: &Object, file: &Object, written: bool) -> Verdict<Reason> {
+        let held = region.levels.iter().next().unwrap_or(self.order.bottom());
+        let levels = file
+            .levels
+            .iter()
+            .map(|needed| self.order.may_access(held, needed).map(Reason::Level));
+        let mode = if written { Mode::Both } else { Mode::Read };
+        levels
+            .chain(self.findings(Party::Object(region), mode, Party::Object(file)))
+            .collect()
     }
 
     /// A domain's right to memory at launch, and the best that it could ever attain.
@@ -136,9 +195,19 @@ impl Parties {
         )
     }
 
-    /// Whether a domain, or with `None` the host, is let in at an entry, labels aside.
+    /// Whether a domain, or with `None` the host, is let in at an entry, categories and tags aside.
     /// [`Verdict::Privileged`] means that the entry's `auth` decides.
     pub fn admits(&self, caller: Option<usize>, callee: usize, entry: usize) -> Verdict<Reason> {
+        self.admission(caller, callee, entry).into_iter().collect()
+    }
+
+    /// The two halves of [`admits`](Self::admits): identity, then level.
+    pub fn admission(
+        &self,
+        caller: Option<usize>,
+        callee: usize,
+        entry: usize,
+    ) -> [Verdict<Reason>; 2] {
         let target = &self.domains[callee];
         let gate = &target.gates[entry];
         let calls = &self.requests(caller).calls;
@@ -151,7 +220,7 @@ impl Parties {
                 .is_none_or(|callers| callers.contains(caller)),
         };
         let Some(caller) = caller.map(|caller| &self.domains[caller]) else {
-            return listing.agrees().map(Reason::Compartment);
+            return [listing.agrees().map(Reason::Compartment), Verdict::Allowed];
         };
         let level = self.order.may_call(
             caller.level,
@@ -159,9 +228,7 @@ impl Parties {
             gate.has_auth,
         );
         let identity = caller.compartment.may_call(&target.compartment, listing);
-        identity
-            .map(Reason::Compartment)
-            .and(level.map(Reason::Level))
+        [identity.map(Reason::Compartment), level.map(Reason::Level)]
     }
 
     /// The entries of `callee` that an item of `calls` stands for.
@@ -188,8 +255,13 @@ impl Parties {
         callees
     }
 
-    /// Whether one domain may start another with the labels and privileges declared for it.
-    pub fn may_spawn(&self, parent: usize, child: usize) -> Verdict<Reason> {
+    /// Whether a domain with the tags `held` may start another, as that is declared.
+    pub fn may_spawn(
+        &self,
+        parent: usize,
+        held: &tags::Principal,
+        child: usize,
+    ) -> Verdict<Reason> {
         let (parent, child) = (&self.domains[parent], &self.domains[child]);
         let categories =
             parent
@@ -203,16 +275,13 @@ impl Parties {
                         Reason::Unheld(Member::Category(category))
                     }
                 });
-        let tags = parent
-            .tags
-            .may_spawn(&child.tags)
-            .map(|denial| match denial {
-                tags::Denial::Flow(it) => Reason::Flow(Direction::Out, it.map(Member::Tag)),
-                tags::Denial::Lacks(capability) => Reason::Lacks(capability),
-                tags::Denial::Foreign(tag) | tags::Denial::Endpoint { tag, .. } => {
-                    Reason::Unheld(Member::Tag(tag))
-                }
-            });
+        let tags = held.may_spawn(&child.tags).map(|denial| match denial {
+            tags::Denial::Flow(it) => Reason::Flow(Direction::Out, it.map(Member::Tag)),
+            tags::Denial::Lacks(capability) => Reason::Lacks(capability),
+            tags::Denial::Foreign(tag) | tags::Denial::Endpoint { tag, .. } => {
+                Reason::Unheld(Member::Tag(tag))
+            }
+        });
         self.order
             .may_access(parent.level, child.level)
             .map(Reason::Level)

@@ -146,16 +146,21 @@ impl Analysis {
         entry: usize,
     ) -> Admission {
         let (parties, peer) = (&self.facts.parties, Peer::Domain(callee));
-        let flows = caller
-            .into_iter()
-            .flat_map(|it| parties.findings(it, Mode::Both, self.facts.party(peer)));
+        let flows = caller.into_iter().flat_map(|it| {
+            parties.findings(
+                parties.domains[it].at_launch(),
+                Mode::Both,
+                self.facts.party(peer),
+            )
+        });
         match (
             parties.admits(caller, callee, entry),
             flows.collect::<Verdict<Reason>>(),
         ) {
-            (Verdict::Denied(reason), _) | (_, Verdict::Denied(reason)) => {
-                Admission::Denied(self.facts.because(caller, peer.into(), reason))
-            }
+            (Verdict::Denied(reason), _) | (_, Verdict::Denied(reason)) => Admission::Denied(
+                self.facts
+                    .because(caller.map(Peer::Domain), peer.into(), reason),
+            ),
             (Verdict::Privileged(_), _) => Admission::Authenticate,
             (Verdict::Allowed, _) => Admission::Allowed,
         }

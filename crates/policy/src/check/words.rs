@@ -70,16 +70,19 @@ impl Facts {
         )
     }
 
-    /// Why the access of `domain` to `other` is refused, as one clause.
-    pub fn because(&self, domain: Option<usize>, other: Other<'_>, reason: Reason) -> String {
-        let this = domain.map_or("the host".to_owned(), |domain| {
-            self.noun(Peer::Domain(domain).into())
-        });
+    /// What is in the way of an access by `actor`, or with `None` by the host, as one clause.
+    pub fn because(&self, actor: Option<Peer>, other: Other<'_>, reason: Reason) -> String {
+        let this = actor.map_or("the host".to_owned(), |actor| self.noun(actor.into()));
         let that = self.noun(other);
         match reason {
             Reason::Level(denial) => {
                 let (needed, held) = (self.level_noun(denial.needed), self.level_noun(denial.held));
-                format!("this needs {needed}, and {this} has {held}")
+                let place = if matches!(other.peer, Peer::Domain(_)) {
+                    "entering "
+                } else {
+                    ""
+                };
+                format!("{place}{that} needs {needed}, and {this} has {held}")
             }
             Reason::Flow(direction, crossing) => {
                 let (has, lacks) = if is_on_peer(direction, crossing) {
@@ -135,9 +138,7 @@ impl Facts {
                     self.crossing_noun(it)
                 )
             }
-            _ => self
-                .because(Some(domain), peer.into(), reason)
-                .replacen("this", &that, 1),
+            _ => self.because(Some(Peer::Domain(domain)), peer.into(), reason),
         }
     }
 
@@ -159,9 +160,11 @@ impl Facts {
                 } else {
                     &that
                 };
-                let (key, verb) = match crossing {
-                    Crossing::Secrecy(_) => (label_key(crossing), "declassify"),
-                    Crossing::Integrity(_) => (label_key(crossing), "endorse"),
+                let key = label_key(crossing);
+                let verb = if matches!(crossing, Crossing::Secrecy(_)) {
+                    "declassify"
+                } else {
+                    "endorse"
                 };
                 let trusted = if matches!(other.peer, Peer::Domain(_)) {
                     "one of them"

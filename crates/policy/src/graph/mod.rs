@@ -8,10 +8,11 @@ mod step;
 
 use std::path::Path;
 
-pub(crate) use search::Query;
+pub(crate) use search::{Hop, Query};
 pub use step::Step;
+pub(crate) use step::noun;
 
-use crate::check::links::{Link, Target, Via, targets};
+use crate::check::links::{Link, Target, Via};
 use crate::check::rules::Direction;
 use crate::models::Right;
 use crate::tree::PathTree;
@@ -107,11 +108,7 @@ impl Graph {
             shared: Vec::new(),
         };
         builder.subtrees();
-        analysis
-            .links
-            .iter()
-            .filter(|link| link.via != Via::Mapping)
-            .for_each(|link| builder.link(link));
+        analysis.links.iter().for_each(|link| builder.link(link));
         builder.regions();
         builder.host();
         builder.graph
@@ -261,24 +258,15 @@ impl Builder<'_> {
                     self.edge(seat.domain, port.input, cause(Right::ReadWrite));
                 }
             }
-            ports.push((
-                port,
-                seats.iter().any(|seat| seat.attainable == Right::ReadWrite),
-            ));
+            ports.push(port);
         }
         for (index, region) in facts.policy.regions.iter().enumerate() {
-            let (vertex, (port, written)) = (self.graph.region(index), ports[audiences.of[index]]);
-            self.nest(port, vertex.into());
+            let vertex = self.graph.region(index);
+            self.nest(ports[audiences.of[index]], vertex.into());
             let Some(file) = &region.file else { continue };
-            for target in targets(facts.real(file), facts.layout.scratch.as_deref()) {
-                let port = self.target(&target);
-                self.attach(
-                    vertex,
-                    port,
-                    written || facts.policy.host.is_some(),
-                    Some((Via::Mapping, file.span)),
-                );
-            }
+            let port = self.subtrees[self.graph.files.cell(facts.real(file))];
+            let written = facts.policy.host.is_some() || audiences.is_written(index);
+            self.attach(vertex, port, written, Some((Via::Mapping, file.span)));
         }
     }
 

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use super::{Cause, Graph, Place, Step};
-use crate::Analysis;
 use crate::check::links::Peer;
 use crate::check::names::Selection;
+use crate::{Analysis, Diagnostics, Never, Selector};
 
 /// One move from a visible vertex to the next.
 #[derive(Debug, Clone, Copy)]
@@ -29,7 +29,7 @@ impl Graph {
             Selection::Region(region) => vec![self.region(region)],
             Selection::File(path) => self
                 .files
-                .cells(facts.real(path))
+                .cells(&facts.locate(path))
                 .map(|cell| self.cell(cell))
                 .collect(),
             Selection::Net => vec![self.net()],
@@ -60,6 +60,25 @@ impl Graph {
         }
     }
 
+    /// Every hop of the graph. There are more of these than edges, so no check depends on them.
+    pub fn all_hops(&self) -> Vec<Hop> {
+        let visible = (0..self.places.len()).filter(|&vertex| self.places[vertex] != Place::Hub);
+        visible
+            .flat_map(|vertex| self.hops(vertex, &mut vec![false; self.places.len()]))
+            .collect()
+    }
+
+    /// By vertex, whether data can get there from `start` in one step or more.
+    pub fn reach(&self, start: Option<usize>) -> Vec<bool> {
+        let mut reached = vec![false; self.places.len()];
+        let mut pending = Vec::from_iter(start);
+        while let Some(vertex) = pending.pop() {
+            let next = self.edges[vertex].iter().map(|edge| edge.to);
+            pending.extend(next.filter(|&to| !std::mem::replace(&mut reached[to], true)));
+        }
+        reached
+    }
+
     /// The hops out of `from`, in the order of the policy. Hubs that are `spent` are not entered,
     /// and those that are entered become so: a search gains nothing from a hub a second time.
     pub fn hops(&self, from: usize, spent: &mut [bool]) -> Vec<Hop> {
@@ -87,14 +106,39 @@ impl Graph {
 #[derive(Debug)]
 pub(crate) struct Query<'a> {
     analysis: &'a Analysis,
-    sources: Vec<usize>,
-    is_target: Vec<bool>,
+    pub sources: Vec<usize>,
+    pub is_target: Vec<bool>,
     /// Data may arrive at these, but does not go on from them.
-    is_closed: Vec<bool>,
+    pub is_closed: Vec<bool>,
 }
 
 impl<'a> Query<'a> {
-    pub fn new(
+    /// The question that `never` denies.
+    ///
+    /// # Errors
+    /// If it names something that the policy does not declare.
+    pub fn new(analysis: &'a Analysis, never: &Never) -> Result<Self, Diagnostics> {
+        let facts = &analysis.facts;
+        let mut found = Diagnostics::new();
+        let gates: Vec<_> = never
+            .except_through
+            .iter()
+            .map(|gate| gate.clone().map(Selector::Node))
+            .collect();
+        let [from, to, except] = [&never.from, &never.to, &gates].map(|selectors| {
+            let resolved = selectors
+                .iter()
+                .map(|it| facts.names.resolve(&facts.policy, it, it.span, &mut found));
+            resolved.flatten().collect::<Vec<Selection<'_>>>()
+        });
+        if found.is_empty() {
+            Ok(Self::between(analysis, &from, &to, &except))
+        } else {
+            Err(found)
+        }
+    }
+
+    fn between(
         analysis: &'a Analysis,
         from: &[Selection<'_>],
         to: &[Selection<'_>],
@@ -130,20 +174,67 @@ impl<'a> Query<'a> {
 
     /// A path with the fewest steps, of which there is at least one.
     pub fn shortest(&self) -> Option<Vec<Step>> {
+        self.paths().next()
+    }
+
+    /// The paths that visit no vertex twice, shortest first.
+    ///
+    /// This is Lawler's method. Each path that is found splits the paths that remain by where they
+    /// first leave it, and one search finds the best of each part.
+    pub fn paths(&self) -> impl Iterator<Item = Vec<Step>> {
+        let whole = Part {
+            starts: self.sources.clone(),
+            prefix: Vec::new(),
+            shunned: Vec::new(),
+        };
+        let mut open: Vec<(Vec<Hop>, Part)> = Vec::new();
+        let mut unsearched = vec![whole];
+        std::iter::from_fn(move || {
+            open.extend(
+                unsearched
+                    .drain(..)
+                    .filter_map(|part| Some((self.search(&part)?, part))),
+            );
+            let best = (0..open.len()).min_by_key(|&at| open[at].0.len())?;
+            let (path, part) = open.remove(best);
+            unsearched = part.without(&path);
+            Some(
+                path.into_iter()
+                    .map(|hop| Step::new(self.analysis, hop))
+                    .collect(),
+            )
+        })
+    }
+
+    /// The shortest path of a part, by breadth-first search.
+    fn search(&self, part: &Part) -> Option<Vec<Hop>> {
         let graph = self.analysis.graph();
         let mut spent = vec![false; graph.places.len()];
+        let visited = self
+            .sources
+            .iter()
+            .copied()
+            .chain(part.prefix.iter().map(|hop| hop.to));
+        visited.for_each(|vertex| spent[vertex] = true);
         let mut arrival: Vec<Option<Hop>> = vec![None; graph.places.len()];
-        self.sources.iter().for_each(|&source| spent[source] = true);
-        let mut pending = VecDeque::from(self.sources.clone());
+        let mut pending = VecDeque::from(part.starts.clone());
+        let mut shunned = part.shunned.as_slice();
         while let Some(vertex) = pending.pop_front() {
             if self.is_closed[vertex] {
                 continue;
             }
-            for hop in graph.hops(vertex, &mut spent) {
+            // What the start shuns can be reached from elsewhere, so the start spends no hub.
+            let mut hops = match shunned {
+                [] => graph.hops(vertex, &mut spent),
+                _ => graph.hops(vertex, &mut spent.clone()),
+            };
+            hops.retain(|hop| !shunned.contains(&hop.to));
+            shunned = &[];
+            for hop in hops {
                 if self.is_target[hop.to] {
-                    let back = std::iter::successors(Some(hop), |hop| arrival[hop.from]);
-                    let mut path: Vec<Step> =
-                        back.map(|hop| Step::new(self.analysis, hop)).collect();
+                    let mut path: Vec<Hop> =
+                        std::iter::successors(Some(hop), |hop| arrival[hop.from]).collect();
+                    path.extend(part.prefix.iter().rev());
                     path.reverse();
                     return Some(path);
                 }
@@ -154,5 +245,33 @@ impl<'a> Query<'a> {
             }
         }
         None
+    }
+}
+
+/// The paths that take `prefix` to one of `starts`, and then go anywhere but to one of `shunned`.
+/// With a prefix, or with anything shunned, there is only one start.
+#[derive(Debug)]
+struct Part {
+    starts: Vec<usize>,
+    prefix: Vec<Hop>,
+    shunned: Vec<usize>,
+}
+
+impl Part {
+    /// Parts that hold every path of this one but `path`, once each.
+    fn without(mut self, path: &[Hop]) -> Vec<Self> {
+        let mut parts = Vec::new();
+        for (at, hop) in path.iter().enumerate().skip(self.prefix.len()) {
+            let mut shunned = std::mem::take(&mut self.shunned);
+            shunned.push(hop.to);
+            self.starts.retain(|&start| start != hop.from);
+            parts.push(Self {
+                starts: vec![hop.from],
+                prefix: path[..at].to_vec(),
+                shunned,
+            });
+        }
+        parts.push(self);
+        parts
     }
 }

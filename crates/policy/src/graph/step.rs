@@ -64,7 +64,7 @@ impl Analysis {
     }
 }
 
-fn noun(node: &Node) -> String {
+pub(crate) fn noun(node: &Node) -> String {
     match node {
         Node::File(path) => format!("`{}`", path.display()),
         Node::Domain(name) => format!("`{name}`"),

@@ -90,6 +90,14 @@ impl<M: Copy + Ord> Label<M> {
         }
     }
 
+    /// Its members, each on its side.
+    pub(crate) fn members(&self) -> impl Iterator<Item = Crossing<M>> + '_ {
+        self.secrecy
+            .iter()
+            .map(Crossing::Secrecy)
+            .chain(self.integrity.iter().map(Crossing::Integrity))
+    }
+
     /// Every member of both: the label of a labelled file in a labelled folder.
     pub(crate) fn union(&self, other: &Self) -> Self {
         Self {

@@ -38,6 +38,14 @@ impl<R> Verdict<R> {
         !matches!(self, Self::Denied(_))
     }
 
+    /// What is in the way, whether or not it is waived.
+    pub fn reason(self) -> Option<R> {
+        match self {
+            Self::Allowed => None,
+            Self::Privileged(reason) | Self::Denied(reason) => Some(reason),
+        }
+    }
+
     /// Why it may not happen.
     pub fn denial(self) -> Option<R> {
         match self {

@@ -102,6 +102,11 @@ impl Domain {
         }
     }
 
+    /// Whether it gets the system set. A `compute` domain opens no file once started, so it does not.
+    pub fn has_system(&self) -> bool {
+        *self.system && *self.syscalls.base == SyscallBase::Default
+    }
+
     /// The stated `stdout` and `stderr`.
     pub(crate) fn outputs(&self) -> impl Iterator<Item = &Spanned<Output>> {
         self.stdout.iter().chain(&self.stderr)

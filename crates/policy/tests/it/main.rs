@@ -2,6 +2,17 @@
 
 #![cfg(test)]
 
+mod calls;
+mod channels;
+mod diff;
+mod explain;
+mod format;
 mod grants;
+mod mistakes;
 mod models;
+mod never;
+mod oracle;
+mod picture;
+mod privileges;
+mod properties;
 mod support;

@@ -121,3 +121,35 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
     };
     proptest::test_runner::contextualize_config(config)
 }
+
+pub fn analysed(policy: Policy) -> Analysis {
+    let layout = Layout::lexical(&policy, "/app");
+    Analysis::new(policy, layout).unwrap()
+}
+
+pub fn warnings(text: &str) -> Vec<String> {
+    diagnostics(text)
+        .into_iter()
+        .filter(|it| !it.is_error())
+        .map(|it| it.message)
+        .collect()
+}
+
+/// The paths from one place to another, each as its nodes with spaces between.
+pub fn routes(analysis: &Analysis, from: &str, to: &str) -> Vec<String> {
+    let [from, to] = [from, to].map(|end| end.parse::<difc_policy::Selector>().unwrap());
+    let paths = analysis
+        .flows(&difc_policy::Never::new(from, to), 100)
+        .unwrap();
+    let route = |path: &Vec<difc_policy::Step>| {
+        path.iter().fold(path[0].from.to_string(), |all, it| {
+            format!("{all} {}", it.to)
+        })
+    };
+    paths
+        .iter()
+        .map(|path| route(path).replace("domain:", ""))
+        .collect()
+}
+
+pub const NONE: [&str; 0] = [];

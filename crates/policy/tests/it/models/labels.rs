@@ -59,6 +59,10 @@ fn the_worst_verdict_wins_and_the_first_reason_stays() {
         all(&[Privileged(1), Denied(2), Denied(3), Allowed]),
         Denied(2)
     );
+    assert_eq!(
+        [Allowed, Privileged(1), Denied(2)].map(Verdict::reason),
+        [None, Some(1), Some(2)]
+    );
     assert_eq!(Denied(1).and(Denied(2)), Denied(1));
     assert_eq!(
         [Allowed, Privileged(1), Denied(2)].map(Verdict::denial),
@@ -72,5 +76,33 @@ fn memory_is_never_write_only() {
     assert_eq!(
         rights.map(|(read, write)| Right::new(read, write).to_string()),
         ["rw", "r", "none", "none"]
+    );
+}
+
+#[test]
+fn a_flow_check_allocates_nothing() {
+    use difc_policy::models::categories::{self, Category};
+    use difc_policy::models::tags::{Capability, Principal};
+
+    let tags = || (0..64).map(Tag);
+    let (secret, public) = (Label::new(tags(), tags()), Label::default());
+    let owner = Principal::new(
+        public,
+        tags().flat_map(|tag| [Capability::Add(tag), Capability::Remove(tag)]),
+    );
+    let label = categories::Label::from_iter((0..64).map(Category::Secrecy));
+    let (holder, stranger) = (
+        categories::Principal::new(label.clone(), []),
+        categories::Principal::default(),
+    );
+    let counted = allocation_counter::measure(|| {
+        assert_eq!(owner.right(&secret), Right::ReadWrite);
+        assert_eq!(holder.right(&label), Right::ReadWrite);
+        assert!(!holder.may_send(&stranger).is_allowed());
+    });
+    assert_eq!(counted.count_total, 0);
+    assert_eq!(
+        allocation_counter::measure(|| drop(std::hint::black_box(secret.clone()))).count_total,
+        2
     );
 }

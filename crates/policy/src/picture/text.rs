@@ -1,0 +1,107 @@
+//! The picture in the languages of other tools.
+
+use super::{Figure, Picture};
+use crate::Node;
+
+const SECRET: &str = "#cf222e";
+const TRUSTED_FILL: &str = "#fff8c5";
+const TRUSTED_LINE: &str = "#bf8700";
+
+/// The lines of a figure, each made safe by `escape`.
+fn lines(figure: &Figure, escape: fn(&str) -> String) -> Vec<String> {
+    let captions = figure.captions().into_iter().map(|(_, text)| text);
+    std::iter::once(figure.title())
+        .chain(captions)
+        .map(|line| escape(&line))
+        .collect()
+}
+
+impl Picture {
+    /// The picture in Graphviz's DOT.
+    pub fn to_dot(&self) -> String {
+        // Graphviz reads entities even in a quoted label.
+        let escape = |text: &str| {
+            text.replace('\\', "\\\\")
+                .replace('"', "\\\"")
+                .replace('&', "&amp;")
+        };
+        let mut out = String::from("digraph difc {\n  rankdir=LR;\n");
+        out +=
+            "  node [fontname=\"sans-serif\"];\n  edge [fontname=\"sans-serif\", fontsize=10];\n";
+        for (id, figure) in self.figures.iter().enumerate() {
+            let look = match figure.node {
+                Node::Domain(_) if !figure.powers.is_empty() => &format!(
+                    "box, style=\"rounded,filled,bold\", color=\"{TRUSTED_LINE}\", fillcolor=\"{TRUSTED_FILL}\""
+                ),
+                Node::Domain(_) => "box, style=rounded",
+                Node::File(_) => "note",
+                Node::Region(_) => "box3d",
+                Node::Host | Node::Net | Node::Terminal => "ellipse, style=dashed",
+            };
+            out += &format!(
+                "  n{id} [label=\"{}\", shape={look}];\n",
+                lines(figure, escape).join("\\n")
+            );
+        }
+        for arrow in &self.arrows {
+            let both = if arrow.both_ways { ", dir=both" } else { "" };
+            let color = if arrow.secret {
+                &format!(", color=\"{SECRET}\"")
+            } else {
+                ""
+            };
+            out += &format!(
+                "  n{} -> n{} [label=\"{}\"{both}{color}];\n",
+                arrow.from,
+                arrow.to,
+                arrow.title()
+            );
+        }
+        out + "}\n"
+    }
+
+    /// The picture as a Mermaid flowchart.
+    pub fn to_mermaid(&self) -> String {
+        // A label can hold HTML and Markdown, so all but plain characters become entity codes.
+        let escape = |text: &str| {
+            let code = |c: char| match c.is_alphanumeric() || " ,./-…".contains(c) {
+                true => c.to_string(),
+                false => format!("#{};", u32::from(c)),
+            };
+            text.chars().map(code).collect()
+        };
+        let mut out = String::from("flowchart LR\n");
+        for (id, figure) in self.figures.iter().enumerate() {
+            let (open, close) = match figure.node {
+                Node::Domain(_) => ("(", ")"),
+                Node::File(_) => ("[/", "/]"),
+                Node::Region(_) => ("[[", "]]"),
+                Node::Host | Node::Net | Node::Terminal => ("([", "])"),
+            };
+            let class = if figure.powers.is_empty() {
+                ""
+            } else {
+                ":::trusted"
+            };
+            out += &format!(
+                "  n{id}{open}\"{}\"{close}{class}\n",
+                lines(figure, escape).join("<br>")
+            );
+        }
+        for (index, arrow) in self.arrows.iter().enumerate() {
+            let line = if arrow.both_ways { "<-->" } else { "-->" };
+            out += &format!(
+                "  n{} {line}|\"{}\"| n{}\n",
+                arrow.from,
+                arrow.title(),
+                arrow.to
+            );
+            if arrow.secret {
+                out += &format!("  linkStyle {index} stroke:{SECRET}\n");
+            }
+        }
+        out + &format!(
+            "  classDef trusted fill:{TRUSTED_FILL},stroke:{TRUSTED_LINE},stroke-width:2px,color:#000\n"
+        )
+    }
+}

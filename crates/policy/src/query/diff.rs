@@ -1,0 +1,154 @@
+//! What a change to a policy gives and takes away.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fmt;
+use std::path::Path;
+
+use super::permits::{Permit, SYSTEM};
+use crate::graph::Place;
+use crate::{Analysis, Node};
+
+/// That data can get from one node to another, in any number of steps.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Flow {
+    /// Where it starts.
+    pub from: Node,
+    /// Where it can arrive.
+    pub to: Node,
+}
+
+impl fmt::Display for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} -> {}", self.from, self.to)
+    }
+}
+
+/// The difference between two policies in what they allow, however each is written.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Diff {
+    /// Rights that only the new policy gives.
+    pub rights_gained: Vec<Permit>,
+    /// Rights that only the old one gives.
+    pub rights_lost: Vec<Permit>,
+    /// Flows that only the new one allows.
+    pub flows_gained: Vec<Flow>,
+    /// Flows that only the old one allows.
+    pub flows_lost: Vec<Flow>,
+}
+
+impl Diff {
+    /// Compares two policies. Domains and regions are matched by name, and files by real path.
+    pub fn new(old: &Analysis, new: &Analysis) -> Self {
+        let (before, after) = (old.permits(), new.permits());
+        let mut diff = Self {
+            rights_gained: beyond(&after, &before, old),
+            rights_lost: beyond(&before, &after, new),
+            ..Self::default()
+        };
+        diff.rights_gained.extend(undenied(old, new));
+        diff.rights_lost.extend(undenied(new, old));
+
+        // Each node with its vertex in the old graph and in the new one.
+        let mut nodes: BTreeMap<Node, [Option<usize>; 2]> = BTreeMap::new();
+        for (side, analysis) in [old, new].into_iter().enumerate() {
+            for (vertex, &place) in analysis.graph().places.iter().enumerate() {
+                if !matches!(
+                    place,
+                    Place::Cell(_) | Place::Processes | Place::Scratch | Place::Hub
+                ) {
+                    nodes.entry(analysis.node(place)).or_default()[side] = Some(vertex);
+                }
+            }
+            for path in analysis.named_files() {
+                let cells = [old, new].map(|it| Some(it.graph().cell(it.graph().files.cell(path))));
+                nodes.insert(Node::File(new.layout().shorten(path).into()), cells);
+            }
+        }
+        for (from, starts) in &nodes {
+            let reach =
+                [(old, starts[0]), (new, starts[1])].map(|(it, start)| it.graph().reach(start));
+            for (to, ends) in nodes.iter().filter(|&(to, _)| to != from) {
+                let flow = || Flow {
+                    from: from.clone(),
+                    to: to.clone(),
+                };
+                match [0, 1].map(|side| ends[side].is_some_and(|end| reach[side][end])) {
+                    [false, true] => diff.flows_gained.push(flow()),
+                    [true, false] => diff.flows_lost.push(flow()),
+                    _ => {}
+                }
+            }
+        }
+        diff
+    }
+
+    /// Whether the new policy allows anything that the old one does not.
+    pub fn has_gains(&self) -> bool {
+        !self.rights_gained.is_empty() || !self.flows_gained.is_empty()
+    }
+}
+
+/// Those of `permits` that `others`, the permits of `analysis`, do not imply.
+fn beyond(permits: &[Permit], others: &[Permit], analysis: &Analysis) -> Vec<Permit> {
+    let (mut named, mut paths) = (HashSet::new(), HashSet::new());
+    for other in others {
+        match &other.path {
+            Some(path) => paths.insert((other.holder.as_str(), other.action, path.as_path())),
+            None => named.insert((other.holder.as_str(), other.action, other.target.as_str())),
+        };
+    }
+    let system: HashSet<&Path> = analysis.layout().system.iter().map(AsRef::as_ref).collect();
+    let is_implied = |permit: &Permit| {
+        let (holder, action) = (permit.holder.as_str(), permit.action);
+        let Some(path) = &permit.path else {
+            let stronger = if action == "call-with-auth" {
+                "call"
+            } else {
+                action
+            };
+            return [action, stronger]
+                .iter()
+                .any(|&it| named.contains(&(holder, it, &permit.target)));
+        };
+        let has_system = named.contains(&(holder, action, SYSTEM));
+        path.ancestors().any(|above| {
+            paths.contains(&(holder, action, above)) || has_system && system.contains(above)
+        })
+    };
+    permits
+        .iter()
+        .filter(|permit| !is_implied(permit))
+        .cloned()
+        .collect()
+}
+
+/// The system calls that a domain is denied by name in `strict`, and no longer in `lax`.
+fn undenied(strict: &Analysis, lax: &Analysis) -> Vec<Permit> {
+    let mut permits = Vec::new();
+    for domain in &strict.policy().domains {
+        let Some(other) = lax.domain(&domain.name) else {
+            continue;
+        };
+        let denied: BTreeSet<&str> = other
+            .stated()
+            .syscalls
+            .deny
+            .iter()
+            .map(|it| it.as_str())
+            .collect();
+        let freed = domain
+            .syscalls
+            .deny
+            .iter()
+            .filter(|call| !denied.contains(call.as_str()));
+        permits.extend(freed.map(|call| Permit {
+            holder: domain.name.value.clone(),
+            action: "syscall",
+            target: call.value.clone(),
+            path: None,
+        }));
+    }
+    permits
+}

@@ -1,0 +1,186 @@
+//! Who may do what, as one flat list.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::check::links::{Link, Target};
+use crate::check::rules::Mode;
+use crate::{Admission, Analysis, Node, Right, SyscallBase, Via};
+
+/// One thing that a domain or the host may do.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Permit {
+    /// The domain's name, or `host`.
+    pub holder: String,
+    /// What it may do: `read`, `write`, `connect`, `listen`, `call`, `call-with-auth`, `spawn`,
+    /// `control`, `delegate`, `declassify`, `endorse`, `getenv` or `syscall`.
+    pub action: &'static str,
+    /// What to: a node of the graph, a port, an entry, a tag, a category or a name.
+    pub target: String,
+    /// The real path, if the target is a file.
+    pub(crate) path: Option<PathBuf>,
+}
+
+impl fmt::Display for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} may {} {}", self.holder, self.action, self.target)
+    }
+}
+
+/// The target that stands for the whole system set.
+pub(super) const SYSTEM: &str = "system";
+
+struct List<'a> {
+    analysis: &'a Analysis,
+    permits: BTreeSet<Permit>,
+}
+
+impl Analysis {
+    /// Every right that the policy gives at launch, sorted by holder. A domain's right to its own
+    /// program counts as a `read` where the system set does not include it, and `syscall default`
+    /// stands for all that the default filter allows beyond `compute`.
+    pub fn permits(&self) -> Vec<Permit> {
+        let mut list = List {
+            analysis: self,
+            permits: BTreeSet::new(),
+        };
+        self.links.iter().for_each(|link| list.link(link));
+        list.regions();
+        list.calls();
+        list.settings();
+        for trust in self.trusted() {
+            trust
+                .declassifies
+                .iter()
+                .for_each(|it| list.add(&trust.domain, "declassify", it));
+            trust
+                .endorses
+                .iter()
+                .for_each(|it| list.add(&trust.domain, "endorse", it));
+        }
+        Vec::from_iter(list.permits)
+    }
+}
+
+impl List<'_> {
+    fn add(&mut self, holder: &str, action: &'static str, target: impl ToString) {
+        self.permits.insert(Permit {
+            holder: holder.into(),
+            action,
+            target: target.to_string(),
+            path: None,
+        });
+    }
+
+    fn link(&mut self, link: &Link) {
+        let facts = &self.analysis.facts;
+        let holder = facts.domain_name(link.domain);
+        let actions: &[&'static str] = match (link.via, link.mode) {
+            (Via::Spawn, _) => &["spawn"],
+            (Via::Control, _) => &["control"],
+            (Via::Delegate, _) => &["delegate"],
+            // These are listed by entry and by port.
+            (Via::Call | Via::Connect | Via::Listen, _) => &[],
+            (_, Mode::Read | Mode::Load) => &["read"],
+            (_, Mode::Send) => &["write"],
+            (_, Mode::Both) => &["read", "write"],
+        };
+        let in_system = |path: &PathBuf| {
+            facts.policy.domains[link.domain].has_system()
+                && facts.layout.system.iter().any(|it| path.starts_with(it))
+        };
+        for &action in actions {
+            match &link.target {
+                Target::Path(path) if link.via == Via::Program && in_system(path) => {}
+                Target::Path(path) => {
+                    let target = Node::File(facts.layout.shorten(path).into()).to_string();
+                    self.permits.insert(Permit {
+                        holder: holder.into(),
+                        action,
+                        target,
+                        path: Some(path.clone()),
+                    });
+                }
+                Target::System => self.add(holder, action, SYSTEM),
+                Target::Terminal => self.add(holder, action, Node::Terminal),
+                Target::Domain(other) => self.add(
+                    holder,
+                    action,
+                    Node::Domain(facts.domain_name(*other).into()),
+                ),
+                // The path that implies one of these is listed.
+                Target::Net | Target::Processes | Target::Scratch => {}
+            }
+        }
+    }
+
+    fn regions(&mut self) {
+        for region in &self.analysis.policy().regions {
+            let node = Node::Region(region.name.value.clone());
+            for (domain, right) in self.analysis.holders(&region.name) {
+                self.add(domain.name(), "read", &node);
+                if right == Right::ReadWrite {
+                    self.add(domain.name(), "write", &node);
+                }
+            }
+        }
+    }
+
+    fn calls(&mut self) {
+        let analysis = self.analysis;
+        let (facts, parties) = (&analysis.facts, &analysis.facts.parties);
+        for caller in (0..parties.domains.len()).map(Some).chain([None]) {
+            let holder = caller.map_or(crate::policy::HOST, |domain| facts.domain_name(domain));
+            for &(callee, entry) in parties.requests(caller).calls.keys() {
+                for entry in parties.entries(callee, entry) {
+                    let action = match analysis.admission(caller, callee, entry) {
+                        Admission::Allowed => "call",
+                        Admission::Authenticate => "call-with-auth",
+                        Admission::Denied(_) => continue,
+                    };
+                    let callee = &facts.policy.domains[callee];
+                    self.add(
+                        holder,
+                        action,
+                        format!("{}.{}", callee.name.value, callee.entries[entry].name.value),
+                    );
+                }
+            }
+        }
+        for child in &parties.host.spawns {
+            self.add(
+                crate::policy::HOST,
+                "spawn",
+                Node::Domain(facts.domain_name(child.value).into()),
+            );
+        }
+    }
+
+    fn settings(&mut self) {
+        for domain in &self.analysis.policy().domains {
+            let name = domain.name.as_str();
+            domain
+                .connect
+                .iter()
+                .for_each(|address| self.add(name, "connect", &address.value));
+            domain
+                .listen
+                .iter()
+                .for_each(|address| self.add(name, "listen", &address.value));
+            domain
+                .pass_env
+                .iter()
+                .for_each(|variable| self.add(name, "getenv", variable.display()));
+            if domain.syscalls.base.value == SyscallBase::Default {
+                self.add(name, "syscall", "default");
+            }
+            domain
+                .syscalls
+                .allow
+                .iter()
+                .for_each(|call| self.add(name, "syscall", &call.value));
+        }
+    }
+}

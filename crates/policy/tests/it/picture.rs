@@ -1,0 +1,100 @@
+//! The graph's drawings.
+
+use difc_policy::{Picture, testing};
+use proptest::prelude::*;
+
+use crate::support::*;
+
+const HOSTILE: &str = r#"domains.a = { RUN, read = ["x\"];<script>&amp;\\N|`\u001b\n\uFFFF"] }"#;
+
+fn texts(svg: &str) -> Vec<String> {
+    let document = roxmltree::Document::parse(svg).unwrap();
+    let texts = document
+        .descendants()
+        .filter(|node| node.has_tag_name("text"));
+    texts.map(|node| node.text().unwrap().to_owned()).collect()
+}
+
+fn arrows(picture: &Picture) -> Vec<String> {
+    let name = |figure: usize| &picture.figures[figure].node;
+    picture
+        .arrows
+        .iter()
+        .map(|it| {
+            format!(
+                "{} {} {}",
+                name(it.from),
+                if it.both_ways { "<>" } else { ">" },
+                name(it.to)
+            )
+        })
+        .collect()
+}
+
+#[test]
+fn labels_and_declassifiers_are_shown_in_every_format() {
+    let picture = analyse(REDACT).picture();
+    assert_eq!(
+        picture.arrows.iter().filter(|arrow| arrow.secret).count(),
+        2
+    );
+    for drawn in [
+        texts(&picture.to_svg()).join("\n"),
+        picture.to_dot(),
+        picture.to_mermaid(),
+    ] {
+        assert_eq!(drawn.matches("secrecy pii").count(), 2, "{drawn}");
+        assert_eq!(drawn.matches("declassifies pii").count(), 1, "{drawn}");
+    }
+}
+
+#[test]
+fn a_program_is_drawn_only_if_someone_can_write_it() {
+    let text = "[domains]\na = { exec = ['bin/a'], stdout = 'null', stderr = 'null' }\nb = { RUN, GRANT, stdout = 'null', stderr = 'null' }";
+    assert_eq!(
+        arrows(&analyse(&text.replace("GRANT", "read = ['bin']")).picture()),
+        ["file:bin > domain:b"]
+    );
+    assert_eq!(
+        arrows(&analyse(&text.replace("GRANT", "write = ['bin']")).picture()),
+        ["file:bin > domain:a", "domain:b <> file:bin"]
+    );
+}
+
+#[test]
+fn a_path_stays_text() {
+    let picture = analyse(HOSTILE).picture();
+    assert!(
+        texts(&picture.to_svg()).contains(&r#"x"];<script>&amp;\N|`\u{1b}\n\u{ffff}"#.to_owned())
+    );
+    assert!(
+        picture
+            .to_dot()
+            .contains(r#"[label="x\"];<script>&amp;amp;\\N|`\\u{1b}\\n\\u{ffff}", shape=note]"#)
+    );
+    assert!(
+        picture
+            .to_mermaid()
+            .contains("[/\"x#34;#93;#59;#60;script#62;#38;amp#59;#92;N#124;#96;#92;u")
+    );
+}
+
+proptest! {
+    #![proptest_config(seeded(48))]
+
+    #[test]
+    fn boxes_never_overlap_and_every_arrow_is_drawn(policy in testing::policy()) {
+        let picture = analysed(policy).picture();
+        let svg = picture.to_svg();
+        prop_assert!(!svg.contains("NaN") && !svg.contains("inf"));
+        prop_assert_eq!(svg.matches("</title></path>").count(), picture.arrows.len());
+        let document = roxmltree::Document::parse(&svg).unwrap();
+        let boxes = document.descendants().filter(|it| it.has_tag_name("g")).filter_map(|it| it.first_element_child());
+        let boxes = boxes.filter(|it| it.has_tag_name("rect"));
+        let boxes: Vec<[f64; 4]> = boxes.map(|it| ["x", "y", "width", "height"].map(|key| it.attribute(key).unwrap().parse().unwrap())).collect();
+        for (at, a) in boxes.iter().enumerate() {
+            prop_assert!(a[0] >= 0.0 && a[1] >= 0.0);
+            prop_assert!(boxes[..at].iter().all(|b| (0..2).any(|axis| a[axis] + a[axis + 2] < b[axis] || b[axis] + b[axis + 2] < a[axis])));
+        }
+    }
+}
