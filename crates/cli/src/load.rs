@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use difc_monitor::{Application, Error};
@@ -35,5 +35,21 @@ impl Settings {
             vars.set(name, value);
         }
         Application::load(policy, &vars)
+    }
+}
+
+/// A policy file and its settings.
+#[derive(Debug, clap::Args)]
+pub struct PolicyArgs {
+    /// The policy file
+    #[arg(value_name = "POLICY", value_hint = clap::ValueHint::FilePath)]
+    pub path: PathBuf,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+impl PolicyArgs {
+    pub fn load(&self) -> Result<Application, Error> {
+        self.settings.load(&self.path)
     }
 }

@@ -2,7 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+mod ask;
+mod check;
 mod doctor;
+mod init;
 mod load;
 mod output;
 mod run;
@@ -10,7 +13,7 @@ mod run;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Splits an application into confined processes, and proves where its data can go.
 #[derive(Debug, Parser)]
@@ -24,15 +27,56 @@ struct Cli {
 enum Command {
     /// Check a policy and launch it, or confine one command by flags
     Run(Box<run::Args>),
+    /// Prove a policy sound, or show every error in it
+    Check(check::Args),
+    /// Show who may touch what
+    Matrix(ask::matrix::Args),
+    /// Say whether a domain may do something, why, and what would allow it
+    Explain(ask::explain::Args),
+    /// Show the paths by which data can travel from one place to another
+    Flows(ask::flows::Args),
+    /// Draw the flow graph
+    Graph(ask::graph::Args),
+    /// Show the rights and flows that a change of policy gains and loses
+    Diff(ask::diff::Args),
+    /// Write a starter policy
+    Init(init::Args),
     /// Show what this kernel can enforce
     Doctor(doctor::Args),
+    /// Print the JSON Schema of the policy format
+    Schema,
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    // The generator panics if its writer fails, so it never gets standard output.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "difc", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
+}
+
+fn print(text: &str) -> ExitCode {
+    ExitCode::from(u8::from(!output::print(text.trim_end())))
 }
 
 fn main() -> ExitCode {
     match Cli::try_parse() {
         Ok(Cli { command }) => match command {
             Command::Run(args) => run::run(*args),
+            Command::Check(args) => check::run(&args),
+            Command::Matrix(args) => ask::status(ask::matrix::run(&args)),
+            Command::Explain(args) => ask::status(ask::explain::run(&args)),
+            Command::Flows(args) => ask::status(ask::flows::run(&args)),
+            Command::Graph(args) => ask::status(ask::graph::run(&args)),
+            Command::Diff(args) => ask::status(ask::diff::run(&args)),
+            Command::Init(args) => init::run(&args),
             Command::Doctor(args) => doctor::run(&args),
+            Command::Schema => print(difc_policy::SCHEMA),
+            Command::Completions { shell } => print(&completions(shell)),
         },
         // The usual 2 could be taken for the program's own status.
         Err(error)

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 
@@ -128,6 +128,11 @@ impl Application {
     /// The errors, then the warnings: those of the analysis, and what is missing on this machine.
     pub fn diagnostics(&self) -> &Diagnostics {
         &self.diagnostics
+    }
+
+    /// Where a path leads if the policy names it, for questions to the analysis. It need not exist.
+    pub fn real_path(&self, named: &Path) -> PathBuf {
+        self.resolution.real_path(named)
     }
 
     /// The text that diagnostics point into.
