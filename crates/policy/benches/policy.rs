@@ -1,7 +1,7 @@
 //! The speed of the rules and of the check, each beside a peer: the set formula on `BTreeSet`, and
 //! parsing the same TOML with nothing more.
 
-#![expect(missing_docs, clippy::unwrap_used, reason = "a benchmark")]
+#![expect(clippy::unwrap_used, reason = "a benchmark")]
 
 use std::collections::BTreeSet;
 use std::hint::black_box;
