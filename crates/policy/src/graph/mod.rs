@@ -265,7 +265,8 @@ impl Builder<'_> {
             self.nest(ports[audiences.of[index]], vertex.into());
             let Some(file) = &region.file else { continue };
             let port = self.subtrees[self.graph.files.cell(facts.real(file))];
-            let written = facts.policy.host.is_some() || audiences.is_written(index);
+            // Only a region that some domain may write is saved to its file.
+            let written = audiences.is_written(index);
             self.attach(vertex, port, written, Some((Via::Mapping, file.span)));
         }
     }

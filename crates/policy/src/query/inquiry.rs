@@ -9,7 +9,9 @@ use crate::check::names::Selection;
 use crate::check::rules::{Direction, Mode, Reason};
 use crate::check::words::Other;
 use crate::models::Verdict;
-use crate::{Analysis, Annotation, Diagnostic, Diagnostics, Node, Selector, Span, Start, Via};
+use crate::{
+    Analysis, Annotation, Diagnostic, Diagnostics, Feed, Node, Selector, Span, Start, Via,
+};
 
 /// What the policy says for and against a question.
 #[derive(Debug)]
@@ -262,7 +264,11 @@ impl<'a> Inquiry<'a> {
             "no stream of `{}` is the terminal in that direction",
             self.name(domain)
         );
-        let change = Change::Set(domain, via.as_str(), "terminal".into());
+        let change = match self.analysis.streams[domain].stdin {
+            // Its standard input is taken.
+            Feed::Pipe(_) if !writes => Change::Grant(domain, "read", "/dev/tty".into()),
+            _ => Change::Set(domain, via.as_str(), "terminal".into()),
+        };
         let grants = |link: &Link| link.target == Target::Terminal && link.mode.moves(way);
         self.judge(
             link(domain, mode, Target::Terminal, via),

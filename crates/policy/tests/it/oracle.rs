@@ -264,11 +264,10 @@ impl Oracle<'_> {
             }
         }
         for region in &policy.regions {
-            let written = policy.host.is_some()
-                || self
-                    .0
-                    .domains()
-                    .any(|it| self.attainable(it, region) == Right::ReadWrite);
+            let written = self
+                .0
+                .domains()
+                .any(|it| self.attainable(it, region) == Right::ReadWrite);
             region
                 .file
                 .iter()
