@@ -56,6 +56,7 @@
 compile_error!("difc runs on Linux, on x86-64 and AArch64");
 
 mod application;
+mod aside;
 mod confine;
 mod embed;
 mod error;

@@ -199,3 +199,15 @@ fn a_policy_for_a_host_is_not_run() {
             .failed(125, &["a program that embeds the monitor"]);
     }
 }
+
+#[test]
+fn a_domain_gets_room_for_the_descriptors_of_its_channels() {
+    let bench = Bench::new(None);
+    bench.policy(
+        "domains.callee = { exec = ['sh', '-c', 'ulimit -Sn'], entries.e = {} }
+        domains.caller = { exec = ['true'], calls = ['callee'], instances = 10 }",
+    );
+    bench
+        .sh("ulimit -Sn 100; difc run app.toml")
+        .printed("120\n");
+}

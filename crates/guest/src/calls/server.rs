@@ -228,9 +228,11 @@ impl<S: Service> Server<S> {
             }) => {
                 self.hang_up(instance);
                 let end = CalleeEnd::open(fds, channel::capacity(&entries))?;
-                self.bells
-                    .add(&end, edge(instance))
-                    .map_err(io::Error::from)?;
+                match self.bells.add(&end, edge(instance)) {
+                    // The caller has put its bell in more epoll sets than the kernel allows.
+                    Err(nix::Error::EINVAL) => return Ok(false),
+                    added => added.map_err(io::Error::from)?,
+                }
                 let methods = self.service.entries();
                 let method = |entry: &Entry| methods.iter().position(|name| *name == entry.name);
                 self.hot.push(Link {

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::thread;
 
 use difc_guest_sys::sys::socket;
 use difc_guest_sys::wire::{self, Reply, Request};
@@ -13,7 +12,7 @@ use nix::sys::socket::{
     socketpair, sockopt,
 };
 
-use crate::sys::signals::Blocked;
+use crate::aside;
 
 /// How many requests are still heard from an instance that has ended.
 pub(super) const LAST_WORDS: usize = 1024;
@@ -78,7 +77,7 @@ impl Control {
     /// The length of the next packet, or `None` if it is too long or carries descriptors.
     ///
     /// Taking such a packet would close them in this thread, and a guest can make one that takes
-    /// for ever to close: a lingering socket, or a pipe whose lock it holds.
+    /// [for ever](aside) to close.
     fn peek(&self, packet: &mut [u8]) -> nix::Result<Option<usize>> {
         let mut parts = [io::IoSliceMut::new(packet)];
         let mut peek = || {
@@ -145,12 +144,9 @@ impl Drop for Control {
         self.ignore();
         // With this on, even an empty packet comes with credentials, unlike the end of the input.
         let _ = setsockopt(&self.as_fd(), sockopt::PassCred, &true);
-        // Packets that are still queued may carry descriptors, so another thread closes them.
+        // Packets that are still queued may carry descriptors.
         if self.peek(&mut []) != Ok(Some(0)) {
-            let (socket, _blocked) = (self.socket.take(), Blocked::all());
-            let _ = thread::Builder::new()
-                .name("difc-close".into())
-                .spawn(move || drop(socket));
+            aside::close(self.socket.take());
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use difc_guest_sys::sys::socket::MAX_FDS;
 use difc_guest_sys::wire::{self, Right};
-use difc_policy::{Admission, Analysis, Caller, Domain, Name, Policy};
+use difc_policy::{Admission, Analysis, Caller, Domain, MAX_DOMAINS, Name, Policy, Start};
 
 use super::Party;
 
@@ -175,6 +175,21 @@ impl Rights {
         label.secrecy = names(&labels.secrecy);
         label.integrity = names(&labels.integrity);
         Some(label)
+    }
+
+    /// How many descriptors an instance of a domain may need for the ends of its channels.
+    pub(crate) fn channel_descriptors(&self, position: usize) -> usize {
+        let calling = |caller: &Party| match caller {
+            Some(caller) if *self.domain(*caller).start != Start::Launch => MAX_DOMAINS,
+            Some(caller) => self.instances(*caller),
+            None => 1,
+        };
+        let callees = BTreeSet::from_iter(self.callees(Some(position)));
+        2 * self.callers[position].iter().map(calling).sum::<usize>()
+            + 3 * callees
+                .into_iter()
+                .map(|callee| self.instances(callee))
+                .sum::<usize>()
     }
 
     /// About how many descriptors control sockets, channels and regions may come to take.

@@ -15,6 +15,7 @@ use nix::fcntl::{self, FcntlArg, OFlag, OpenHow, ResolveFlag};
 use nix::sys::stat::Mode;
 
 pub(crate) use self::relay::Relay;
+use crate::aside;
 use crate::error::Error;
 use crate::plan::{Inlet, Outlet, Plan};
 use crate::resolve::own_link;
@@ -105,6 +106,11 @@ impl Wiring {
                 }
             }
         }
+        // One pipe to a thread, so that its reader can hold up no other's.
+        for (position, reader) in readers {
+            aside::close((reader, writers.remove(&position)));
+        }
+        writers.into_values().for_each(aside::close);
     }
 
     /// Makes the streams of the domain at `position`.

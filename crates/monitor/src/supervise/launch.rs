@@ -14,6 +14,7 @@ use difc_policy::{Diagnostic, MAX_DOMAINS};
 use super::poller::Token;
 use super::workers::Job;
 use super::{Event, Instance, Seat, Supervisor, Who};
+use crate::aside;
 use crate::error::{Error, ErrorKind};
 use crate::limits;
 use crate::plan::{Inlet, Plan};
@@ -123,6 +124,13 @@ impl Supervisor {
             env.push((DOMAIN_VAR, name.clone()));
         }
 
+        // Channels come on top of the descriptors that the program would have had.
+        let mut descriptor_limit = self.descriptor_limit;
+        let wanted = descriptor_limit
+            .rlim_cur
+            .saturating_add(self.blueprint.rights.channel_descriptors(seat.domain) as u64);
+        descriptor_limit.rlim_cur = wanted.min(descriptor_limit.rlim_max);
+
         let in_job = self.start.job.is_some() && (is_main || self.blueprint.main.is_none());
         let launch = Launch {
             kernel: self.kernel,
@@ -132,9 +140,12 @@ impl Supervisor {
             descriptors: &descriptors,
             foreground: in_job || plan.input == Inlet::Terminal,
             signals: self.start.job.unwrap_or_default(),
-            descriptor_limit: self.descriptor_limit,
+            descriptor_limit,
         };
-        let mut spawned = spawn::spawn(plan, &launch)?;
+        let (mut spawned, foreground) = (spawn::spawn(plan, &launch)?, launch.foreground);
+        if streams.input.is_some() || !streams.outputs.is_empty() || plan.is_on_demand() {
+            aside::close(streams.stdio);
+        }
         let calls = spawned
             .listener
             .take()
@@ -154,7 +165,7 @@ impl Supervisor {
             who.instance,
             seat,
             spawned,
-            launch.foreground,
+            foreground,
         ));
         Ok(())
     }

@@ -10,6 +10,7 @@ use nix::sys::epoll::EpollFlags;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::poller::{Poller, Token};
+use crate::aside;
 use crate::error::Error;
 use crate::routed::{self, Grants};
 use crate::streams::Relay;
@@ -111,7 +112,10 @@ impl Workers {
         if flags.contains(EpollFlags::EPOLLIN) || !flags.contains(EpollFlags::EPOLLHUP) {
             return self.start(domain, job);
         }
-        self.outputs = self.outputs.saturating_sub(job.is_output().into());
+        if job.is_output() {
+            self.outputs = self.outputs.saturating_sub(1);
+            aside::close(job);
+        }
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use std::fs::{File, OpenOptions, Permissions};
 use std::io::{Seek, SeekFrom};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use difc_guest::{Access, Condvar, Locked, Mutex, MutexGuard, region};
@@ -12,6 +13,8 @@ use difc_guest_sys::channel::{self, CallerEnd};
 use difc_guest_sys::sys::memory::Mapping;
 use difc_guest_sys::sys::socket;
 use difc_guest_sys::wire::{self, Reply, Request};
+use nix::fcntl::{SpliceFFlags, splice};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::support::{LONG, WorkerClient};
@@ -62,6 +65,10 @@ pub enum Act {
     Jam(String),
     /// Overwrites the reply's mailbox with this byte, but for the sequence number, and waits.
     Scribble(u8),
+    /// Uses up the kernel's allowance of epoll sets for a new channel's bell.
+    Entangle(String),
+    /// Holds the lock of the pipe that is its standard input, from a thread.
+    HoldPipe,
 }
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
@@ -219,6 +226,28 @@ pub fn perform(act: Act) -> Outcome<String> {
             });
             String::new()
         }
+        Act::Entangle(callee) => {
+            let (_, fds) = link(&callee)?;
+            let new = || Epoll::new(EpollCreateFlags::empty());
+            let (inner, event) = (new()?, EpollEvent::new(EpollFlags::EPOLLIN, 0));
+            inner.add(&fds[1], event)?;
+            let outer = std::iter::from_fn(|| {
+                new()
+                    .ok()
+                    .filter(|outer| outer.add(&inner.0, event).is_ok())
+            });
+            let outer = Vec::from_iter(outer.take(600));
+            done(|| std::mem::forget((outer, inner, fds)))
+        }
+        Act::HoldPipe => {
+            let pipe = OpenOptions::new().write(true).open("/proc/self/fd/0")?;
+            let sockets = UnixStream::pair()?;
+            std::thread::spawn(move || {
+                let (silent, _peer) = sockets;
+                splice(silent, None, pipe, None, 1, SpliceFFlags::empty())
+            });
+            done(|| std::thread::sleep(Duration::from_millis(100)))
+        }
         Act::Scribble(byte) => {
             let maps = std::fs::read_to_string("/proc/self/maps")?;
             let line = maps
@@ -286,17 +315,23 @@ fn connect(domain: &str) -> Outcome<(u64, File, CallerEnd)> {
     else {
         panic!()
     };
+    let (instance, fds) = link(domain)?;
+    let memory = fds[0].try_clone()?.into();
+    Ok((
+        instance,
+        memory,
+        CallerEnd::open(fds, channel::capacity(&entries))?,
+    ))
+}
+
+fn link(domain: &str) -> Outcome<(u64, Vec<OwnedFd>)> {
+    let request = Request::Connect {
+        domain: domain.into(),
+        slots: vec![0],
+    };
     loop {
-        if let (Reply::Linked { instance, .. }, fds) = ask(&Request::Connect {
-            domain: domain.into(),
-            slots: vec![0],
-        })? {
-            let memory = fds[0].try_clone()?.into();
-            return Ok((
-                instance,
-                memory,
-                CallerEnd::open(fds, channel::capacity(&entries))?,
-            ));
+        if let (Reply::Linked { instance, .. }, fds) = ask(&request)? {
+            return Ok((instance, fds));
         }
         std::thread::sleep(Duration::from_millis(5));
     }

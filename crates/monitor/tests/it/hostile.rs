@@ -175,3 +175,46 @@ fn a_scribbled_reply_is_an_error() {
         ));
     }
 }
+
+#[test]
+fn a_caller_whose_bell_cannot_be_watched_harms_only_itself() {
+    let (monitor, [a, b]) = pair("");
+    let shared = monitor.region("both").unwrap().buffer();
+    // The callee is kept from taking up the channel until the harm is done.
+    std::thread::scope(|scope| {
+        scope.spawn(|| b.does(Act::AwaitFlag("both".into())));
+        eventually(|| shared.load(24).unwrap() != 0);
+        let entangled = a.act(&[], Act::Entangle("b".into()));
+        crate::locks::raise_flag(&shared, 1);
+        entangled.unwrap().unwrap();
+    });
+    std::thread::sleep(millis(100));
+    assert_eq!(b.add(1).unwrap(), 1);
+}
+
+#[test]
+fn a_domain_that_holds_a_pipes_lock_does_not_hold_up_the_monitor() {
+    let domains = [
+        worker("a", "stdout = 'b'", ""),
+        worker("b", "", ""),
+        worker("c", "", ""),
+    ];
+    let monitor = launch(&format!(
+        "host.calls = ['a', 'b', 'c']\n{}",
+        domains.concat()
+    ));
+    let [a, b]: [WorkerClient; 2] = ["a", "b"].map(|name| monitor.client(name).unwrap());
+    b.does(Act::HoldPipe).unwrap();
+    let holder = nix::unistd::Pid::from_raw(b.pid());
+    // Now the monitor closes its end of that pipe.
+    let (done, outcome) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            a.act(&[], Act::Abort).unwrap_err();
+            done.send(monitor.client::<WorkerClient>("c").unwrap().add(1).unwrap())
+        });
+        let outcome = outcome.recv_timeout(LONG / 3);
+        nix::sys::signal::kill(holder, nix::sys::signal::SIGKILL).unwrap();
+        assert_eq!(outcome, Ok(1));
+    });
+}
