@@ -8,7 +8,7 @@ use toml_writer::{ToTomlKey, ToTomlValue};
 use crate::parse::VERSION;
 use crate::{
     Address, Auth, Diagnostic, Domain, Entry, Exec, Input, Labels, Levels, Name, Never, Node,
-    Output, Policy, Region, Restart, Selector, Spanned, Start, SyscallBase, Syscalls,
+    Output, Policy, Recycle, Region, Restart, Selector, Spanned, Start, SyscallBase, Syscalls,
 };
 
 impl Policy {
@@ -228,7 +228,11 @@ impl Printer {
                 try_list(grants, |grant| Ok(path(&grant.path)?.to_toml_value()))?,
             );
         }
-        for (key, addresses) in [("connect", &domain.connect), ("listen", &domain.listen)] {
+        for (key, addresses) in [
+            ("connect", &domain.connect),
+            ("listen", &domain.listen),
+            ("accept", &domain.accept),
+        ] {
             self.list(
                 key,
                 list(
@@ -287,6 +291,13 @@ impl Printer {
             "instances",
             (*domain.instances != 1).then(|| domain.instances.to_string()),
         );
+        let recycle = match *domain.recycle {
+            Recycle::Never => None,
+            Recycle::Call => Some("call"),
+            Recycle::Session => Some("session"),
+        };
+        self.optional("recycle", recycle.map(|it| it.to_toml_value()));
+        self.optional("checkpoint", domain.checkpoint.then(|| "true".to_owned()));
         self.optional(
             "restart",
             (*domain.restart == Restart::OnFailure).then(|| "on-failure".to_toml_value()),

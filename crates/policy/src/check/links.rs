@@ -42,7 +42,7 @@ pub enum Via {
     Stderr,
     /// A `connect` grant.
     Connect,
-    /// A `listen` grant.
+    /// A `listen` or `accept` grant.
     Listen,
     /// A call, or its reply.
     Call,
@@ -194,6 +194,7 @@ impl Collector<'_> {
         for (addresses, via) in [
             (&domain.connect, Via::Connect),
             (&domain.listen, Via::Listen),
+            (&domain.accept, Via::Listen),
         ] {
             addresses
                 .iter()

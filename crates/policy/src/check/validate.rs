@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 
 use crate::{
     Address, Auth, Diagnostic, Diagnostics, Domain, Entry, Exec, MAX_DOMAINS, MAX_REGIONS, Never,
-    Output, Policy, Region, Selector, Span, Spanned, SyscallBase,
+    Output, Policy, Recycle, Region, Selector, Span, Spanned, SyscallBase,
 };
 
 /// Sizes become file offsets, which are signed.
@@ -75,7 +75,10 @@ fn domain(domain: &Domain, found: &mut Diagnostics) {
     if let Exec::Command(words) = &domain.exec.value {
         command(words, domain.exec.span, found);
     }
-    for address in domain.connect.iter().chain(&domain.listen) {
+    for address in [&domain.connect, &domain.listen, &domain.accept]
+        .into_iter()
+        .flatten()
+    {
         if address.value == Address::Port(0) {
             found.push(Diagnostic::error("`0` is not a port from 1 to 65535").at(address.span, ""));
         }
@@ -91,9 +94,23 @@ fn domain(domain: &Domain, found: &mut Diagnostics) {
             found.push(error.at(output.span, ""));
         }
     }
+    serving(domain, found);
     environment(domain, found);
     syscalls(domain, found);
     domain.entries.iter().for_each(|each| entry(each, found));
+}
+
+/// Keys that mean nothing in a domain that nobody can call.
+fn serving(domain: &Domain, found: &mut Diagnostics) {
+    let recycle = (*domain.recycle != Recycle::Never).then_some(domain.recycle.span);
+    let accept = domain.accept.first().map(|address| address.span);
+    for (key, span) in [("recycle", recycle), ("accept", accept)] {
+        if let Some(span) = span.filter(|_| domain.entries.is_empty()) {
+            let error = format!("`{}` has `{key}` but no `entries`", domain.name.value);
+            let help = "add the entries that its callers use, or remove this key";
+            found.push(Diagnostic::error(error).at(span, "").help(help));
+        }
+    }
 }
 
 fn environment(domain: &Domain, found: &mut Diagnostics) {

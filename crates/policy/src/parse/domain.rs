@@ -5,18 +5,23 @@ use toml::de::DeValue;
 use super::reader::{Fields, Reader, Value, none, not_enforced, span};
 use crate::{
     Address, Auth, Diagnostic, Domain, Entry, Exec, Input, Name, Output, OutputFile, PathGrant,
-    Restart, Spanned, Start, SyscallBase, Syscalls,
+    Recycle, Restart, Spanned, Start, SyscallBase, Syscalls,
 };
 
 /// Keys of the format that nothing enforces.
-const RESERVED: [&str; 10] = [
-    "after", "fds", "limits", "params", "ready", "recycle", "report", "sha256", "signals", "stop",
+const RESERVED: [&str; 9] = [
+    "after", "fds", "limits", "params", "ready", "report", "sha256", "signals", "stop",
 ];
 
 const INPUTS: [(&str, Input); 2] = [("terminal", Input::Terminal), ("null", Input::Null)];
 const BASES: [(&str, SyscallBase); 2] = [
     ("default", SyscallBase::Default),
     ("compute", SyscallBase::Compute),
+];
+const RECYCLES: [(&str, Recycle); 3] = [
+    ("never", Recycle::Never),
+    ("call", Recycle::Call),
+    ("session", Recycle::Session),
 ];
 const STARTS: [(&str, Start); 2] = [("launch", Start::Launch), ("on-demand", Start::OnDemand)];
 const RESTARTS: [(&str, Restart); 2] = [
@@ -44,6 +49,7 @@ impl Reader {
             write: self.list(fields.take("write"), Self::path_grant),
             connect: self.list(fields.take("connect"), Self::address),
             listen: self.list(fields.take("listen"), Self::address),
+            accept: self.list(fields.take("accept"), Self::address),
             stdin: fields
                 .take("stdin")
                 .and_then(|value| self.choice(value, &INPUTS)),
@@ -82,6 +88,14 @@ impl Reader {
                 .take("instances")
                 .and_then(|value| self.integer(value, "a number of instances"))
                 .unwrap_or(default.instances),
+            recycle: fields
+                .take("recycle")
+                .and_then(|value| self.choice(value, &RECYCLES))
+                .unwrap_or(default.recycle),
+            checkpoint: fields
+                .take("checkpoint")
+                .and_then(|value| self.boolean(value))
+                .unwrap_or(default.checkpoint),
             restart: fields
                 .take("restart")
                 .and_then(|value| self.choice(value, &RESTARTS))

@@ -24,6 +24,8 @@ pub struct Domain {
     pub connect: Vec<Spanned<Address>>,
     /// Where it may listen.
     pub listen: Vec<Spanned<Address>>,
+    /// The ports whose incoming connections its callers may pass to it.
+    pub accept: Vec<Spanned<Address>>,
     /// Its input as stated. [`Streams`](crate::Streams) has the decision.
     pub stdin: Option<Spanned<Input>>,
     /// Its output as stated.
@@ -64,6 +66,10 @@ pub struct Domain {
     pub start: Spanned<Start>,
     /// The size of its pool.
     pub instances: Spanned<u32>,
+    /// When a used instance makes way for a clean one.
+    pub recycle: Spanned<Recycle>,
+    /// Whether clean instances are forks of an initialised process.
+    pub checkpoint: Spanned<bool>,
     /// Whether it is started again after a failure.
     pub restart: Spanned<Restart>,
 }
@@ -78,6 +84,7 @@ impl Domain {
             write: Vec::new(),
             connect: Vec::new(),
             listen: Vec::new(),
+            accept: Vec::new(),
             stdin: None,
             stdout: None,
             stderr: None,
@@ -98,6 +105,8 @@ impl Domain {
             delegates: Vec::new(),
             start: Start::Launch.into(),
             instances: 1.into(),
+            recycle: Recycle::Never.into(),
+            checkpoint: false.into(),
             restart: Restart::Never.into(),
         }
     }
@@ -238,6 +247,18 @@ pub enum Start {
     Launch,
     /// Whenever something that `spawns` it asks.
     OnDemand,
+}
+
+/// When a used instance makes way for a clean one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Recycle {
+    /// Only when it is restored.
+    Never,
+    /// After one call.
+    Call,
+    /// When its one caller lets go of it.
+    Session,
 }
 
 /// Whether a domain is started again.

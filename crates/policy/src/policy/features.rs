@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Exec, Name, Policy, Restart, Start};
+use super::{Exec, Name, Policy, Recycle, Restart, Start};
 use crate::{Span, Spanned};
 
 /// Something that the analysis understands and that a monitor has to enforce or refuse.
@@ -26,6 +26,10 @@ pub enum Feature {
     Auth,
     /// `instances` above 1.
     Pools,
+    /// `recycle` and `checkpoint`.
+    Restore,
+    /// `accept`.
+    Accept,
     /// `restart = "on-failure"`.
     Restart,
     /// `[issuers]`, `issuer` and `trusts`.
@@ -49,6 +53,8 @@ impl fmt::Display for Feature {
             Self::Calls => "calls between domains",
             Self::Auth => "authentication on entries",
             Self::Pools => "pools of instances",
+            Self::Restore => "`recycle` and `checkpoint`",
+            Self::Accept => "`accept`",
             Self::Restart => "restarting",
             Self::Issuers => "trust in issuers",
             Self::OnDemand => "on-demand domains",
@@ -94,6 +100,9 @@ impl Policy {
             );
             note(Feature::Calls, first(&domain.calls));
             note(Feature::Pools, unless(&domain.instances, &1));
+            note(Feature::Restore, unless(&domain.recycle, &Recycle::Never));
+            note(Feature::Restore, unless(&domain.checkpoint, &false));
+            note(Feature::Accept, domain.accept.first().map(|it| it.span));
             note(Feature::Restart, unless(&domain.restart, &Restart::Never));
             note(
                 Feature::Issuers,

@@ -7,8 +7,8 @@ mod node;
 use std::path::PathBuf;
 
 pub use domain::{
-    Address, Auth, Domain, Entry, Exec, Input, Output, OutputFile, PathGrant, Restart, Start,
-    SyscallBase, Syscalls,
+    Address, Auth, Domain, Entry, Exec, Input, Output, OutputFile, PathGrant, Recycle, Restart,
+    Start, SyscallBase, Syscalls,
 };
 pub use features::Feature;
 pub use node::{Node, Selector};

@@ -303,10 +303,10 @@ impl<'a> Inquiry<'a> {
             (Action::Listen, &stated.listen),
         ];
         let either = matches!(action, Action::Read | Action::Write);
-        let mut grants = lists
+        let grants = lists
             .into_iter()
             .filter(|(it, _)| either || *it == action)
-            .flat_map(|(it, list)| list.iter().map(move |address| (it, address)));
+            .flat_map(|(it, list)| list.iter().map(move |address| (it.as_str(), address)));
         let port = if let Object::Port(port) = object {
             Some(*port)
         } else {
@@ -318,13 +318,14 @@ impl<'a> Inquiry<'a> {
             "connect"
         };
         let name = self.name(domain);
+        let accepted = stated.accept.iter().filter(|_| either);
+        let mut grants = grants.chain(accepted.map(|address| ("accept", address)));
         match grants.find(|(_, address)| {
             port.is_none_or(|port| address.value == crate::Address::Port(port))
         }) {
-            Some((it, address)) => self.ground(
-                address.span,
-                format!("the `{}` of `{name}` grants it", it.as_str()),
-            ),
+            Some((it, address)) => {
+                self.ground(address.span, format!("the `{it}` of `{name}` grants it"))
+            }
             None => {
                 let what = port.map_or("no port".to_owned(), |port| format!("no port {port}"));
                 // With no port asked for, HTTPS stands for any.

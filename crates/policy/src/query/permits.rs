@@ -170,6 +170,10 @@ impl List<'_> {
                 .iter()
                 .for_each(|address| self.add(name, "listen", &address.value));
             domain
+                .accept
+                .iter()
+                .for_each(|address| self.add(name, "accept", &address.value));
+            domain
                 .pass_env
                 .iter()
                 .for_each(|variable| self.add(name, "getenv", variable.display()));

@@ -15,4 +15,5 @@ mod oracle;
 mod picture;
 mod privileges;
 mod properties;
+mod restore;
 mod support;

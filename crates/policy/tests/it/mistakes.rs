@@ -331,8 +331,7 @@ fn mistakes_elsewhere() {
 #[test]
 fn what_is_not_enforced_is_refused_as_such() {
     let keys = [
-        "limits", "fds", "after", "ready", "signals", "stop", "params", "recycle", "sha256",
-        "report",
+        "limits", "fds", "after", "ready", "signals", "stop", "params", "sha256", "report",
     ];
     let others = [
         "connect = ['a.org:443']",
