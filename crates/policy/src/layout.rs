@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use crate::{Exec, Output, Policy, Span, Spanned};
+use crate::{Address, Exec, Output, Policy, Span, Spanned};
 
 /// Why a policy names a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub enum PathRole {
     Region,
     /// A `file:` node in a `[[never]]`.
     Never,
+    /// A Unix socket in `connect` or `listen`, which need not exist yet.
+    Socket,
 }
 
 /// One mention of a path in a policy.
@@ -67,6 +69,15 @@ impl Policy {
                     .iter()
                     .map(|grant| named(&grant.path, PathRole::Write)),
             );
+            let addresses = domain.connect.iter().chain(&domain.listen);
+            all.extend(addresses.filter_map(|address| match &address.value {
+                Address::Unix(path) => Some(NamedPath {
+                    path,
+                    span: address.span,
+                    role: PathRole::Socket,
+                }),
+                _ => None,
+            }));
             all.extend(domain.cwd.iter().map(|cwd| named(cwd, PathRole::Cwd)));
             all.extend(domain.outputs().filter_map(|output| match &output.value {
                 Output::File(file) => Some(named(&file.path, PathRole::Output)),

@@ -32,6 +32,13 @@ impl Policy {
             out.heading = Some(heading);
             out.labels(labels);
         }
+        for entry in &self.endpoints {
+            out.table(&format!(
+                "[net.{}]",
+                entry.endpoint.to_string().to_toml_key()
+            ));
+            out.labels(&entry.labels);
+        }
         if let Some(host) = &self.host {
             out.table("[host]");
             out.names("calls", &host.calls);
@@ -233,15 +240,11 @@ impl Printer {
             ("listen", &domain.listen),
             ("accept", &domain.accept),
         ] {
-            self.list(
-                key,
-                list(
-                    addresses
-                        .iter()
-                        .map(|it| &it.value)
-                        .map(|Address::Port(port)| port.to_string()),
-                ),
-            );
+            let address = |address: &Spanned<Address>| match &address.value {
+                Address::Unix(socket) => Ok(format!("unix:{}", path(socket)?).to_toml_value()),
+                other => Ok(other.to_toml()),
+            };
+            self.list(key, try_list(addresses, address)?);
         }
         let stdin = domain.stdin.map(|stdin| {
             if *stdin == Input::Terminal {

@@ -98,7 +98,10 @@ impl Resolution {
             };
             self.layout.paths.insert(path.into(), resolved);
         }
-        let creatable = self.real_paths(named, &[PathRole::Write, PathRole::Output]);
+        let creatable = self.real_paths(
+            named,
+            &[PathRole::Write, PathRole::Output, PathRole::Socket],
+        );
         let problems = named
             .iter()
             .filter_map(|named| match failed.get(named.path) {
@@ -154,6 +157,7 @@ impl Resolution {
         }
         let message = format!("`{shown}` does not exist");
         let problem = match named.role {
+            PathRole::Socket => return None,
             PathRole::Output if real.parent().is_some_and(Path::is_dir) => return None,
             PathRole::Output => Diagnostic::error(format!("the folder of {message}")),
             PathRole::Label | PathRole::Never

@@ -95,6 +95,7 @@ impl Facts {
             Target::Path(path) => self.zones.cells(path).map(Peer::Zone).collect(),
             Target::System => self.system_zones.iter().copied().map(Peer::Zone).collect(),
             Target::Net => vec![Peer::Net],
+            Target::Site(site) => vec![Peer::Site(*site)],
             Target::Terminal => vec![Peer::Terminal],
             Target::Domain(domain) => vec![Peer::Domain(*domain)],
             Target::Processes | Target::Scratch => {
@@ -109,6 +110,10 @@ impl Facts {
             Peer::Region(region) => Party::Object(&self.parties.regions[region]),
             Peer::Zone(zone) => Party::Object(&self.zone_labels[zone]),
             Peer::Net => Party::Object(&self.parties.net),
+            Peer::Site(site) => {
+                let own = self.parties.sites[site].own.as_ref();
+                Party::Object(own.unwrap_or(&self.parties.net))
+            }
             Peer::Terminal => Party::Object(&self.parties.terminal),
         }
     }

@@ -52,6 +52,7 @@ impl Facts {
             (Target::Processes, _) => format!("reach the entry of {that} in /proc"),
             (Target::Scratch, _) => format!("reach the scratch folder of {that}"),
             (Target::Net, _) => "use the network".to_owned(),
+            (Target::Site(_), _) => format!("use {that}"),
             (Target::Domain(_), Via::Call) => format!("call {that}"),
             (Target::Domain(_), Via::Spawn) => format!("spawn {that}"),
             (Target::Domain(_), Via::Control) => format!("control {that}"),

@@ -64,6 +64,8 @@ pub enum Via {
     Scratch,
     /// What the host is assumed to reach.
     Host,
+    /// An endpoint with no labels of its own is part of the network.
+    Net,
 }
 
 /// The far end of a link.
@@ -73,6 +75,8 @@ pub(crate) enum Target {
     Path(PathBuf),
     System,
     Net,
+    /// One of the endpoints that the policy names.
+    Site(usize),
     Terminal,
     Domain(usize),
     /// Every domain's entry in /proc.
@@ -89,6 +93,7 @@ pub(crate) enum Peer {
     /// A cell of [`Facts::zones`].
     Zone(usize),
     Net,
+    Site(usize),
     Terminal,
 }
 
@@ -196,9 +201,11 @@ impl Collector<'_> {
             (&domain.listen, Via::Listen),
             (&domain.accept, Via::Listen),
         ] {
-            addresses
-                .iter()
-                .for_each(|address| self.add(Mode::Both, Target::Net, via, address.span));
+            for address in addresses {
+                for target in self.facts.reached(address, via == Via::Connect) {
+                    self.add(Mode::Both, target, via, address.span);
+                }
+            }
         }
     }
 

@@ -9,6 +9,7 @@ mod facts;
 mod grants;
 pub(crate) mod links;
 pub(crate) mod names;
+mod network;
 mod never;
 pub(crate) mod parties;
 pub(crate) mod regions;

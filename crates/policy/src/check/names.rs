@@ -7,7 +7,7 @@ use crate::diagnostic::suggest;
 use crate::models::categories::Category;
 use crate::models::levels::Level;
 use crate::models::tags::{Capability, Tag};
-use crate::{Diagnostic, Diagnostics, Levels, Name, Node, Policy, Selector, Span};
+use crate::{Diagnostic, Diagnostics, Endpoint, Levels, Name, Node, Policy, Selector, Span};
 
 const MAX_NAME_CHARS: usize = 64;
 
@@ -123,6 +123,7 @@ pub(crate) enum Selection<'a> {
     /// The path as named.
     File(&'a Path),
     Net,
+    Endpoint(&'a Endpoint),
     Terminal,
     Host,
     Labelled(Member),
@@ -265,6 +266,7 @@ impl Names {
             }
             Selector::Node(Node::File(path)) => Selection::File(path),
             Selector::Node(Node::Net) => Selection::Net,
+            Selector::Node(Node::Endpoint(endpoint)) => Selection::Endpoint(endpoint),
             Selector::Node(Node::Terminal) => Selection::Terminal,
             Selector::Node(Node::Host) if policy.host.is_some() => Selection::Host,
             Selector::Node(Node::Host) => {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::names::Names;
+use super::network::{Site, sites};
 use super::resolve::{Resolver, order};
 use crate::models::compartments::Compartment;
 use crate::models::levels::{self, Level, Order};
@@ -92,6 +93,7 @@ pub(crate) struct Parties {
     /// By entry of `[files]`, its own labels.
     pub files: Vec<Object>,
     pub net: Object,
+    pub sites: Vec<Site>,
     pub terminal: Object,
 }
 
@@ -123,6 +125,7 @@ impl Parties {
             ))
         });
         let considered = considered.collect();
+        let sites = sites(policy, names, found);
         let mut object = |labels: &Labels| Object::new(labels, names, found);
         let mut parties = Self {
             regions: policy
@@ -136,6 +139,7 @@ impl Parties {
                 .map(|file| object(&file.labels))
                 .collect(),
             net: object(&policy.net),
+            sites,
             terminal: object(&policy.terminal),
             order: order?,
             host: host.unwrap_or_default(),
@@ -165,6 +169,7 @@ impl Parties {
             .files
             .iter()
             .chain(&self.regions)
+            .chain(self.sites.iter().flat_map(|site| &site.own))
             .chain([&self.net, &self.terminal]);
         objects
             .map(|object| &object.tags)

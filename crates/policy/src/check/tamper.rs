@@ -71,7 +71,10 @@ pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
     }
     for named in facts.policy.paths() {
         // The monitor writes through the one, and a label that is re-pointed leaves its data bare.
-        let fatal = matches!(named.role, PathRole::Output | PathRole::Label);
+        let fatal = matches!(
+            named.role,
+            PathRole::Output | PathRole::Socket | PathRole::Label
+        );
         let resolved = facts.layout.paths.get(named.path);
         let escape =
             resolved.and_then(|resolved| writers.escape(facts, resolved, named.span, fatal));

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 
 use crate::{
-    Address, Auth, Diagnostic, Diagnostics, Domain, Entry, Exec, MAX_DOMAINS, MAX_REGIONS, Never,
-    Output, Policy, Recycle, Region, Selector, Span, Spanned, SyscallBase,
+    Auth, Diagnostic, Diagnostics, Domain, Entry, Exec, MAX_DOMAINS, MAX_REGIONS, Never, Output,
+    Policy, Recycle, Region, Selector, Span, Spanned, SyscallBase,
 };
 
 /// Sizes become file offsets, which are signed.
@@ -75,14 +75,7 @@ fn domain(domain: &Domain, found: &mut Diagnostics) {
     if let Exec::Command(words) = &domain.exec.value {
         command(words, domain.exec.span, found);
     }
-    for address in [&domain.connect, &domain.listen, &domain.accept]
-        .into_iter()
-        .flatten()
-    {
-        if address.value == Address::Port(0) {
-            found.push(Diagnostic::error("`0` is not a port from 1 to 65535").at(address.span, ""));
-        }
-    }
+    super::network::validate(domain, found);
     if domain.instances.value == 0 {
         found.push(
             Diagnostic::error("a pool needs at least one instance").at(domain.instances.span, ""),

@@ -37,6 +37,7 @@ impl Facts {
                     .display()
             ),
             Peer::Net => "the network".to_owned(),
+            Peer::Site(site) => format!("`{}`", self.parties.sites[site].endpoint),
             Peer::Terminal => "the terminal".to_owned(),
         }
     }
@@ -231,6 +232,11 @@ impl Facts {
             Peer::Domain(domain) => vec![&policy.domains[domain].labels],
             Peer::Region(region) => vec![&policy.regions[region].labels],
             Peer::Net => vec![&policy.net],
+            Peer::Site(site) => {
+                let endpoint = &self.parties.sites[site].endpoint;
+                let own = policy.endpoints.iter().find(|it| *it.endpoint == *endpoint);
+                vec![own.map_or(&policy.net, |own| &own.labels)]
+            }
             Peer::Terminal => vec![&policy.terminal],
             Peer::Zone(zone) => {
                 let above = policy

@@ -26,6 +26,8 @@ pub(crate) enum Place {
     /// A cell of [`Graph::files`].
     Cell(usize),
     Net,
+    /// One of the endpoints that the policy names.
+    Site(usize),
     Terminal,
     Host,
     /// The domains' own entries in /proc.
@@ -92,6 +94,7 @@ impl Graph {
             .chain((0..regions).map(Place::Region))
             .chain((0..files.len()).map(Place::Cell))
             .chain([Place::Net, Place::Terminal, Place::Host])
+            .chain((0..facts.parties.sites.len()).map(Place::Site))
             .collect();
         let edges = vec![Vec::new(); places.len()];
         let graph = Self {
@@ -110,6 +113,7 @@ impl Graph {
         builder.subtrees();
         analysis.links.iter().for_each(|link| builder.link(link));
         builder.regions();
+        builder.sites();
         builder.host();
         builder.graph
     }
@@ -132,6 +136,10 @@ impl Graph {
 
     pub fn host(&self) -> usize {
         self.net() + 2
+    }
+
+    pub fn site(&self, site: usize) -> usize {
+        self.net() + 3 + site
     }
 }
 
@@ -192,6 +200,7 @@ impl Builder<'_> {
         let own = match target {
             Target::Path(path) => return self.subtrees[self.graph.files.cell(path)],
             Target::Net => return self.graph.net().into(),
+            Target::Site(site) => return self.graph.site(*site).into(),
             Target::Terminal => return self.graph.terminal().into(),
             Target::Domain(domain) => return (*domain).into(),
             Target::System => None,
@@ -271,6 +280,16 @@ impl Builder<'_> {
         }
     }
 
+    /// Nothing says that an unlabelled endpoint keeps its data from the rest of the network.
+    fn sites(&mut self) {
+        for (index, site) in self.analysis.facts.parties.sites.iter().enumerate() {
+            if site.own.is_none() {
+                let (vertex, net) = (self.graph.site(index), self.graph.net());
+                self.attach(vertex, net.into(), true, Some((Via::Net, Span::NONE)));
+            }
+        }
+    }
+
     fn host(&mut self) {
         let facts = &self.analysis.facts;
         let Some(host) = &facts.policy.host else {
@@ -278,7 +297,8 @@ impl Builder<'_> {
         };
         let (graph, parties) = (&self.graph, &facts.parties);
         let regions = (0..facts.policy.regions.len()).map(|region| graph.region(region));
-        let assumed = regions.chain([graph.net(), graph.terminal()]);
+        let sites = (0..parties.sites.len()).map(|site| graph.site(site));
+        let assumed = regions.chain([graph.net(), graph.terminal()]).chain(sites);
         let peers: Vec<(usize, Cause)> = assumed
             .map(|vertex| (vertex, (Via::Host, host.declared.span)))
             .chain(

@@ -32,13 +32,23 @@ impl Graph {
                 .cells(&facts.locate(path))
                 .map(|cell| self.cell(cell))
                 .collect(),
-            Selection::Net => vec![self.net()],
+            Selection::Net => matching(&|place| match place {
+                Place::Site(site) => facts.parties.sites[site].is_in_net(),
+                _ => place == Place::Net,
+            }),
+            Selection::Endpoint(endpoint) => {
+                vec![
+                    facts
+                        .site(endpoint)
+                        .map_or(self.net(), |site| self.site(site)),
+                ]
+            }
             Selection::Terminal => vec![self.terminal()],
             Selection::Host => vec![self.host()],
             Selection::Outside => matching(&|place| {
                 matches!(
                     place,
-                    Place::Cell(_) | Place::Net | Place::Terminal | Place::Host
+                    Place::Cell(_) | Place::Net | Place::Site(_) | Place::Terminal | Place::Host
                 )
             }),
             Selection::Labelled(member) => matching(&|place| {
@@ -55,6 +65,7 @@ impl Graph {
             Place::Region(region) => Some(Peer::Region(region)),
             Place::Cell(cell) => Some(Peer::Zone(analysis.facts.zones.cell(self.files.path(cell)))),
             Place::Net => Some(Peer::Net),
+            Place::Site(site) => Some(Peer::Site(site)),
             Place::Terminal => Some(Peer::Terminal),
             Place::Host | Place::Processes | Place::Scratch | Place::Hub => None,
         }
@@ -157,8 +168,15 @@ impl<'a> Query<'a> {
         let mut is_target = vec![false; graph.places.len()];
         for &selection in to {
             for vertex in graph.select(analysis, selection) {
-                is_target[vertex] |=
-                    selection != Selection::Outside || !(is_source[vertex] || is_closed[vertex]);
+                is_target[vertex] |= match (selection, graph.places[vertex]) {
+                    (Selection::Outside, _) => !(is_source[vertex] || is_closed[vertex]),
+                    // "Never to the network, except to this host."
+                    (Selection::Net, Place::Site(site)) => {
+                        let endpoint = &analysis.facts.parties.sites[site].endpoint;
+                        !except.contains(&Selection::Endpoint(endpoint))
+                    }
+                    _ => true,
+                };
             }
         }
         let sources = (0..is_source.len())

@@ -58,6 +58,7 @@ impl Analysis {
                     .join("SCRATCH"),
             ),
             Place::Net => Node::Net,
+            Place::Site(site) => Node::Endpoint(self.facts.parties.sites[site].endpoint.clone()),
             Place::Terminal => Node::Terminal,
             Place::Host | Place::Hub => Node::Host,
         }
@@ -71,6 +72,7 @@ pub(crate) fn noun(node: &Node) -> String {
         Node::Region(name) => format!("region `{name}`"),
         Node::Host => "the host".to_owned(),
         Node::Net => "the network".to_owned(),
+        Node::Endpoint(endpoint) => format!("`{endpoint}`"),
         Node::Terminal => "the terminal".to_owned(),
     }
 }
@@ -88,6 +90,8 @@ impl fmt::Display for Step {
             Via::Stderr => write!(f, "the stderr of {from} goes to {to}"),
             Via::Connect | Via::Listen if outward => write!(f, "{from} sends to {to}"),
             Via::Connect | Via::Listen => write!(f, "{to} receives from {from}"),
+            Via::Net if self.to == Node::Net => write!(f, "{from} is part of the network"),
+            Via::Net => write!(f, "{to} is part of the network"),
             Via::Call => write!(f, "a call carries data from {from} to {to}"),
             Via::Spawn => write!(f, "a spawn carries data from {from} to {to}"),
             Via::Control => write!(f, "control carries data from {from} to {to}"),
@@ -133,6 +137,7 @@ impl Via {
             Self::Proc => "proc",
             Self::Scratch => "scratch",
             Self::Host => "host",
+            Self::Net => "net",
         }
     }
 }

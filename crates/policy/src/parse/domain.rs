@@ -4,8 +4,8 @@ use toml::de::DeValue;
 
 use super::reader::{Fields, Reader, Value, none, not_enforced, span};
 use crate::{
-    Address, Auth, Diagnostic, Domain, Entry, Exec, Input, Name, Output, OutputFile, PathGrant,
-    Recycle, Restart, Spanned, Start, SyscallBase, Syscalls,
+    Auth, Diagnostic, Domain, Entry, Exec, Input, Name, Output, OutputFile, PathGrant, Recycle,
+    Restart, Spanned, Start, SyscallBase, Syscalls,
 };
 
 /// Keys of the format that nothing enforces.
@@ -136,24 +136,6 @@ impl Reader {
         Some(PathGrant {
             path: self.path(value)?,
         })
-    }
-
-    fn address(&mut self, value: &Value<'_>) -> Option<Spanned<Address>> {
-        let error = match value.get_ref().as_str() {
-            Some(text) if text.starts_with("unix:") => {
-                not_enforced("grants on Unix sockets", span(value))
-            }
-            Some(text) if text.contains(':') => not_enforced("grants by host", span(value))
-                .help("a bare port, such as 443, allows that port on every host"),
-            _ => {
-                return Some(
-                    self.integer::<u16>(value, "a port from 1 to 65535")?
-                        .map(Address::Port),
-                );
-            }
-        };
-        self.found.push(error);
-        None
     }
 
     fn output(&mut self, value: &Value<'_>) -> Option<Spanned<Output>> {

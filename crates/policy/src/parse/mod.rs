@@ -1,6 +1,7 @@
 //! TOML text to a [`Policy`].
 
 mod domain;
+mod network;
 mod reader;
 mod vars;
 
@@ -93,7 +94,7 @@ impl Reader {
     fn policy(&mut self, fields: &mut Fields<'_, '_>, vars: &Vars) -> Policy {
         fields.take("version");
         self.define_vars(fields.take("vars"), vars);
-        let is_address = |key: &str| key.contains(':');
+        let endpoints;
         Policy {
             main: fields.take("main").and_then(|value| self.string(value)),
             levels: fields.take("levels").and_then(|value| self.levels(value)),
@@ -118,10 +119,15 @@ impl Reader {
                     labels: labels?,
                 })
             }),
-            net: fields
-                .take("net")
-                .and_then(|value| self.table(value, is_address, Self::labels))
-                .unwrap_or_default(),
+            net: {
+                let net = fields
+                    .take("net")
+                    .and_then(|value| self.table(value, none, Self::net));
+                let labels;
+                (labels, endpoints) = net.unwrap_or_default();
+                labels
+            },
+            endpoints,
             terminal: fields
                 .take("terminal")
                 .and_then(|value| self.table(value, none, Self::labels))
@@ -234,7 +240,7 @@ impl Reader {
         }
     }
 
-    /// A node or a selector. Variables are expanded in the path of a `file:` only, so that no
+    /// A node or a selector. Variables are expanded only after `file:` and `net:`, so that no
     /// value can change what kind of place a claim is about.
     fn place<T>(&mut self, value: &Value<'_>) -> Option<Spanned<T>>
     where
@@ -244,6 +250,10 @@ impl Reader {
         if let Some(path) = text.strip_prefix("file:") {
             let path = self.expand_path(&Spanned::at(path.to_owned(), text.span))?;
             return Some(path.map(|path| Node::File(path).into()));
+        }
+        if let Some(endpoint) = text.strip_prefix("net:") {
+            let endpoint = self.endpoint(&Spanned::at(endpoint.to_owned(), text.span))?;
+            return Some(endpoint.map(|endpoint| Node::Endpoint(endpoint).into()));
         }
         match text.parse() {
             Ok(place) => Some(Spanned::at(place, text.span)),

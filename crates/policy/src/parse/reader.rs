@@ -37,6 +37,11 @@ impl<'a, 'i> Fields<'a, 'i> {
         self.take_with_key(key).map(|(_, value)| value)
     }
 
+    /// The entries whose keys are the user's own, among the fixed ones.
+    pub fn take_all(&mut self, chosen: fn(&str) -> bool) -> Vec<(Name, &'a Value<'i>)> {
+        self.rest.extract_if(.., |(key, _)| chosen(key)).collect()
+    }
+
     pub fn take_with_key(&mut self, key: &'static str) -> Option<(Name, &'a Value<'i>)> {
         self.known.push(key);
         let at = self.rest.iter().position(|(name, _)| name.value == key)?;

@@ -214,7 +214,7 @@ impl Figure {
             Node::File(_) => "file",
             Node::Domain(_) => "domain",
             Node::Region(_) => "region",
-            Node::Host | Node::Net | Node::Terminal => "outside",
+            Node::Host | Node::Net | Node::Endpoint(_) | Node::Terminal => "outside",
         }
     }
 

@@ -36,7 +36,9 @@ impl Picture {
                 Node::Domain(_) => "box, style=rounded",
                 Node::File(_) => "note",
                 Node::Region(_) => "box3d",
-                Node::Host | Node::Net | Node::Terminal => "ellipse, style=dashed",
+                Node::Host | Node::Net | Node::Endpoint(_) | Node::Terminal => {
+                    "ellipse, style=dashed"
+                }
             };
             out += &format!(
                 "  n{id} [label=\"{}\", shape={look}];\n",
@@ -76,7 +78,7 @@ impl Picture {
                 Node::Domain(_) => ("(", ")"),
                 Node::File(_) => ("[/", "/]"),
                 Node::Region(_) => ("[[", "]]"),
-                Node::Host | Node::Net | Node::Terminal => ("([", "])"),
+                Node::Host | Node::Net | Node::Endpoint(_) | Node::Terminal => ("([", "])"),
             };
             let class = if figure.powers.is_empty() {
                 ""

@@ -1,11 +1,10 @@
 //! What a policy says about one domain.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Labels, Name};
+use super::{Address, Labels, Name};
 use crate::Spanned;
 
 /// One confined process, or a pool or a type of them.
@@ -152,22 +151,6 @@ impl PathGrant {
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self {
             path: Spanned::new(path),
-        }
-    }
-}
-
-/// One item of `connect` or `listen`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Address {
-    /// A TCP port on any host.
-    Port(u16),
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Port(port) => write!(f, "port {port}"),
         }
     }
 }

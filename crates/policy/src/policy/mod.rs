@@ -1,14 +1,16 @@
 //! A policy as plain data: what was written, with nothing decided yet.
 
+mod address;
 mod domain;
 mod features;
 mod node;
 
 use std::path::PathBuf;
 
+pub use address::{Address, Endpoint, EndpointLabels};
 pub use domain::{
-    Address, Auth, Domain, Entry, Exec, Input, Output, OutputFile, PathGrant, Recycle, Restart,
-    Start, SyscallBase, Syscalls,
+    Auth, Domain, Entry, Exec, Input, Output, OutputFile, PathGrant, Recycle, Restart, Start,
+    SyscallBase, Syscalls,
 };
 pub use features::Feature;
 pub use node::{Node, Selector};
@@ -50,6 +52,8 @@ pub struct Policy {
     pub files: Vec<FileLabels>,
     /// `[net]`.
     pub net: Labels,
+    /// `[net."HOST:PORT"]`.
+    pub endpoints: Vec<EndpointLabels>,
     /// `[terminal]`.
     pub terminal: Labels,
     /// `[host]`: the program that embeds the monitor.

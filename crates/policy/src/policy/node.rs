@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::Diagnostic;
+use crate::{Diagnostic, Endpoint};
 
 /// A place where data can be.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,6 +20,8 @@ pub enum Node {
     Host,
     /// `net`.
     Net,
+    /// `net:HOST:PORT`.
+    Endpoint(Endpoint),
     /// `terminal`: the launcher's standard streams.
     Terminal,
 }
@@ -78,13 +80,10 @@ impl FromStr for Selector {
             Some(("file", path)) => Node::File(path.into()),
             Some(("tag", name)) => return Ok(Self::Tag(name.into())),
             Some(("category", name)) => return Ok(Self::Category(name.into())),
-            Some(("net", _)) => {
-                let error = "this version of difc does not tell network addresses apart";
-                return Err(Diagnostic::error(error).help("use `net`"));
-            }
+            Some(("net", endpoint)) => Node::Endpoint(endpoint.parse()?),
             None => return Err(not_a_node(text).help(format!("a path is written `file:{text}`"))),
             Some((kind, _)) => {
-                let kinds = ["domain", "region", "file", "tag", "category"];
+                let kinds = ["domain", "region", "file", "net", "tag", "category"];
                 return Err(not_a_node(text).suggest(kind, kinds));
             }
         };
@@ -116,6 +115,7 @@ impl fmt::Display for Node {
             Self::Region(name) => write!(f, "region:{name}"),
             Self::Host => f.write_str("host"),
             Self::Net => f.write_str("net"),
+            Self::Endpoint(endpoint) => write!(f, "net:{endpoint}"),
             Self::Terminal => f.write_str("terminal"),
         }
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::permits::{Permit, SYSTEM};
 use crate::graph::Place;
-use crate::{Analysis, Node};
+use crate::{Address, Analysis, Node};
 
 /// That data can get from one node to another, in any number of steps.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +61,14 @@ impl Diff {
                     nodes.entry(analysis.node(place)).or_default()[side] = Some(vertex);
                 }
             }
+            // To a policy that does not name it, an endpoint is just part of the network.
+            for site in &analysis.facts.parties.sites {
+                let vertices = [old, new].map(|it| {
+                    let (graph, known) = (it.graph(), it.facts.site(&site.endpoint));
+                    Some(known.map_or(graph.net(), |known| graph.site(known)))
+                });
+                nodes.insert(Node::Endpoint(site.endpoint.clone()), vertices);
+            }
             for path in analysis.named_files() {
                 let cells = [old, new].map(|it| Some(it.graph().cell(it.graph().files.cell(path))));
                 nodes.insert(Node::File(new.layout().shorten(path).into()), cells);
@@ -70,6 +78,9 @@ impl Diff {
             let reach =
                 [(old, starts[0]), (new, starts[1])].map(|(it, start)| it.graph().reach(start));
             for (to, ends) in nodes.iter().filter(|&(to, _)| to != from) {
+                if is_network(from) && is_network(to) {
+                    continue;
+                }
                 let flow = || Flow {
                     from: from.clone(),
                     to: to.clone(),
@@ -90,6 +101,10 @@ impl Diff {
     }
 }
 
+fn is_network(node: &Node) -> bool {
+    matches!(node, Node::Net | Node::Endpoint(_))
+}
+
 /// Those of `permits` that `others`, the permits of `analysis`, do not imply.
 fn beyond(permits: &[Permit], others: &[Permit], analysis: &Analysis) -> Vec<Permit> {
     let (mut named, mut paths) = (HashSet::new(), HashSet::new());
@@ -103,6 +118,12 @@ fn beyond(permits: &[Permit], others: &[Permit], analysis: &Analysis) -> Vec<Per
     let is_implied = |permit: &Permit| {
         let (holder, action) = (permit.holder.as_str(), permit.action);
         let Some(path) = &permit.path else {
+            if let ("connect" | "listen", Ok(Address::Endpoint(it))) =
+                (action, permit.target.parse())
+                && named.contains(&(holder, action, &Address::Port(it.port()).to_string()))
+            {
+                return true;
+            }
             let stronger = if action == "call-with-auth" {
                 "call"
             } else {

@@ -52,8 +52,8 @@ pub(super) enum Change {
     Set(usize, &'static str, String),
     /// A path for a domain's `read` or `write`.
     Grant(usize, &'static str, PathBuf),
-    /// A port for a domain's `connect` or `listen`.
-    Open(usize, &'static str, u16),
+    /// An address for a domain's `connect` or `listen`.
+    Open(usize, &'static str, Address),
 }
 
 impl Change {
@@ -89,12 +89,12 @@ impl Change {
                     written(path).to_toml_value(),
                 )
             }
-            Self::Open(domain, key, port) => {
+            Self::Open(domain, key, address) => {
                 let Domain {
                     connect, listen, ..
                 } = &mut policy.domains[*domain];
-                if *key == "connect" { connect } else { listen }.push(Address::Port(*port).into());
-                ("add", Table::Domain(*domain), key, port.to_string())
+                if *key == "connect" { connect } else { listen }.push(address.clone().into());
+                ("add", Table::Domain(*domain), key, address.to_toml())
             }
         };
         Edit {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use super::Fix;
 use super::inquiry::Inquiry;
-use crate::{Analysis, Annotation, Diagnostic, Diagnostics, Node};
+use crate::{Address, Analysis, Annotation, Diagnostic, Diagnostics, Node};
 
 /// What a domain might do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,9 +17,9 @@ pub enum Action {
     Write,
     /// Call `domain.entry`.
     Call,
-    /// Connect to `net`, or to a port.
+    /// Connect to `net`, or to an address.
     Connect,
-    /// Listen on `net`, or on a port.
+    /// Listen on `net`, or on an address.
     Listen,
     /// Start an on-demand domain.
     Spawn,
@@ -64,7 +64,7 @@ impl FromStr for Action {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Object {
     Node(Node),
-    Port(u16),
+    Address(Address),
     Entry(String, String),
 }
 
@@ -78,7 +78,7 @@ pub struct Question {
 
 impl Question {
     /// A question about a domain, or about `host`. The target is a node of the graph; for
-    /// [`Action::Call`] it is `domain.entry`, and for the network it may be a port.
+    /// [`Action::Call`] it is `domain.entry`, and for the network it may be an address.
     ///
     /// # Errors
     /// If the target is not of a kind that the action applies to.
@@ -97,14 +97,10 @@ impl Question {
                 Object::Entry(domain.into(), entry.into())
             }
             Action::Connect | Action::Listen if target == "net" => Object::Node(Node::Net),
-            // Every grant is for all hosts, so the port alone decides.
             Action::Connect | Action::Listen => {
-                let port = target
-                    .rsplit(':')
-                    .next()
-                    .and_then(|port| port.parse().ok())
-                    .filter(|&port| port != 0);
-                Object::Port(port.ok_or_else(|| wrong("`net`, a port, or `net:HOST:PORT`"))?)
+                let address = target.strip_prefix("net:").unwrap_or(target).parse();
+                let forms = "`net`, a port, `HOST:PORT` or `unix:PATH`";
+                Object::Address(address.map_err(|_| wrong(forms))?)
             }
         };
         if action == Action::Spawn && !matches!(object, Object::Node(Node::Domain(_))) {
@@ -144,7 +140,8 @@ impl Question {
         let object = match &self.object {
             Object::Node(Node::File(path)) => format!("`{}`", file.unwrap_or(path).display()),
             Object::Node(node) => crate::graph::noun(node),
-            Object::Port(port) => format!("port {port}"),
+            Object::Address(address @ Address::Port(_)) => address.to_string(),
+            Object::Address(address) => format!("`{address}`"),
             Object::Entry(domain, entry) => format!("`{domain}.{entry}`"),
         };
         let verb = match self.action {

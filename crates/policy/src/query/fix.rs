@@ -140,7 +140,7 @@ impl Inquiry<'_> {
         // A secrecy can be put on what receives the data. Integrity cannot be put on a source just
         // by saying so, nor secrecy on the outside, so there the domain has to do without.
         let receiver = match (crossing, peer) {
-            (Crossing::Integrity(_), _) | (_, Peer::Net | Peer::Terminal) => {
+            (Crossing::Integrity(_), _) | (_, Peer::Net | Peer::Site(_) | Peer::Terminal) => {
                 return Some(Change::Remove(this, key, name));
             }
             (_, Peer::Domain(domain)) => Table::Domain(domain),

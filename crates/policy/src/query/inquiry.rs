@@ -10,7 +10,7 @@ use crate::check::rules::{Direction, Mode, Reason};
 use crate::check::words::Other;
 use crate::models::Verdict;
 use crate::{
-    Analysis, Annotation, Diagnostic, Diagnostics, Feed, Node, Selector, Span, Start, Via,
+    Address, Analysis, Annotation, Diagnostic, Diagnostics, Feed, Node, Selector, Span, Start, Via,
 };
 
 /// What the policy says for and against a question.
@@ -37,7 +37,7 @@ impl<'a> Inquiry<'a> {
         let mut found = Diagnostics::new();
         let object = Selector::Node(match &question.object {
             Object::Node(node) => node.clone(),
-            Object::Port(_) => Node::Net,
+            Object::Address(_) => Node::Net,
             Object::Entry(domain, _) => Node::Domain(domain.clone()),
         });
         let ends = [Selector::Node(question.actor.clone()), object];
@@ -82,7 +82,9 @@ impl<'a> Inquiry<'a> {
             (_, Selection::File(path), Some(domain)) => inquiry.file(domain, writes, path),
             (_, Selection::Region(region), Some(domain)) => inquiry.region(domain, writes, region),
             (_, Selection::Terminal, Some(domain)) => inquiry.terminal(domain, writes),
-            (object, Selection::Net, Some(domain)) => inquiry.net(domain, question.action, object),
+            (object, Selection::Net | Selection::Endpoint(_), Some(domain)) => {
+                inquiry.net(domain, question.action, object)
+            }
             _ => {
                 let error = Diagnostic::error(
                     "a domain meets the host only when the host calls or spawns it",
@@ -307,37 +309,45 @@ impl<'a> Inquiry<'a> {
             .into_iter()
             .filter(|(it, _)| either || *it == action)
             .flat_map(|(it, list)| list.iter().map(move |address| (it.as_str(), address)));
-        let port = if let Object::Port(port) = object {
-            Some(*port)
-        } else {
-            None
+        let passed = stated.accept.iter().filter(|_| either);
+        let mut grants = grants.chain(passed.map(|address| ("accept", address)));
+        let asked = match object {
+            Object::Address(address) => Some(address.clone()),
+            Object::Node(Node::Endpoint(endpoint)) => Some(Address::Endpoint(endpoint.clone())),
+            _ => None,
         };
-        let key = if action == Action::Listen {
-            "listen"
-        } else {
-            "connect"
+        let (facts, name) = (&self.analysis.facts, self.name(domain));
+        let covers = |grant: &Address| match (grant, &asked) {
+            (Address::Unix(path), Some(Address::Unix(it))) => facts.real(path) == facts.locate(it),
+            (Address::Unix(_), _) => false,
+            (Address::Port(port), Some(Address::Endpoint(it))) => *port == it.port(),
+            (Address::Endpoint(endpoint), Some(Address::Endpoint(it))) => endpoint.covers(it),
+            (_, asked) => asked.as_ref().is_none_or(|asked| asked == grant),
         };
-        let name = self.name(domain);
-        let accepted = stated.accept.iter().filter(|_| either);
-        let mut grants = grants.chain(accepted.map(|address| ("accept", address)));
-        match grants.find(|(_, address)| {
-            port.is_none_or(|port| address.value == crate::Address::Port(port))
-        }) {
+        let (connects, address) = match grants.find(|(_, address)| covers(address)) {
             Some((it, address)) => {
-                self.ground(address.span, format!("the `{it}` of `{name}` grants it"))
+                let text = format!("the `{it}` of `{name}` grants it");
+                self.ground(address.span, text);
+                (it == "connect", address.value.clone())
             }
             None => {
-                let what = port.map_or("no port".to_owned(), |port| format!("no port {port}"));
-                // With no port asked for, HTTPS stands for any.
-                let change = Change::Open(domain, key, port.unwrap_or(443));
+                let action = if either { Action::Connect } else { action };
+                let what = asked.as_ref().map_or("port".to_owned(), Address::to_string);
+                // With no address asked for, HTTPS stands for any.
+                let (key, address) = (action.as_str(), asked.unwrap_or(Address::Port(443)));
+                let change = Change::Open(domain, key, address.clone());
                 self.missing
-                    .push((format!("`{name}` has {what} in `{key}`"), Some(change)));
+                    .push((format!("`{name}` has no {what} in `{key}`"), Some(change)));
+                (action == Action::Connect, address)
             }
+        };
+        if let Address::Unix(path) = &address {
+            self.path = Some(facts.locate(path));
         }
-        self.findings =
-            self.analysis
-                .facts
-                .judge(&link(domain, Mode::Both, Target::Net, Via::Connect));
+        for target in facts.reached(&address, connects) {
+            self.findings
+                .extend(facts.judge(&link(domain, Mode::Both, target, Via::Connect)));
+        }
     }
 
     fn region(&mut self, domain: usize, writes: bool, region: usize) {

@@ -111,7 +111,7 @@ impl List<'_> {
                     Node::Domain(facts.domain_name(*other).into()),
                 ),
                 // The path that implies one of these is listed.
-                Target::Net | Target::Processes | Target::Scratch => {}
+                Target::Net | Target::Site(_) | Target::Processes | Target::Scratch => {}
             }
         }
     }

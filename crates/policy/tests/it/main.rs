@@ -10,6 +10,7 @@ mod format;
 mod grants;
 mod mistakes;
 mod models;
+mod network;
 mod never;
 mod oracle;
 mod picture;

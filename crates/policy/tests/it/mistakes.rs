@@ -334,11 +334,8 @@ fn what_is_not_enforced_is_refused_as_such() {
         "limits", "fds", "after", "ready", "signals", "stop", "params", "sha256", "report",
     ];
     let others = [
-        "connect = ['a.org:443']",
-        "listen = ['unix:s']",
         "read = [{ path = 'x' }]",
         "[tags]\nfamilies = []",
-        "[net.'a.org:443']",
         "[[never]]\nbetween = 'x'",
     ];
     for line in keys

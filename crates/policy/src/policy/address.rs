@@ -1,0 +1,216 @@
+//! Where a domain may connect and listen.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use toml_writer::ToTomlValue;
+
+use super::Labels;
+use crate::{Diagnostic, Spanned};
+
+/// One item of `connect` or `listen`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Address {
+    /// A TCP port on any host.
+    Port(u16),
+    /// `"HOST:PORT"`.
+    Endpoint(Endpoint),
+    /// `"unix:PATH"`.
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// The item as a policy would have it.
+    pub fn to_toml(&self) -> String {
+        match self {
+            Self::Port(port) => port.to_string(),
+            _ => crate::print::escape(&self.to_string()).to_toml_value(),
+        }
+    }
+
+    /// A port, or a host with one.
+    pub(crate) fn tcp(text: &str) -> Result<Self, Diagnostic> {
+        if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
+            port(text).map(Self::Port)
+        } else {
+            text.parse().map(Self::Endpoint)
+        }
+    }
+}
+
+impl FromStr for Address {
+    type Err = Diagnostic;
+
+    fn from_str(text: &str) -> Result<Self, Diagnostic> {
+        match text.strip_prefix("unix:") {
+            Some(path) => Ok(Self::Unix(path.into())),
+            None => Self::tcp(text),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Port(port) => write!(f, "port {port}"),
+            Self::Endpoint(endpoint) => endpoint.fmt(f),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// A TCP port on one host. Two spellings of one name or one address compare equal.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Endpoint {
+    host: Machine,
+    port: u16,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Machine {
+    Name(String),
+    Ip(IpAddr),
+}
+
+impl Endpoint {
+    /// The host's name, in lower case, if it is given by name.
+    pub fn name(&self) -> Option<&str> {
+        match &self.host {
+            Machine::Name(name) => Some(name),
+            Machine::Ip(_) => None,
+        }
+    }
+
+    /// The host's address, if it is given by address. IPv4 is never written as IPv6.
+    pub fn ip(&self) -> Option<IpAddr> {
+        match self.host {
+            Machine::Name(_) => None,
+            Machine::Ip(ip) => Some(ip),
+        }
+    }
+
+    /// The port.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Whether a grant on this includes `other`: it is the same, or a wildcard above it. `[::]`
+    /// takes in IPv4, as a socket that is bound to it does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let by_wildcard = match self.ip().filter(IpAddr::is_unspecified) {
+            Some(wildcard) => wildcard.is_ipv6() || other.ip().is_some_and(|ip| ip.is_ipv4()),
+            None => false,
+        };
+        self.port == other.port && (self.host == other.host || by_wildcard)
+    }
+
+    pub(crate) fn is_wildcard(&self) -> bool {
+        self.ip().is_some_and(|ip| ip.is_unspecified())
+    }
+
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.name() == Some("localhost") || self.ip().is_some_and(|ip| ip.is_loopback())
+    }
+
+    /// Whether one server may be behind both, as far as can be told without looking names up.
+    pub(crate) fn may_be(&self, other: &Self) -> bool {
+        self.port == other.port
+            && (self.host == other.host
+                || self.is_loopback() && other.is_loopback()
+                || self.is_wildcard()
+                || other.is_wildcard())
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self {
+            host: Machine::Ip(address.ip().to_canonical()),
+            port: address.port(),
+        }
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = Diagnostic;
+
+    fn from_str(text: &str) -> Result<Self, Diagnostic> {
+        let wrong =
+            |help: &str| Diagnostic::error(format!("`{text}` is not an address")).help(help);
+        if text.contains('/') {
+            return Err(wrong(
+                "write \"HOST:PORT\", with no scheme, path or mask; a Unix socket is \"unix:PATH\"",
+            ));
+        }
+        let Some((host, number)) = text.rsplit_once(':').filter(|_| !text.ends_with(']')) else {
+            return Err(wrong(&format!("add a port, as in \"{text}:443\"")));
+        };
+        let bracketed = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+        let host = if let Some(Ok(ip)) = bracketed.map(str::parse::<Ipv6Addr>) {
+            Machine::Ip(ip.to_canonical())
+        } else if let Ok(ip) = host.parse::<Ipv4Addr>() {
+            Machine::Ip(ip.into())
+        } else if host.contains([':', '[']) {
+            return Err(wrong("IPv6 goes in brackets, with no zone: \"[::1]:443\""));
+        } else if host.is_empty() || host.contains('*') {
+            return Err(wrong("list each host, or give a bare port for every host"));
+        } else {
+            let help = "a host is an IP address, or a name of ASCII letters, digits, `-`, `_` and \
+                        dots; other names have an `xn--` form";
+            Machine::Name(host_name(host).ok_or_else(|| wrong(help))?)
+        };
+        Ok(Self {
+            host,
+            port: port(number)?,
+        })
+    }
+}
+
+fn host_name(text: &str) -> Option<String> {
+    let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    let is_label = |label: &str| {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        (1..=63).contains(&label.len()) && label.chars().all(is_plain)
+    };
+    // Resolvers take `127.1` and `0x7f000001` for addresses.
+    let last = name.rsplit('.').next()?;
+    let is_number = last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit());
+    (name.len() <= 253 && name.split('.').all(is_label) && !is_number).then_some(name)
+}
+
+fn port(text: &str) -> Result<u16, Diagnostic> {
+    let port = text.parse().ok().filter(|&port| port != 0);
+    port.ok_or_else(|| Diagnostic::error(format!("`{text}` is not a port from 1 to 65535")))
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.host {
+            Machine::Name(name) => write!(f, "{name}:{}", self.port),
+            Machine::Ip(ip) => SocketAddr::new(*ip, self.port).fmt(f),
+        }
+    }
+}
+
+/// `[net."HOST:PORT"]`: labels that an endpoint has in place of those of `[net]`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EndpointLabels {
+    /// The endpoint.
+    pub endpoint: Spanned<Endpoint>,
+    /// What it carries.
+    pub labels: Labels,
+}
+
+impl EndpointLabels {
+    /// An entry for `endpoint` with no labels yet.
+    pub fn new(endpoint: Endpoint) -> Self {
+        Self {
+            endpoint: Spanned::new(endpoint),
+            labels: Labels::default(),
+        }
+    }
+}
