@@ -198,7 +198,9 @@ impl Application {
         }
         support::suits(self.analysis.policy(), embedded)
             .map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
-        Blueprint::new(&self.analysis, &self.resolution)
+        let resolution = self.resolution.for_launch(self.analysis.policy());
+        let resolution = resolution.map_err(|problem| Error::new(ErrorKind::System, problem))?;
+        Blueprint::new(&self.analysis, &resolution)
             .map_err(|found| Error::new(ErrorKind::Policy, found))
     }
 }

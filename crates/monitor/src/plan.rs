@@ -256,7 +256,14 @@ impl Planner<'_> {
     }
 
     fn places(&self, grants: &[PathGrant]) -> Option<Vec<Arc<Place>>> {
-        grants.iter().map(|grant| self.place(&grant.path)).collect()
+        let present = grants
+            .iter()
+            .filter(|grant| !grant.optional || self.place(&grant.path).is_some());
+        let place = |grant: &PathGrant| match &self.resolution.layout.holes(grant)[..] {
+            [] => self.place(&grant.path),
+            holes => self.place(&grant.path)?.without(holes).ok().map(Arc::new),
+        };
+        present.map(place).collect()
     }
 
     fn outlet(&self, sink: &Sink) -> Option<Outlet> {

@@ -35,6 +35,18 @@ pub(crate) fn unenforced(policy: &Policy) -> Vec<(String, Span)> {
                 domain.start.span,
             );
         }
+        let is_service = !domain.fds.is_empty()
+            || !domain.after.is_empty()
+            || *domain.ready != Default::default()
+            || domain.limits != Default::default()
+            || domain.signals.is_some()
+            || domain.stop.is_some();
+        if is_service {
+            note(
+                "`fds`, `after`, `ready`, `limits`, `signals` or `stop`",
+                domain.name.span,
+            );
+        }
         let sizes = domain.entries.iter().filter_map(|entry| entry.max_message);
         for size in sizes.filter(|size| size.value > MAX_CAPACITY as u64) {
             note("a `max_message` of 4 GiB or more", size.span);

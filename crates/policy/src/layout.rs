@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use crate::{Address, Exec, Output, Policy, Span, Spanned};
+use crate::{Address, Exec, Output, PathGrant, Policy, Span, Spanned};
 
 /// Why a policy names a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub enum PathRole {
     Read,
     /// A `write` grant.
     Write,
+    /// What a grant leaves out, which need not exist.
+    Except,
     /// A working folder.
     Cwd,
     /// The file of a `stdout` or `stderr`, which need not exist yet.
@@ -38,6 +40,10 @@ pub struct NamedPath<'a> {
     pub span: Span,
     /// Why it is named.
     pub role: PathRole,
+    /// Whether this is a grant that says `optional`.
+    pub optional: bool,
+    /// Whether this is a grant that says `create`.
+    pub create: bool,
 }
 
 impl Policy {
@@ -48,6 +54,8 @@ impl Policy {
                 path,
                 span: path.span,
                 role,
+                optional: false,
+                create: false,
             }
         }
         let mut all = Vec::new();
@@ -57,24 +65,27 @@ impl Policy {
                 .map(|file| named(&file.path, PathRole::Label)),
         );
         for domain in &self.domains {
-            all.extend(
-                domain
-                    .read
-                    .iter()
-                    .map(|grant| named(&grant.path, PathRole::Read)),
-            );
-            all.extend(
-                domain
-                    .write
-                    .iter()
-                    .map(|grant| named(&grant.path, PathRole::Write)),
-            );
+            for (grants, role) in [
+                (&domain.read, PathRole::Read),
+                (&domain.write, PathRole::Write),
+            ] {
+                for grant in grants {
+                    all.push(NamedPath {
+                        optional: grant.optional,
+                        create: grant.create,
+                        ..named(&grant.path, role)
+                    });
+                    all.extend(grant.except.iter().map(|it| named(it, PathRole::Except)));
+                }
+            }
             let addresses = domain.connect.iter().chain(&domain.listen);
             all.extend(addresses.filter_map(|address| match &address.value {
                 Address::Unix(path) => Some(NamedPath {
                     path,
                     span: address.span,
                     role: PathRole::Socket,
+                    optional: false,
+                    create: false,
                 }),
                 _ => None,
             }));
@@ -101,6 +112,8 @@ impl Policy {
                     path: path?,
                     span,
                     role: PathRole::Never,
+                    optional: false,
+                    create: false,
                 })
             }));
         }
@@ -212,6 +225,18 @@ impl Layout {
         self.paths
             .get(named)
             .map(|resolved| resolved.real.as_path())
+    }
+
+    /// The real paths that a grant leaves out: where each of its `except` leads, and the symbolic
+    /// links on the way there, as far as they lie in the grant.
+    pub fn holes(&self, grant: &PathGrant) -> Vec<PathBuf> {
+        let root = self.real(&grant.path).unwrap_or(&grant.path);
+        let resolved = grant.except.iter().filter_map(|it| self.paths.get(&**it));
+        resolved
+            .flat_map(|it| it.links.iter().chain([&it.real]))
+            .filter(|hole| hole.starts_with(root))
+            .cloned()
+            .collect()
     }
 
     /// A real path as people know it: relative to the policy's folder, if it lies there.

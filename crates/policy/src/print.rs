@@ -1,5 +1,7 @@
 //! A [`Policy`] as TOML text.
 
+mod service;
+
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
@@ -230,10 +232,7 @@ impl Printer {
             },
         );
         for (key, grants) in [("read", &domain.read), ("write", &domain.write)] {
-            self.list(
-                key,
-                try_list(grants, |grant| Ok(path(&grant.path)?.to_toml_value()))?,
-            );
+            self.list(key, try_list(grants, service::grant)?);
         }
         for (key, addresses) in [
             ("connect", &domain.connect),
@@ -277,6 +276,7 @@ impl Printer {
         );
         self.optional("system", (!*domain.system).then(|| false.to_string()));
         self.optional("syscalls", syscalls(&domain.syscalls));
+        self.service(domain)?;
         self.labels(&domain.labels);
         self.names("owns", &domain.owns);
         self.names("caps", &domain.caps);

@@ -94,11 +94,6 @@ fn every_missing_thing_is_named_at_once() {
 #[test]
 fn keys_that_are_not_enforced() {
     let bench = Bench::new(None);
-    refused(
-        &bench,
-        "version = 1\n[domains.a]\nexec = ['true']\nlimits = { files = 9 }",
-        &["limits"],
-    );
     let issuer = format!("version = 1\nissuers.acme = 'ed25519:{}'", "ab".repeat(32));
     refused(&bench, &issuer, &["issuer"]);
 }

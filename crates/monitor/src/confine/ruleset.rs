@@ -36,6 +36,8 @@ const DNS_PORT: u16 = 53;
 pub(crate) enum Access {
     /// Read, list and run.
     Read,
+    /// Only list.
+    List,
     /// Everything but making device nodes.
     Write,
     /// Open again a stream that is already held, as `/dev/stdin` and `/dev/stdout` do.
@@ -46,6 +48,7 @@ impl Access {
     fn rights(self) -> u64 {
         match self {
             Self::Read => EXECUTE | READ_FILE | READ_DIR,
+            Self::List => READ_DIR,
             Self::Write => FILE_SYSTEM & !(MAKE_CHAR | MAKE_BLOCK),
             Self::Stream { read, write } => {
                 let reading = if read { READ_FILE } else { 0 };

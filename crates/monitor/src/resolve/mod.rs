@@ -1,5 +1,7 @@
 //! Finds out what a policy's paths and programs are on this machine. Every path is opened here.
 
+mod absent;
+mod carve;
 mod libraries;
 mod place;
 mod program;
@@ -14,6 +16,7 @@ use difc_policy::{Diagnostic, Diagnostics, Domain, Exec, Layout, NamedPath, Path
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
+pub(crate) use self::carve::Piece;
 pub(crate) use self::place::{Place, own_link};
 pub(crate) use self::program::Program;
 use self::program::Search;
@@ -24,7 +27,7 @@ use crate::error::{ErrorKind, reason};
 const SYSTEM_PLACES: usize = 100;
 
 /// A policy's paths: as data for the analysis, and held open for the launch.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Resolution {
     pub layout: Layout,
     pub folder: Arc<Place>,
@@ -65,6 +68,7 @@ impl Resolution {
             .map(|place| place.real.clone())
             .collect();
         resolution.paths(&named);
+        resolution.doubt_exceptions(policy);
         if !(policy.files.is_empty() && policy.never.is_empty()) {
             resolution.aliases(&named);
         }
@@ -102,9 +106,16 @@ impl Resolution {
             named,
             &[PathRole::Write, PathRole::Output, PathRole::Socket],
         );
+        let may_be_absent = |path: &NamedPath<'_>| {
+            let real = self.layout.real(path.path);
+            real.is_some_and(|real| self.may_be_absent(named, path, real))
+        };
         let problems = named
             .iter()
             .filter_map(|named| match failed.get(named.path) {
+                Some(Errno::ENOENT) if may_be_absent(named) => None,
+                // What we cannot search, a domain cannot either.
+                Some(Errno::EACCES) if named.role == PathRole::Except => None,
                 Some(&errno) => self.unopened(named, errno, &creatable),
                 None => self.unsuitable(named),
             });
@@ -292,21 +303,21 @@ fn stated(domain: &Domain, name: &str) -> Option<OsString> {
 }
 
 fn suggest_sibling(problem: Diagnostic, missing: &Path) -> Diagnostic {
+    let (name, others) = siblings(missing).unwrap_or_default();
+    problem.suggest(name, others.iter().map(String::as_str))
+}
+
+/// The last name of a path, and the names beside it.
+fn siblings(missing: &Path) -> Option<(&str, Vec<String>)> {
     /// A suggestion is not worth listing a huge folder for.
     const LISTED: usize = 1_000;
-    let Some((folder, name)) = missing
-        .parent()
-        .zip(missing.file_name().and_then(OsStr::to_str))
-    else {
-        return problem;
-    };
-    let entries = std::fs::read_dir(folder)
-        .into_iter()
-        .flatten()
+    let entries = std::fs::read_dir(missing.parent()?)
+        .ok()?
         .flatten()
         .take(LISTED);
-    let siblings: Vec<String> = entries
-        .filter_map(|entry| entry.file_name().into_string().ok())
-        .collect();
-    problem.suggest(name, siblings.iter().map(String::as_str))
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    Some((
+        missing.file_name().and_then(OsStr::to_str)?,
+        names.collect(),
+    ))
 }

@@ -1,6 +1,6 @@
 //! A file or folder, held open from the check to the launch so that both see the same one.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -18,6 +18,8 @@ pub(crate) struct Place {
     fd: OwnedFd,
     pub real: PathBuf,
     file: FileStat,
+    /// What a grant leaves out of this folder, relative to it.
+    pub(super) holes: Vec<PathBuf>,
 }
 
 /// A path that leads to what one of our descriptors refers to, whatever its name is by now.
@@ -53,7 +55,41 @@ impl Place {
             file: stat::fstat(&fd)?,
             fd,
             real,
+            holes: Vec::new(),
         })
+    }
+
+    /// What this folder has under `name`. A symlink gives `ELOOP`.
+    pub(super) fn child(&self, name: &OsStr) -> nix::Result<Self> {
+        let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        let fd = fcntl::openat(&self.fd, name, flags, Mode::empty())?;
+        let file = stat::fstat(&fd)?;
+        if file.st_mode & libc::S_IFMT == libc::S_IFLNK {
+            return Err(nix::Error::ELOOP);
+        }
+        Ok(Self {
+            file,
+            fd,
+            real: self.real.join(name),
+            holes: Vec::new(),
+        })
+    }
+
+    /// This folder, less what is at the real paths `holes`.
+    pub(crate) fn without(&self, holes: &[PathBuf]) -> std::io::Result<Self> {
+        let holes = holes.iter().flat_map(|hole| hole.strip_prefix(&self.real));
+        Ok(Self {
+            fd: self.fd.try_clone()?,
+            real: self.real.clone(),
+            file: self.file,
+            holes: holes.map(Into::into).collect(),
+        })
+    }
+
+    /// Whether a relative path is left out, or is a folder on the way to something that is.
+    fn touches_a_hole(&self, path: &Path) -> bool {
+        let touches = |hole: &PathBuf| path.starts_with(hole) || hole.starts_with(path);
+        self.holes.iter().any(touches)
     }
 
     pub(crate) fn is_folder(&self) -> bool {
@@ -111,7 +147,9 @@ impl Place {
         }
         let is_at = |place: &Self, root: &Path| {
             // A removed folder's last name, with the kernel's " (deleted)", can be given to another.
-            path.starts_with(root) && stat::fstat(&place.fd).is_ok_and(|now| now.st_nlink > 0)
+            path.strip_prefix(root)
+                .is_ok_and(|rest| !place.touches_a_hole(rest))
+                && stat::fstat(&place.fd).is_ok_and(|now| now.st_nlink > 0)
         };
         let holds = |place: &Arc<Self>| {
             if place.is_folder() {

@@ -13,7 +13,7 @@ use crate::confine::filter::Filter;
 use crate::confine::ruleset::{Access, Ruleset};
 use crate::kernel::{self, Kernel};
 use crate::plan::Plan;
-use crate::resolve::Place;
+use crate::resolve::{Piece, Place};
 
 pub(super) fn ruleset(
     plan: &Plan,
@@ -26,8 +26,12 @@ pub(super) fn ruleset(
         write: true,
     };
     let ruleset = Ruleset::new(kernel)?;
-    let allow =
-        |place: &Place, access: Access| ruleset.allow(place.as_fd(), place.is_folder(), access);
+    let allow = |place: &Place, access: Access| {
+        place.pieces(&mut |piece| match piece {
+            Piece::Whole(place) => ruleset.allow(place.as_fd(), place.is_folder(), access),
+            Piece::Names(folder) => ruleset.allow(folder.as_fd(), true, Access::List),
+        })
+    };
     let allow_all = |places: &[Arc<Place>], access: Access| {
         places.iter().try_for_each(|place| allow(place, access))
     };

@@ -1,6 +1,7 @@
 //! Holds every grant against the labels, and reports those that break them.
 
 use super::Facts;
+use super::exceptions::is_in;
 use super::links::{Link, Peer, Target, Via, targets};
 use super::regions::Audiences;
 use super::rules::{Direction, Mode, Reason};
@@ -14,6 +15,9 @@ impl Facts {
         let parties = &self.parties;
         let mut findings = Vec::new();
         for peer in self.peers(&link.target) {
+            if matches!(peer, Peer::Zone(zone) if is_in(&link.holes, self.zones.path(zone))) {
+                continue;
+            }
             let mut note = |verdict: Verdict<Reason>| {
                 if verdict != Verdict::Allowed {
                     findings.push((peer, verdict));
@@ -79,6 +83,9 @@ impl Facts {
                 "the terminal is its standard input; `stdin = \"null\"` takes that away"
             }
 
+            (Via::Descriptor, Target::Terminal) if link.mode == Mode::Both => {
+                "an inherited descriptor counts as the terminal, both ways"
+            }
             (_, Target::Processes) => {
                 "every process can write to its own command line, which /proc shows"
             }

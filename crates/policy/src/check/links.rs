@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use super::Facts;
 use super::rules::Mode;
 use super::streams::{Feed, Sink, Streams};
-use crate::{Output, Span, Spanned};
+use crate::{DescriptorKind, Output, PathGrant, Span, Spanned};
 
 /// Devices that keep nothing of what is written to them.
 const INERT: [&str; 5] = [
@@ -40,6 +40,8 @@ pub enum Via {
     Stdout,
     /// Standard error.
     Stderr,
+    /// A descriptor in `fds`.
+    Descriptor,
     /// A `connect` grant.
     Connect,
     /// A `listen` or `accept` grant.
@@ -102,6 +104,8 @@ pub(crate) struct Link {
     pub domain: usize,
     pub mode: Mode,
     pub target: Target,
+    /// The real paths that are left out of a [`Target::Path`].
+    pub holes: Vec<PathBuf>,
     pub via: Via,
     pub span: Span,
 }
@@ -175,6 +179,7 @@ impl Collector<'_> {
             domain: self.domain,
             mode,
             target,
+            holes: Vec::new(),
             via,
             span,
         });
@@ -186,16 +191,29 @@ impl Collector<'_> {
         }
     }
 
+    fn grant(&mut self, mode: Mode, grant: &PathGrant, via: Via) {
+        let (first, holes) = (self.links.len(), self.facts.holes(grant));
+        self.path(mode, &grant.path, via);
+        for mut link in self.links.split_off(first) {
+            if let Target::Path(_) = link.target {
+                link.holes.clone_from(&holes);
+            }
+            if !self.facts.is_left_out(&link.target, &holes) {
+                self.links.push(link);
+            }
+        }
+    }
+
     fn grants(&mut self) {
         let domain = &self.facts.policy.domains[self.domain];
         domain
             .read
             .iter()
-            .for_each(|grant| self.path(Mode::Read, &grant.path, Via::Read));
+            .for_each(|grant| self.grant(Mode::Read, grant, Via::Read));
         domain
             .write
             .iter()
-            .for_each(|grant| self.path(Mode::Both, &grant.path, Via::Write));
+            .for_each(|grant| self.grant(Mode::Both, grant, Via::Write));
         for (addresses, via) in [
             (&domain.connect, Via::Connect),
             (&domain.listen, Via::Listen),
@@ -235,14 +253,24 @@ impl Collector<'_> {
             self.add(Mode::Read, Target::Terminal, Via::Stdin, span);
         }
         let outputs = [
-            (&domain.stdout, &streams.stdout, Via::Stdout),
-            (&domain.stderr, &streams.stderr, Via::Stderr),
+            (domain.stdout.as_ref(), &streams.stdout, Via::Stdout),
+            (domain.stderr.as_ref(), &streams.stderr, Via::Stderr),
         ];
-        for (stated, sink, via) in outputs {
-            let span = stated
-                .as_ref()
-                .map_or(domain.name.span, |stated| stated.span);
-            if let Some(Output::File(file)) = stated.as_deref() {
+        for fd in &domain.fds {
+            let target = match &*fd.kind {
+                DescriptorKind::Inherit => Target::Terminal,
+                DescriptorKind::Systemd(_) => Target::Net,
+                DescriptorKind::Output(_) => continue,
+            };
+            self.add(Mode::Both, target, Via::Descriptor, fd.kind.span);
+        }
+        let further = domain.fds.iter().filter_map(|fd| fd.output());
+        let further = further
+            .zip(&streams.further)
+            .map(|(stated, (_, sink))| (Some(stated), sink, Via::Descriptor));
+        for (stated, sink, via) in outputs.into_iter().chain(further) {
+            let span = stated.map_or(domain.name.span, |stated| stated.span);
+            if let Some(Output::File(file)) = stated.map(|stated| &stated.value) {
                 self.path(Mode::Send, &file.path, via);
             } else if *sink == Sink::Terminal {
                 self.add(Mode::Send, Target::Terminal, via, span);

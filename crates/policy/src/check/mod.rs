@@ -5,6 +5,7 @@
 //! leaves open; `links` lists every way in which data can move; `grants` holds those against the
 //! `rules`; `never` proves the claims on the flow graph.
 
+pub(crate) mod exceptions;
 mod facts;
 mod grants;
 pub(crate) mod links;
@@ -15,6 +16,7 @@ pub(crate) mod parties;
 pub(crate) mod regions;
 mod resolve;
 pub(crate) mod rules;
+mod services;
 mod streams;
 mod tamper;
 mod unused;
@@ -86,6 +88,8 @@ impl Analysis {
         grants::check(&facts, &links, &mut found);
         grants::calls(&facts, &mut found);
         tamper::check(&facts, &mut found);
+        exceptions::check(&facts, &mut found);
+        services::check(&facts, &mut found);
 
         let diagnostics = Diagnostics::new();
         let mut analysis = Self {

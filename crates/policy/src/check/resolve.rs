@@ -169,6 +169,9 @@ impl Resolver<'_> {
             self.found
                 .push(error.at(policy.domains[main].start.span, "it starts on demand"));
         }
+        for domain in &policy.domains {
+            names.domains.find_all(&domain.after, self.found);
+        }
         for output in policy.domains.iter().flat_map(Domain::outputs) {
             if let Output::Domain(name) = &output.value {
                 names.pipe_target(name, output.span, self.found);

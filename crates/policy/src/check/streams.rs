@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Facts;
 use super::links::Peer;
-use crate::{Diagnostic, Diagnostics, Input, Output, Spanned};
+use crate::{Diagnostic, Diagnostics, Input, Output};
 
 /// The decided standard streams of one domain.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,6 +16,8 @@ pub struct Streams {
     pub stdout: Sink,
     /// Descriptor 2.
     pub stderr: Sink,
+    /// Those of `fds` that only lead out, each with its number.
+    pub further: Vec<(u16, Sink)>,
 }
 
 /// What a domain reads on its standard input.
@@ -65,7 +67,7 @@ pub(super) fn decide(facts: &Facts, found: &mut Diagnostics) -> Vec<Streams> {
             Some(reason) => Sink::Discarded(facts.spill(index, Peer::Terminal, reason)),
             None => Sink::Terminal,
         };
-        let sink = |stated: &Option<Spanned<Output>>| match stated.as_deref() {
+        let sink = |stated: Option<&Output>| match stated {
             None => default.clone(),
             Some(Output::Terminal) => Sink::Terminal,
             Some(Output::Null) => Sink::Null,
@@ -80,10 +82,15 @@ pub(super) fn decide(facts: &Facts, found: &mut Diagnostics) -> Vec<Streams> {
             None if alone => Feed::Terminal,
             Some(Input::Null) | None => Feed::Null,
         };
+        let further = domain
+            .fds
+            .iter()
+            .filter_map(|fd| Some((*fd.number, sink(Some(fd.output()?)))));
         Streams {
             stdin,
-            stdout: sink(&domain.stdout),
-            stderr: sink(&domain.stderr),
+            stdout: sink(domain.stdout.as_deref()),
+            stderr: sink(domain.stderr.as_deref()),
+            further: further.collect(),
         }
     });
     let mut streams: Vec<Streams> = streams.collect();

@@ -1,31 +1,37 @@
 //! Ways in which a domain could change what the next run's policy means.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Facts;
+use super::exceptions::is_in;
 use crate::{Diagnostic, Diagnostics, PathRole, Resolved, Span};
 
-/// The first `write` grant on each real path: its domain and its place.
-struct Writers<'a>(HashMap<&'a Path, (&'a str, Span)>);
+/// A `write` grant: its domain and its place.
+type Writer<'a> = (&'a str, Span);
+
+/// The `write` grants on each real path, with what each leaves out.
+struct Writers<'a>(HashMap<&'a Path, Vec<(Writer<'a>, Vec<PathBuf>)>>);
 
 impl<'a> Writers<'a> {
     fn new(facts: &'a Facts) -> Self {
-        let mut writers = HashMap::new();
+        let mut writers = HashMap::<_, Vec<_>>::new();
         for domain in &facts.policy.domains {
             for grant in &domain.write {
-                writers
-                    .entry(facts.real(&grant.path))
-                    .or_insert((domain.name.as_str(), grant.path.span));
+                let writer = (domain.name.as_str(), grant.path.span);
+                let same = writers.entry(facts.real(&grant.path)).or_default();
+                same.push((writer, facts.holes(grant)));
             }
         }
         Self(writers)
     }
 
-    /// The grants at or above `path`.
-    fn covering<'b>(&'b self, path: &'b Path) -> impl Iterator<Item = (&'b Path, (&'a str, Span))> {
-        path.ancestors()
-            .filter_map(|above| Some((above, *self.0.get(above)?)))
+    /// For each path at or above `path`, the first grant there that covers it.
+    fn covering<'b>(&'b self, path: &'b Path) -> impl Iterator<Item = (&'b Path, Writer<'a>)> {
+        path.ancestors().filter_map(move |above| {
+            let mut grants = self.0.get(above)?.iter();
+            Some((above, grants.find(|(_, holes)| !is_in(holes, path))?.0))
+        })
     }
 
     /// Reports a symbolic link on the way to a path, if it lies in a write grant and leads out.
@@ -37,7 +43,7 @@ impl<'a> Writers<'a> {
         fatal: bool,
     ) -> Option<Diagnostic> {
         let (link, (domain, grant)) = resolved.links.iter().find_map(|link| {
-            let mut grants = self.covering(link.parent()?);
+            let mut grants = self.covering(link);
             Some((
                 link,
                 grants
@@ -70,11 +76,12 @@ pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
         return;
     }
     for named in facts.policy.paths() {
-        // The monitor writes through the one, and a label that is re-pointed leaves its data bare.
-        let fatal = matches!(
-            named.role,
-            PathRole::Output | PathRole::Socket | PathRole::Label
-        );
+        // The monitor acts through these, and a label that is re-pointed leaves its data bare.
+        let fatal = named.create
+            || matches!(
+                named.role,
+                PathRole::Output | PathRole::Socket | PathRole::Label
+            );
         let resolved = facts.layout.paths.get(named.path);
         let escape =
             resolved.and_then(|resolved| writers.escape(facts, resolved, named.span, fatal));

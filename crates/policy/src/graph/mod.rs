@@ -6,12 +6,13 @@
 mod search;
 mod step;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub(crate) use search::{Hop, Query};
 pub use step::Step;
 pub(crate) use step::noun;
 
+use crate::check::exceptions::is_in;
 use crate::check::links::{Link, Target, Via};
 use crate::check::rules::Direction;
 use crate::models::Right;
@@ -81,6 +82,8 @@ impl Graph {
             Target::Path(path) => Some(path.as_path()),
             _ => None,
         });
+        let holes = analysis.links.iter().flat_map(|link| &link.holes);
+        let granted = granted.chain(holes.map(AsRef::as_ref));
         let labelled = (0..facts.zones.len()).map(|zone| facts.zones.path(zone));
         let named = facts.policy.paths().into_iter();
         let named = named
@@ -234,8 +237,23 @@ impl Builder<'_> {
         port
     }
 
+    /// The cells at or beneath `path`, but for those in `holes`.
+    fn remainder(&mut self, path: &Path, holes: &[PathBuf]) -> Port {
+        let port = self.port(Place::Hub);
+        for cell in self.graph.files.cells(path) {
+            if !is_in(holes, self.graph.files.path(cell)) {
+                self.nest(port, self.graph.cell(cell).into());
+            }
+        }
+        port
+    }
+
     fn link(&mut self, link: &Link) {
-        let (port, cause) = (self.target(&link.target), Some((link.via, link.span)));
+        let port = match &link.target {
+            Target::Path(path) if !link.holes.is_empty() => self.remainder(path, &link.holes),
+            target => self.target(target),
+        };
+        let cause = Some((link.via, link.span));
         if link.mode.moves(Direction::In) {
             self.edge(port.output, link.domain, cause);
         }

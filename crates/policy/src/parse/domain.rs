@@ -2,16 +2,14 @@
 
 use toml::de::DeValue;
 
-use super::reader::{Fields, Reader, Value, none, not_enforced, span};
+use super::reader::{Fields, Reader, Value, none, span};
 use crate::{
-    Auth, Diagnostic, Domain, Entry, Exec, Input, Name, Output, OutputFile, PathGrant, Recycle,
+    Auth, Diagnostic, Domain, Entry, Exec, Input, Name, Output, OutputFile, Ready, Recycle,
     Restart, Spanned, Start, SyscallBase, Syscalls,
 };
 
 /// Keys of the format that nothing enforces.
-const RESERVED: [&str; 9] = [
-    "after", "fds", "limits", "params", "ready", "report", "sha256", "signals", "stop",
-];
+const RESERVED: [&str; 3] = ["params", "report", "sha256"];
 
 const INPUTS: [(&str, Input); 2] = [("terminal", Input::Terminal), ("null", Input::Null)];
 const BASES: [(&str, SyscallBase); 2] = [
@@ -55,6 +53,7 @@ impl Reader {
                 .and_then(|value| self.choice(value, &INPUTS)),
             stdout: fields.take("stdout").and_then(|value| self.output(value)),
             stderr: fields.take("stderr").and_then(|value| self.output(value)),
+            fds: self.named(fields.take("fds"), Self::descriptor),
             env: self.named(fields.take("env"), |reader, name, value| {
                 Some((name.map(Into::into), reader.word(value)?))
             }),
@@ -70,6 +69,19 @@ impl Reader {
                 .take("syscalls")
                 .and_then(|value| self.syscalls(value))
                 .unwrap_or_default(),
+            limits: fields
+                .take("limits")
+                .and_then(|value| self.limits(value))
+                .unwrap_or_default(),
+            after: self.names(fields.take("after")),
+            ready: fields
+                .take("ready")
+                .and_then(|value| self.choice(value, &Ready::WORDS))
+                .unwrap_or_default(),
+            signals: fields
+                .take("signals")
+                .map(|value| self.list(Some(value), Self::signal)),
+            stop: fields.take("stop").and_then(|value| self.stop(value)),
             labels: self.labels(fields),
             owns: self.names(fields.take("owns")),
             caps: self.names(fields.take("caps")),
@@ -127,18 +139,7 @@ impl Reader {
         Some(Spanned::at(exec, span(value)))
     }
 
-    fn path_grant(&mut self, value: &Value<'_>) -> Option<PathGrant> {
-        if value.get_ref().is_table() {
-            let error = not_enforced("the long form of a path", span(value));
-            self.found.push(error.help("give the path as a string"));
-            return None;
-        }
-        Some(PathGrant {
-            path: self.path(value)?,
-        })
-    }
-
-    fn output(&mut self, value: &Value<'_>) -> Option<Spanned<Output>> {
+    pub(super) fn output(&mut self, value: &Value<'_>) -> Option<Spanned<Output>> {
         let output = match value.get_ref() {
             DeValue::String(word) if word == "terminal" => Output::Terminal,
             DeValue::String(word) if word == "null" => Output::Null,

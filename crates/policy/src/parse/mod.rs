@@ -3,6 +3,7 @@
 mod domain;
 mod network;
 mod reader;
+mod service;
 mod vars;
 
 use toml::de::{DeTable, DeValue};

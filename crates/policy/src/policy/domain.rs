@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Address, Labels, Name};
+use super::{Address, Descriptor, Labels, Limits, Name, Ready, Signal, Stop};
 use crate::Spanned;
 
 /// One confined process, or a pool or a type of them.
@@ -31,6 +31,8 @@ pub struct Domain {
     pub stdout: Option<Spanned<Output>>,
     /// Its error output as stated.
     pub stderr: Option<Spanned<Output>>,
+    /// Its further descriptors.
+    pub fds: Vec<Descriptor>,
     /// Environment variables to set, as names and values.
     pub env: Vec<(Spanned<OsString>, Spanned<OsString>)>,
     /// Environment variables to copy from the launcher.
@@ -41,6 +43,16 @@ pub struct Domain {
     pub system: Spanned<bool>,
     /// Its system-call filter.
     pub syscalls: Syscalls,
+    /// What it may use.
+    pub limits: Limits,
+    /// The domains that have to be ready before it starts.
+    pub after: Vec<Name>,
+    /// When it is ready.
+    pub ready: Spanned<Ready>,
+    /// The signals that the launcher passes on to it. `None` leaves that to whether it is `main`.
+    pub signals: Option<Vec<Spanned<Signal>>>,
+    /// How it is ended.
+    pub stop: Option<Stop>,
     /// Its labels.
     pub labels: Labels,
     /// The categories that it owns.
@@ -87,11 +99,17 @@ impl Domain {
             stdin: None,
             stdout: None,
             stderr: None,
+            fds: Vec::new(),
             env: Vec::new(),
             pass_env: Vec::new(),
             cwd: None,
             system: true.into(),
             syscalls: Syscalls::default(),
+            limits: Limits::default(),
+            after: Vec::new(),
+            ready: Spanned::default(),
+            signals: None,
+            stop: None,
             labels: Labels::default(),
             owns: Vec::new(),
             caps: Vec::new(),
@@ -115,9 +133,10 @@ impl Domain {
         *self.system && *self.syscalls.base == SyscallBase::Default
     }
 
-    /// The stated `stdout` and `stderr`.
+    /// The stated `stdout` and `stderr`, and those of `fds` that are like them.
     pub(crate) fn outputs(&self) -> impl Iterator<Item = &Spanned<Output>> {
-        self.stdout.iter().chain(&self.stderr)
+        let further = self.fds.iter().filter_map(Descriptor::output);
+        self.stdout.iter().chain(&self.stderr).chain(further)
     }
 }
 
@@ -144,6 +163,12 @@ impl Exec {
 pub struct PathGrant {
     /// The file, or the folder with all beneath it.
     pub path: Spanned<PathBuf>,
+    /// Whether it may be missing, and then grants nothing.
+    pub optional: bool,
+    /// Whether a run makes it, as a folder, if it is missing.
+    pub create: bool,
+    /// What is left out. Each is absolute, or starts with `path`.
+    pub except: Vec<Spanned<PathBuf>>,
 }
 
 impl PathGrant {
@@ -151,6 +176,9 @@ impl PathGrant {
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self {
             path: Spanned::new(path),
+            optional: false,
+            create: false,
+            except: Vec::new(),
         }
     }
 }

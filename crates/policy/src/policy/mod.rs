@@ -4,6 +4,7 @@ mod address;
 mod domain;
 mod features;
 mod node;
+mod service;
 
 use std::path::PathBuf;
 
@@ -14,6 +15,7 @@ pub use domain::{
 };
 pub use features::Feature;
 pub use node::{Node, Selector};
+pub use service::{Descriptor, DescriptorKind, Limits, Ready, Signal, Stop};
 
 use crate::{Span, Spanned};
 

@@ -1,10 +1,11 @@
 //! What a change to a policy gives and takes away.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::permits::{Permit, SYSTEM};
+use crate::check::exceptions::is_in;
 use crate::graph::Place;
 use crate::{Address, Analysis, Node};
 
@@ -107,12 +108,15 @@ fn is_network(node: &Node) -> bool {
 
 /// Those of `permits` that `others`, the permits of `analysis`, do not imply.
 fn beyond(permits: &[Permit], others: &[Permit], analysis: &Analysis) -> Vec<Permit> {
-    let (mut named, mut paths) = (HashSet::new(), HashSet::new());
+    let (mut named, mut paths) = (HashSet::new(), HashMap::<_, Vec<_>>::new());
     for other in others {
         match &other.path {
-            Some(path) => paths.insert((other.holder.as_str(), other.action, path.as_path())),
-            None => named.insert((other.holder.as_str(), other.action, other.target.as_str())),
-        };
+            Some(path) => paths
+                .entry((other.holder.as_str(), other.action, path.as_path()))
+                .or_default()
+                .push(&other.holes),
+            None => named.extend([(other.holder.as_str(), other.action, other.target.as_str())]),
+        }
     }
     let system: HashSet<&Path> = analysis.layout().system.iter().map(AsRef::as_ref).collect();
     let is_implied = |permit: &Permit| {
@@ -134,8 +138,12 @@ fn beyond(permits: &[Permit], others: &[Permit], analysis: &Analysis) -> Vec<Per
                 .any(|&it| named.contains(&(holder, it, &permit.target)));
         };
         let has_system = named.contains(&(holder, action, SYSTEM));
+        let is_spared = |hole: &PathBuf| {
+            is_in(&permit.holes, hole) || !(hole.starts_with(path) || path.starts_with(hole))
+        };
         path.ancestors().any(|above| {
-            paths.contains(&(holder, action, above)) || has_system && system.contains(above)
+            let mut grants = paths.get(&(holder, action, above)).into_iter().flatten();
+            grants.any(|holes| holes.iter().all(is_spared)) || has_system && system.contains(above)
         })
     };
     permits
@@ -145,7 +153,8 @@ fn beyond(permits: &[Permit], others: &[Permit], analysis: &Analysis) -> Vec<Per
         .collect()
 }
 
-/// The system calls that a domain is denied by name in `strict`, and no longer in `lax`.
+/// The system calls that a domain is denied by name in `strict` and no longer in `lax`, and the
+/// limits that `lax` raises or lifts.
 fn undenied(strict: &Analysis, lax: &Analysis) -> Vec<Permit> {
     let mut permits = Vec::new();
     for domain in &strict.policy().domains {
@@ -164,11 +173,24 @@ fn undenied(strict: &Analysis, lax: &Analysis) -> Vec<Permit> {
             .deny
             .iter()
             .filter(|call| !denied.contains(call.as_str()));
-        permits.extend(freed.map(|call| Permit {
+        let limits = domain
+            .limits
+            .amounts()
+            .into_iter()
+            .zip(other.stated().limits.amounts());
+        let raised = limits.filter_map(|((key, tight), (_, loose))| {
+            let tight = *tight?;
+            loose
+                .is_none_or(|loose| *loose > tight)
+                .then(|| ("exceed", format!("limits.{key}")))
+        });
+        let freed = freed.map(|call| ("syscall", call.value.clone()));
+        permits.extend(freed.chain(raised).map(|(action, target)| Permit {
             holder: domain.name.value.clone(),
-            action: "syscall",
-            target: call.value.clone(),
+            action,
+            target,
             path: None,
+            holes: Vec::new(),
         }));
     }
     permits

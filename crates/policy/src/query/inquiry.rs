@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::edit::{Change, Table};
 use super::explain::{Action, Object, Question};
+use crate::check::exceptions::is_in;
 use crate::check::links::{Link, Peer, Target, targets};
 use crate::check::names::Selection;
 use crate::check::rules::{Direction, Mode, Reason};
@@ -241,7 +242,9 @@ impl<'a> Inquiry<'a> {
             return;
         }
         let covers = |link: &Link| match &link.target {
-            Target::Path(path) => link.mode.moves(way) && real.starts_with(path),
+            Target::Path(path) => {
+                link.mode.moves(way) && real.starts_with(path) && !is_in(&link.holes, &real)
+            }
             Target::System => in_system && !writes,
             _ => false,
         };
@@ -289,7 +292,8 @@ impl<'a> Inquiry<'a> {
         let change =
             (writer != reader).then(|| Change::Set(writer, "stdout", self.name(reader).into()));
         let grants = |link: &Link| {
-            link.target == Target::Domain(reader) && matches!(link.via, Via::Stdout | Via::Stderr)
+            link.target == Target::Domain(reader)
+                && matches!(link.via, Via::Stdout | Via::Stderr | Via::Descriptor)
         };
         self.judge(
             link(writer, Mode::Send, Target::Domain(reader), Via::Stdout),
@@ -440,6 +444,7 @@ impl<'a> Inquiry<'a> {
 
 fn link(domain: usize, mode: Mode, target: Target, via: Via) -> Link {
     Link {
+        holes: Vec::new(),
         domain,
         mode,
         target,

@@ -42,6 +42,8 @@ impl Analysis {
         });
         let labelled = facts.policy.files.iter().map(|file| &file.path);
         let mapped = facts.policy.regions.iter().flat_map(|region| &region.file);
+        let holes = self.links.iter().flat_map(|link| &link.holes);
+        let granted = granted.chain(holes.map(AsRef::as_ref));
         granted.chain(labelled.chain(mapped).map(|path| facts.real(path)))
     }
 }

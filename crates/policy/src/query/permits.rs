@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use crate::check::links::{Link, Target};
 use crate::check::rules::Mode;
-use crate::{Admission, Analysis, Node, Right, SyscallBase, Via};
+use crate::{Admission, Analysis, DescriptorKind, Node, Right, SyscallBase, Via};
 
 /// One thing that a domain or the host may do.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,12 +15,15 @@ pub struct Permit {
     /// The domain's name, or `host`.
     pub holder: String,
     /// What it may do: `read`, `write`, `connect`, `listen`, `call`, `call-with-auth`, `spawn`,
-    /// `control`, `delegate`, `declassify`, `endorse`, `getenv` or `syscall`.
+    /// `control`, `delegate`, `declassify`, `endorse`, `getenv`, `inherit` or `syscall`; and in
+    /// a [`Diff`](crate::Diff), `exceed`.
     pub action: &'static str,
     /// What to: a node of the graph, a port, an entry, a tag, a category or a name.
     pub target: String,
     /// The real path, if the target is a file.
     pub(crate) path: Option<PathBuf>,
+    /// The real paths that are left out of it.
+    pub(crate) holes: Vec<PathBuf>,
 }
 
 impl fmt::Display for Permit {
@@ -71,6 +74,7 @@ impl List<'_> {
             action,
             target: target.to_string(),
             path: None,
+            holes: Vec::new(),
         });
     }
 
@@ -95,12 +99,17 @@ impl List<'_> {
             match &link.target {
                 Target::Path(path) if link.via == Via::Program && in_system(path) => {}
                 Target::Path(path) => {
-                    let target = Node::File(facts.layout.shorten(path).into()).to_string();
+                    let mut target = Node::File(facts.layout.shorten(path).into()).to_string();
+                    for (index, hole) in link.holes.iter().enumerate() {
+                        target += if index == 0 { " except " } else { ", " };
+                        target += &facts.layout.shorten(hole).to_string_lossy();
+                    }
                     self.permits.insert(Permit {
                         holder: holder.into(),
                         action,
                         target,
                         path: Some(path.clone()),
+                        holes: link.holes.clone(),
                     });
                 }
                 Target::System => self.add(holder, action, SYSTEM),
@@ -177,6 +186,15 @@ impl List<'_> {
                 .pass_env
                 .iter()
                 .for_each(|variable| self.add(name, "getenv", variable.display()));
+            for fd in &domain.fds {
+                match &*fd.kind {
+                    DescriptorKind::Inherit => self.add(name, "inherit", *fd.number),
+                    DescriptorKind::Systemd(it) => {
+                        self.add(name, "listen", format!("systemd:{it}"))
+                    }
+                    DescriptorKind::Output(_) => {}
+                }
+            }
             if domain.syscalls.base.value == SyscallBase::Default {
                 self.add(name, "syscall", "default");
             }

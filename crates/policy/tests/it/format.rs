@@ -164,6 +164,12 @@ fn the_schema_has_the_keys_that_the_parser_has() {
         ("[regions.x]", "/definitions/region"),
         ("[domains.x]", "/definitions/domain"),
         ("[domains.x.entries.x]", "/definitions/entry"),
+        ("[[domains.x.read]]", "/definitions/grants/items/anyOf/1"),
+        (
+            "[domains.x.limits]",
+            "/definitions/domain/properties/limits",
+        ),
+        ("[domains.x.stop]", "/definitions/domain/properties/stop"),
         ("[domains.x.stdout]", "/definitions/output/anyOf/1"),
         (
             "[domains.x.syscalls]",

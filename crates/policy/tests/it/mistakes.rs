@@ -330,14 +330,8 @@ fn mistakes_elsewhere() {
 
 #[test]
 fn what_is_not_enforced_is_refused_as_such() {
-    let keys = [
-        "limits", "fds", "after", "ready", "signals", "stop", "params", "sha256", "report",
-    ];
-    let others = [
-        "read = [{ path = 'x' }]",
-        "[tags]\nfamilies = []",
-        "[[never]]\nbetween = 'x'",
-    ];
+    let keys = ["params", "sha256", "report"];
+    let others = ["[tags]\nfamilies = []", "[[never]]\nbetween = 'x'"];
     for line in keys
         .map(|key| format!("{key} = 1"))
         .iter()

@@ -1,0 +1,115 @@
+//! Paths that need not exist when a policy is checked: `optional`, `create` and `except`.
+
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use difc_policy::{Diagnostic, NamedPath, PathRole, Policy, did_you_mean};
+use nix::errno::Errno;
+use nix::sys::stat::{Mode, mkdirat};
+
+use super::{Place, Resolution, siblings};
+use crate::error::reason;
+
+impl Resolution {
+    /// Whether a run makes the folder `real`, for itself or on the way to another.
+    pub(super) fn will_create(&self, named: &[NamedPath<'_>], real: &Path) -> bool {
+        let created = named.iter().filter(|named| named.create);
+        created
+            .filter_map(|named| self.layout.real(named.path))
+            .any(|folder| folder.starts_with(real))
+    }
+
+    /// Whether it is no mistake that nothing is at `real`, where `path` leads.
+    pub(super) fn may_be_absent(
+        &self,
+        all: &[NamedPath<'_>],
+        path: &NamedPath<'_>,
+        real: &Path,
+    ) -> bool {
+        let is_foreseen = |other: &NamedPath<'_>| {
+            (other.optional || other.role == PathRole::Except)
+                && self.layout.real(other.path) == Some(real)
+        };
+        match path.role {
+            _ if path.optional => true,
+            PathRole::Except => true,
+            PathRole::Output | PathRole::Socket => {
+                real.parent().is_some_and(|it| self.will_create(all, it))
+            }
+            PathRole::Label | PathRole::Never if all.iter().any(is_foreseen) => true,
+            PathRole::Region => false,
+            _ => self.will_create(all, real),
+        }
+    }
+
+    /// A misspelt exception would leave the real file granted.
+    pub(super) fn doubt_exceptions(&mut self, policy: &Policy) {
+        let grants = policy
+            .domains
+            .iter()
+            .flat_map(|it| it.read.iter().chain(&it.write));
+        for grant in grants {
+            for named in grant
+                .except
+                .iter()
+                .filter(|it| !self.places.contains_key(&***it))
+            {
+                let Ok(written) = named.strip_prefix(&*grant.path) else {
+                    continue;
+                };
+                let (root, real) = (self.real_path(&grant.path), self.real_path(named));
+                let from_policy = self.real_path(written);
+                let message = format!("there is nothing to leave out at `{}`", named.display());
+                let problem = if from_policy.starts_with(&root) && from_policy.exists() {
+                    Diagnostic::error(message).help("`except` is relative to the grant's `path`")
+                } else {
+                    let (name, others) = siblings(&real).unwrap_or_default();
+                    match did_you_mean(name, others.iter().map(String::as_str)) {
+                        Some(near) => {
+                            Diagnostic::warning(message).help(format!("did you mean `{near}`?"))
+                        }
+                        None => continue,
+                    }
+                };
+                self.found.push(problem.at(named.span, ""));
+            }
+        }
+    }
+
+    /// What a run starts from: this, with the folders that the policy has it create, and whatever
+    /// else has appeared where a grant or a working folder was checked.
+    pub(crate) fn for_launch(&self, policy: &Policy) -> Result<Self, Diagnostic> {
+        let (mut complete, mut named) = (self.clone(), policy.paths());
+        named.retain(|it| matches!(it.role, PathRole::Read | PathRole::Write | PathRole::Cwd));
+        named.sort_by_key(|it| !it.create);
+        for named in named.iter().filter(|it| !self.places.contains_key(it.path)) {
+            let real = self.layout.real(named.path).unwrap_or(named.path);
+            match reach(real, named.create) {
+                Ok(place) => drop(complete.places.insert(named.path.into(), Arc::new(place))),
+                Err(Errno::ENOENT) if named.optional => {}
+                Err(errno) => {
+                    let verb = if named.create { "create" } else { "open" };
+                    let error = format!("cannot {verb} `{}`: {}", real.display(), reason(errno));
+                    return Err(Diagnostic::error(error).at(named.span, ""));
+                }
+            }
+        }
+        Ok(complete)
+    }
+}
+
+/// `real` is the path that was checked, so a symlink in it now has been planted since.
+fn reach(real: &Path, create: bool) -> nix::Result<Place> {
+    let root = Place::open(Path::new("/"))?;
+    real.iter().skip(1).try_fold(root, |folder, name| {
+        match folder.child(name) {
+            Err(Errno::ENOENT) if create => {}
+            found => return found,
+        }
+        match mkdirat(folder.as_fd(), name, Mode::from_bits_truncate(0o777)) {
+            Ok(()) | Err(Errno::EEXIST) => folder.child(name),
+            Err(errno) => Err(errno),
+        }
+    })
+}

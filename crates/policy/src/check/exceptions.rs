@@ -1,0 +1,93 @@
+//! `except` on a grant: what it takes away, and the ways in which it can fail to.
+
+use std::path::{Path, PathBuf};
+
+use super::Facts;
+use super::links::Target;
+use crate::{Diagnostic, Diagnostics, Domain, PathGrant};
+
+/// Whether `path` is at or beneath one of `holes`.
+pub(crate) fn is_in(holes: &[PathBuf], path: &Path) -> bool {
+    holes.iter().any(|hole| path.starts_with(hole))
+}
+
+/// Whether a grant that reaches /dev keeps it, and with it the disks that hold what is left out.
+fn keeps_disks(real: &Path, holes: &[PathBuf]) -> bool {
+    let devices = Path::new("/dev");
+    devices.starts_with(real) && !is_in(holes, devices)
+}
+
+impl Facts {
+    /// What the analysis may count as left out of a grant.
+    pub(super) fn holes(&self, grant: &PathGrant) -> Vec<PathBuf> {
+        let holes = self.layout.holes(grant);
+        if keeps_disks(self.real(&grant.path), &holes) {
+            return Vec::new();
+        }
+        holes
+    }
+
+    /// Whether `holes` take away all of a target that their grant would imply.
+    pub(super) fn is_left_out(&self, target: &Target, holes: &[PathBuf]) -> bool {
+        let place = match target {
+            Target::Terminal => Some(Path::new("/dev")),
+            Target::Processes => Some(Path::new("/proc")),
+            Target::Scratch => self.layout.scratch.as_deref(),
+            _ => None,
+        };
+        place.is_some_and(|place| is_in(holes, place))
+    }
+}
+
+pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
+    for domain in &facts.policy.domains {
+        let grants = [(&domain.read, false), (&domain.write, true)];
+        for (grants, writes) in grants {
+            for grant in grants.iter().filter(|grant| !grant.except.is_empty()) {
+                misplaced(facts, grant, found);
+                found.extend(undone(facts, domain, grant, writes));
+            }
+        }
+    }
+}
+
+fn misplaced(facts: &Facts, grant: &PathGrant, found: &mut Diagnostics) {
+    let root = facts.real(&grant.path);
+    for named in &grant.except {
+        // An absolute path may or may not lie in a grant that has a variable in it.
+        let climbs = match named.strip_prefix(&*grant.path) {
+            Ok(rest) => rest.iter().any(|part| part == ".."),
+            Err(_) => named.is_relative(),
+        };
+        let problem = if root.starts_with(facts.real(named)) {
+            "leaves nothing of its grant"
+        } else if climbs {
+            "does not lie beneath its grant"
+        } else {
+            continue;
+        };
+        let error = Diagnostic::error(format!("this exception {problem}"))
+            .at(named.span, "")
+            .at(grant.path.span, "the grant")
+            .help("name a file or folder relative to the grant's `path`, without `..`");
+        found.push(error);
+    }
+}
+
+/// Another grant of the domain, as strong and from above, gives what this one leaves out.
+fn undone(facts: &Facts, domain: &Domain, grant: &PathGrant, writes: bool) -> Option<Diagnostic> {
+    let holes = facts.layout.holes(grant);
+    let read = domain.read.iter().filter(|_| !writes);
+    domain.write.iter().chain(read).find_map(|other| {
+        let (root, others) = (facts.real(&other.path), facts.layout.holes(other));
+        let hole = holes
+            .iter()
+            .find(|hole| *hole != root && hole.starts_with(root) && !is_in(&others, hole))?;
+        let (name, hole) = (&domain.name.value, facts.layout.shorten(hole).display());
+        let warning = Diagnostic::warning(format!("`{name}` can reach `{hole}` all the same"))
+            .at(grant.path.span, "this grant leaves it out")
+            .at(other.path.span, "but this one does not")
+            .help("leave it out of both");
+        Some(warning.urgent())
+    })
+}

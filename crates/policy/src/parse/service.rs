@@ -1,0 +1,115 @@
+//! The long form of a path, and the keys that make a domain a service.
+
+use toml::de::DeValue;
+
+use super::reader::{Reader, Value, none, span};
+use crate::{
+    Descriptor, DescriptorKind, Diagnostic, Limits, Name, Output, PathGrant, Signal, Spanned, Stop,
+};
+
+impl Reader {
+    pub(super) fn path_grant(&mut self, value: &Value<'_>) -> Option<PathGrant> {
+        if !value.get_ref().is_table() {
+            return Some(PathGrant {
+                path: self.path(value)?,
+                ..PathGrant::new("")
+            });
+        }
+        self.table(value, none, |reader, fields| {
+            let [optional, create] = ["optional", "create"].map(|key| {
+                let flag = fields.take(key).and_then(|value| reader.boolean(value));
+                flag.is_some_and(|flag| *flag)
+            });
+            let except = reader.list(fields.take("except"), Self::path);
+            let Some(path) = fields.take("path") else {
+                let error = Diagnostic::error("this grant has no `path`").at(span(value), "");
+                let help = "write `{ path = \"folder\", except = [\"file\"] }`";
+                reader.found.push(error.help(help));
+                return None;
+            };
+            let path = reader.path(path)?;
+            let except = except.into_iter().map(|it| it.map(|it| path.join(it)));
+            Some(PathGrant {
+                except: except.collect(),
+                path,
+                optional,
+                create,
+            })
+        })?
+    }
+
+    pub(super) fn descriptor(&mut self, key: Name, value: &Value<'_>) -> Option<Descriptor> {
+        let kind = self.descriptor_kind(value);
+        let Ok(number) = key.parse() else {
+            let error = format!("`{}` is not a descriptor from 3 to 1023", key.value);
+            self.found.push(Diagnostic::error(error).at(key.span, ""));
+            return None;
+        };
+        Some(Descriptor {
+            number: Spanned::at(number, key.span),
+            kind: Spanned::at(kind?, span(value)),
+        })
+    }
+
+    fn descriptor_kind(&mut self, value: &Value<'_>) -> Option<DescriptorKind> {
+        let (text, item) = (value.get_ref().as_str(), value.get_ref());
+        if let Some(name) = text.and_then(|text| text.strip_prefix("systemd:")) {
+            return Some(DescriptorKind::Systemd(name.into()));
+        }
+        let output = match item {
+            DeValue::String(word) if word == "inherit" => return Some(DescriptorKind::Inherit),
+            DeValue::String(word) if word == "null" => Spanned::at(Output::Null, span(value)),
+            DeValue::Table(_) if item.get("file").is_some() => self.output(value)?,
+            DeValue::Table(_) if item.get("to").is_some() => self
+                .table(value, none, |reader, fields| {
+                    reader.string(fields.take("to")?)
+                })??
+                .map(Output::Domain),
+            _ => {
+                let help = "write `{ to = \"domain\" }`, `{ file = \"path\" }`, \"inherit\", \
+                            \"systemd:NAME\" or \"null\"";
+                let error = Diagnostic::error("unknown kind of descriptor");
+                self.found.push(error.at(span(value), "").help(help));
+                return None;
+            }
+        };
+        Some(DescriptorKind::Output(output))
+    }
+
+    pub(super) fn signal(&mut self, value: &Value<'_>) -> Option<Spanned<Signal>> {
+        let text = value.get_ref().as_str();
+        let bare = text.and_then(|text| text.strip_prefix("SIG"));
+        match Signal::WORDS.iter().find(|(word, _)| Some(*word) == bare) {
+            Some(&(_, signal)) => Some(Spanned::at(signal, span(value))),
+            None => self.choice(value, &Signal::WORDS),
+        }
+    }
+
+    pub(super) fn stop(&mut self, value: &Value<'_>) -> Option<Stop> {
+        let default = Stop::default();
+        self.table(value, none, |reader, fields| Stop {
+            signal: fields
+                .take("signal")
+                .and_then(|value| reader.signal(value))
+                .map_or(default.signal, |signal| *signal),
+            grace: fields
+                .take("grace")
+                .and_then(|value| reader.duration(value))
+                .map_or(default.grace, |grace| *grace),
+        })
+    }
+
+    pub(super) fn limits(&mut self, value: &Value<'_>) -> Option<Limits> {
+        self.table(value, none, |reader, fields| Limits {
+            memory: fields.take("memory").and_then(|value| reader.size(value)),
+            cpu: fields.take("cpu").and_then(|value| reader.duration(value)),
+            wall: fields.take("wall").and_then(|value| reader.duration(value)),
+            files: fields
+                .take("files")
+                .and_then(|value| reader.integer(value, "a number of files")),
+            processes: fields
+                .take("processes")
+                .and_then(|value| reader.integer(value, "a number of processes")),
+        })
+    }
+}

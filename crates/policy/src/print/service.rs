@@ -1,0 +1,78 @@
+//! The long form of a path, and the keys that make a domain a service.
+
+use std::time::Duration;
+
+use toml_writer::ToTomlValue;
+
+use super::{Printed, Printer, inline, list, output, path, size, try_list};
+use crate::{Descriptor, DescriptorKind, Domain, Output, PathGrant, Ready};
+
+pub(super) fn grant(grant: &PathGrant) -> Printed {
+    let mut pairs = vec![("path", path(&grant.path)?.to_toml_value())];
+    let flags = [("optional", grant.optional), ("create", grant.create)];
+    let set = flags.into_iter().filter(|(_, flag)| *flag);
+    pairs.extend(set.map(|(key, flag)| (key, flag.to_string())));
+    if !grant.except.is_empty() {
+        let except = try_list(&grant.except, |it| {
+            Ok(path(it.strip_prefix(&*grant.path).unwrap_or(it))?.to_toml_value())
+        });
+        pairs.push(("except", except?));
+    }
+    Ok(match &pairs[..] {
+        [(_, path)] => path.clone(),
+        _ => inline(pairs),
+    })
+}
+
+fn descriptor(fd: &Descriptor) -> Printed<(String, String)> {
+    let value = match &fd.kind.value {
+        DescriptorKind::Inherit => "inherit".to_toml_value(),
+        DescriptorKind::Systemd(name) => format!("systemd:{name}").to_toml_value(),
+        DescriptorKind::Output(to) if matches!(to.value, Output::Domain(_)) => {
+            inline([("to", output(to)?)])
+        }
+        DescriptorKind::Output(to) => output(to)?,
+    };
+    Ok((fd.number.to_string(), value))
+}
+
+fn word(word: impl ToString) -> String {
+    word.to_string().to_toml_value()
+}
+
+fn duration(time: Duration) -> String {
+    word(humantime::format_duration(time))
+}
+
+impl Printer {
+    pub(super) fn service(&mut self, domain: &Domain) -> Printed<()> {
+        let fds = domain.fds.iter().map(descriptor);
+        let fds = fds.collect::<Printed<Vec<_>>>()?;
+        self.optional("fds", (!fds.is_empty()).then(|| inline(fds)));
+
+        let limits = domain.limits;
+        let limits = [
+            ("memory", limits.memory.map(|it| size(*it))),
+            ("cpu", limits.cpu.map(|it| duration(*it))),
+            ("wall", limits.wall.map(|it| duration(*it))),
+            ("files", limits.files.map(|it| it.to_string())),
+            ("processes", limits.processes.map(|it| it.to_string())),
+        ];
+        let limits = Vec::from_iter(limits.into_iter().filter_map(|(key, it)| Some((key, it?))));
+        self.optional("limits", (!limits.is_empty()).then(|| inline(limits)));
+
+        self.names("after", &domain.after);
+        let ready = Some(*domain.ready).filter(|ready| *ready != Ready::default());
+        self.optional("ready", ready.map(word));
+        let signals = domain.signals.as_ref();
+        self.optional(
+            "signals",
+            signals.map(|all| list(all.iter().map(|it| word(**it)))),
+        );
+        let stop = domain
+            .stop
+            .map(|it| inline([("signal", word(it.signal)), ("grace", duration(it.grace))]));
+        self.optional("stop", stop);
+        Ok(())
+    }
+}
