@@ -37,6 +37,7 @@ mod picture;
 mod policy;
 mod print;
 mod query;
+pub mod run;
 mod span;
 #[cfg(feature = "proptest")]
 pub mod testing;

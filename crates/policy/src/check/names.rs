@@ -108,6 +108,14 @@ fn is_name(name: &str) -> bool {
             .all(|c| c.is_alphanumeric() || c == '_' || c == '-')
 }
 
+/// Set in every tag and category that is made at run time, so that none is a declared one.
+pub(crate) const MINTED: u64 = 1 << 63;
+
+/// The name of something that is made at run time. No declared name has a `#`.
+pub(crate) fn minted_name(value: u64) -> String {
+    format!("#{value:016x}")
+}
+
 /// A category or a tag.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Member {
@@ -286,7 +294,7 @@ impl Names {
         self.levels.name(level.0.into())
     }
 
-    pub fn member_name(&self, member: Member) -> &str {
+    pub fn member_name(&self, member: Member) -> String {
         let (scope, id) = match member {
             Member::Category(Category::Secrecy(id) | Category::Integrity(id)) => {
                 (&self.categories, id)
@@ -296,7 +304,7 @@ impl Names {
         usize::try_from(id)
             .ok()
             .and_then(|position| scope.name(position))
-            .unwrap_or("?")
+            .map_or_else(|| minted_name(id), str::to_owned)
     }
 
     pub fn capability_name(&self, capability: Capability) -> String {

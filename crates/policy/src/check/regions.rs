@@ -70,10 +70,18 @@ impl Audiences {
     }
 
     pub fn right(&self, domain: usize, region: usize) -> Right {
+        self.seat(domain, region).map_or(Right::None, |it| it.right)
+    }
+
+    pub fn attainable(&self, domain: usize, region: usize) -> Right {
+        self.seat(domain, region)
+            .map_or(Right::None, |it| it.attainable)
+    }
+
+    fn seat(&self, domain: usize, region: usize) -> Option<Seat> {
         let seats = self.seats(region);
-        seats
-            .binary_search_by_key(&domain, |seat| seat.domain)
-            .map_or(Right::None, |at| seats[at].right)
+        let at = seats.binary_search_by_key(&domain, |seat| seat.domain);
+        at.ok().map(|at| seats[at])
     }
 }
 

@@ -47,6 +47,21 @@ pub(crate) enum Reason {
     Unheld(Member),
     /// A child would have this capability, and its parent does not.
     Lacks(Capability),
+    /// What a domain does at run time takes this capability.
+    Needs(Capability),
+}
+
+impl Reason {
+    /// Why a domain may not change its label, or pass a capability.
+    pub fn of_own(denial: tags::Denial) -> Self {
+        match denial {
+            tags::Denial::Flow(it) => Self::Flow(Direction::Out, it.map(Member::Tag)),
+            tags::Denial::Lacks(capability) => Self::Needs(capability),
+            tags::Denial::Foreign(tag) | tags::Denial::Endpoint { tag, .. } => {
+                Self::Unheld(Member::Tag(tag))
+            }
+        }
+    }
 }
 
 /// One end of an access.
@@ -160,7 +175,16 @@ impl Parties {
         controller: usize,
         domain: usize,
     ) -> impl Iterator<Item = Verdict<Reason>> {
-        let [this, other] = [controller, domain].map(|each| self.domains[each].at_launch());
+        self.controlling(&self.domains[controller], &self.domains[domain])
+    }
+
+    /// The same, between two instances as they are.
+    pub fn controlling<'a>(
+        &'a self,
+        controller: &'a Subject,
+        other: &'a Subject,
+    ) -> impl Iterator<Item = Verdict<Reason>> {
+        let [this, other] = [controller, other].map(Subject::at_launch);
         self.findings(this, Mode::Both, other).filter(|verdict| {
             matches!(verdict.reason(), Some(Reason::Flow(_, it)) if matches!(it.member(), Member::Category(_)))
         })
@@ -262,7 +286,16 @@ impl Parties {
         held: &tags::Principal,
         child: usize,
     ) -> Verdict<Reason> {
-        let (parent, child) = (&self.domains[parent], &self.domains[child]);
+        self.spawning(&self.domains[parent], held, &self.domains[child])
+    }
+
+    /// The same, for a parent and a child with any labels.
+    pub fn spawning(
+        &self,
+        parent: &Subject,
+        held: &tags::Principal,
+        child: &Subject,
+    ) -> Verdict<Reason> {
         let categories =
             parent
                 .categories
@@ -276,11 +309,8 @@ impl Parties {
                     }
                 });
         let tags = held.may_spawn(&child.tags).map(|denial| match denial {
-            tags::Denial::Flow(it) => Reason::Flow(Direction::Out, it.map(Member::Tag)),
             tags::Denial::Lacks(capability) => Reason::Lacks(capability),
-            tags::Denial::Foreign(tag) | tags::Denial::Endpoint { tag, .. } => {
-                Reason::Unheld(Member::Tag(tag))
-            }
+            other => Reason::of_own(other),
         });
         self.order
             .may_access(parent.level, child.level)

@@ -74,16 +74,19 @@ impl Facts {
     /// What is in the way of an access by `actor`, or with `None` by the host, as one clause.
     pub fn because(&self, actor: Option<Peer>, other: Other<'_>, reason: Reason) -> String {
         let this = actor.map_or("the host".to_owned(), |actor| self.noun(actor.into()));
-        let that = self.noun(other);
+        let place = match (reason, other.peer) {
+            (Reason::Level(_), Peer::Domain(_)) => "entering ",
+            _ => "",
+        };
+        self.clause(&this, &format!("{place}{}", self.noun(other)), reason)
+    }
+
+    /// The same, between parties that are called `this` and `that`.
+    pub fn clause(&self, this: &str, that: &str, reason: Reason) -> String {
         match reason {
             Reason::Level(denial) => {
                 let (needed, held) = (self.level_noun(denial.needed), self.level_noun(denial.held));
-                let place = if matches!(other.peer, Peer::Domain(_)) {
-                    "entering "
-                } else {
-                    ""
-                };
-                format!("{place}{that} needs {needed}, and {this} has {held}")
+                format!("{that} needs {needed}, and {this} has {held}")
             }
             Reason::Flow(direction, crossing) => {
                 let (has, lacks) = if is_on_peer(direction, crossing) {
@@ -116,6 +119,7 @@ impl Facts {
                 "{that} has the tag `{}`, and {this} does not",
                 self.names.member_name(tag)
             ),
+            Reason::Needs(it) => format!("{this} lacks `{}`", self.names.capability_name(it)),
             Reason::Lacks(it) => format!(
                 "{that} has `{}`, and {this} does not",
                 self.names.capability_name(it)
@@ -187,7 +191,7 @@ impl Facts {
                 "give each side an `issuer` that the other `trusts`".to_owned()
             }
             Reason::Unheld(member) => format!("give {this} {}", privilege(member)),
-            Reason::Lacks(it) => format!(
+            Reason::Lacks(it) | Reason::Needs(it) => format!(
                 "add \"{}\" to the `caps` of {this}",
                 self.names.capability_name(it)
             ),
@@ -197,7 +201,7 @@ impl Facts {
     /// Where the label behind `reason` was written.
     pub fn origin(&self, domain: usize, peer: Peer, reason: Reason) -> Option<Span> {
         let (holder, name) = match reason {
-            Reason::Level(denial) => (peer, self.names.level_name(denial.needed)?),
+            Reason::Level(denial) => (peer, self.names.level_name(denial.needed)?.to_owned()),
             Reason::Flow(direction, crossing) => {
                 let holder = if is_on_peer(direction, crossing) {
                     peer

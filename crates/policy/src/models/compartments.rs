@@ -21,7 +21,7 @@ pub struct Issuer(pub u64);
 /// The identity of one running instance. It is never used again, so one that was checked once can
 /// be trusted again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Instance(u64);
+pub struct Instance(pub(crate) u64);
 
 impl Instance {
     /// The number by which guests know it.

@@ -114,13 +114,13 @@ impl Inquiry<'_> {
                 "caps",
                 vec![format!("{name}+"), format!("{name}-")],
             ),
-            (Member::Category(_), name) => Change::Add(table.clone(), "owns", vec![name.into()]),
+            (Member::Category(_), name) => Change::Add(table.clone(), "owns", vec![name]),
         };
         match (reason, remedy) {
             (Reason::Flow(way, crossing), Remedy::Relabel) => self.relabel(peer, way, crossing),
             (Reason::Flow(_, crossing), Remedy::Trust) => Some(privilege(crossing.member())),
             (Reason::Unheld(member), _) => Some(privilege(member)),
-            (Reason::Lacks(it), _) => Some(Change::Add(
+            (Reason::Lacks(it) | Reason::Needs(it), _) => Some(Change::Add(
                 table,
                 "caps",
                 vec![facts.names.capability_name(it)],
