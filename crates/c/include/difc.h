@@ -30,7 +30,8 @@ typedef enum difc_status {
     DIFC_OS = 12,          /* The operating system failed this process or the monitor. */
     DIFC_INVALID = 13,     /* A NULL argument, a name that is not UTF-8, or a mutex not held. */
     DIFC_TIMED_OUT = 14,   /* The mutex stayed locked. */
-    DIFC_HOLDER_DIED = 15  /* You hold the mutex, but its last holder ended without unlocking. */
+    DIFC_HOLDER_DIED = 15, /* You hold the mutex, but its last holder ended without unlocking. */
+    DIFC_REFUSED = 16      /* The entry's auth said no. */
 } difc_status;
 
 /* Maps this domain's regions and starts reporting violations. Whatever needs that does it too, so
@@ -145,6 +146,51 @@ difc_status difc_reply_append(difc_reply *reply, const void *bytes, size_t size)
 const char *difc_caller_domain(void);
 uint64_t difc_caller_instance(void);
 difc_right difc_caller_right(const void *address, size_t size);
+
+/* Within a handler: has difc_serve return once the calls that it has begun are answered. */
+void difc_stop_serving(void);
+
+/* ---- Calls above one's level ---- */
+
+/* What is shown to an entry's auth on each such call. Not while another thread uses the client. */
+difc_status difc_client_set_credentials(difc_client *client, const char *user, const void *secret,
+                                        size_t size);
+/* Within a handler: the user whom auth let in, or NULL. It lasts until the handler returns. */
+const char *difc_caller_user(void);
+/* DIFC_DENIED if the policy gives this domain's entry another level. Ask before difc_serve. */
+difc_status difc_expect_level(const char *entry, const char *level);
+
+/* ---- Compartments ---- */
+
+typedef struct difc_identity difc_identity;
+
+typedef enum difc_identity_part {
+    DIFC_SHA256 = 0,      /* Of its program, if that was measured. */
+    DIFC_ISSUER = 1,      /* The policy's name for whoever signed its report. */
+    DIFC_ISSUER_KEY = 2,  /* That signer's public key. */
+    DIFC_REPORT_NAME = 3, /* The signer's name for the program. */
+    DIFC_ENTRY = 4        /* The entries in its report. */
+} difc_identity_part;
+
+/* What the monitor knows of this instance, of the caller, or of one that would answer a call now.
+ * What an identity gives lasts until it is freed. */
+difc_identity *difc_own_identity(void);
+difc_identity *difc_caller_identity(void);
+difc_identity *difc_client_identity(const difc_client *client);
+void difc_identity_free(difc_identity *identity);
+
+uint64_t difc_identity_instance(const difc_identity *identity);
+/* One text of one part, or NULL past the last. */
+const char *difc_identity_text(const difc_identity *identity, difc_identity_part part, size_t index);
+/* A limit in its report, or UINT64_MAX. */
+uint64_t difc_identity_limit(const difc_identity *identity, const char *name);
+/* Its public section, which nobody can change, or NULL. */
+const void *difc_identity_public(const difc_identity *identity, size_t *size);
+
+/* Fills this instance's public section, once, with up to 16 MiB. */
+difc_status difc_publish(const void *bytes, size_t size);
+/* Gives up system calls by name, for good: for every thread, later children and spawned domains. */
+difc_status difc_give_up(const char *const *calls, size_t count);
 
 #ifdef __cplusplus
 }

@@ -1,14 +1,13 @@
 //! Calling and serving, with messages as raw bytes.
 
-use std::cell::RefCell;
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::{io, ptr};
 
 use difc_guest::{Client, Error, Rejection, Right, Service};
 
 use crate::status::{Outcome, pointer, status};
-use crate::{c_right, c_string, required, slice_from, str_from, timeout};
+use crate::{c_right, required, slice_from, str_from, timeout};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn difc_client_open(domain: *const c_char) -> *mut Client {
@@ -130,20 +129,11 @@ unsafe extern "C" fn difc_reply_append(
 
 #[unsafe(no_mangle)]
 extern "C" fn difc_caller_domain() -> *const c_char {
-    thread_local! {
-        static NAME: RefCell<CString> = RefCell::default();
-    }
-    let caller = difc_guest::caller();
-    let Some(domain) = caller.as_ref().and_then(|caller| caller.domain()) else {
-        return ptr::null();
-    };
-    NAME.with_borrow_mut(|name| {
-        // Kept while it is right, so that asking twice does not free the first answer.
-        if name.as_bytes() != domain.as_bytes() {
-            *name = c_string(domain);
-        }
-        name.as_ptr()
-    })
+    crate::lend!(
+        difc_guest::caller()
+            .as_ref()
+            .and_then(|caller| caller.domain())
+    )
 }
 
 #[unsafe(no_mangle)]

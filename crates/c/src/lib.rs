@@ -4,6 +4,7 @@
 #![expect(unsafe_code, reason = "the whole crate is the boundary with C")]
 
 mod calls;
+mod compartment;
 mod locks;
 mod memory;
 mod status;
@@ -41,6 +42,26 @@ fn required<T>(argument: Option<T>) -> Outcome<T> {
 
 fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
+}
+
+/// An `Option<&str>` as a C string, which lasts until this use of the macro gives this thread another.
+macro_rules! lend {
+    ($text:expr) => {{
+        thread_local!(static KEPT: std::cell::RefCell<std::ffi::CString> = Default::default());
+        KEPT.with_borrow_mut(|kept| $crate::keep($text, kept))
+    }};
+}
+use lend;
+
+fn keep(text: Option<&str>, kept: &mut CString) -> *const c_char {
+    let Some(text) = text else {
+        return std::ptr::null();
+    };
+    // Kept while it is right, so that asking twice does not free the first answer.
+    if kept.as_bytes() != text.as_bytes() {
+        *kept = c_string(text);
+    }
+    kept.as_ptr()
 }
 
 fn c_right(right: Right) -> c_int {

@@ -58,6 +58,7 @@ fn status_of(error: &Error) -> c_int {
         Error::Full { .. } => 9,
         Error::NotADomain => 10,
         Error::Ended => 11,
+        Error::Refused { .. } => 16,
         _ => 12,
     }
 }

@@ -9,6 +9,7 @@ mod init;
 mod load;
 mod output;
 mod run;
+mod signing;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -39,6 +40,12 @@ enum Command {
     Graph(ask::graph::Args),
     /// Show the rights and flows that a change of policy gains and loses
     Diff(ask::diff::Args),
+    /// Make an issuer's key, and print its public half
+    Keygen(signing::Keygen),
+    /// Sign a report on a domain's program, entries and limits
+    Sign(signing::Sign),
+    /// Check a report's signature, and show what it says
+    Verify(signing::Verify),
     /// Write a starter policy
     Init(init::Args),
     /// Show what this kernel can enforce
@@ -73,6 +80,9 @@ fn main() -> ExitCode {
             Command::Flows(args) => ask::status(ask::flows::run(&args)),
             Command::Graph(args) => ask::status(ask::graph::run(&args)),
             Command::Diff(args) => ask::status(ask::diff::run(&args)),
+            Command::Keygen(args) => signing::status(signing::keygen(&args)),
+            Command::Sign(args) => signing::status(signing::sign(&args)),
+            Command::Verify(args) => signing::status(signing::verify(&args)),
             Command::Init(args) => init::run(&args),
             Command::Doctor(args) => doctor::run(&args),
             Command::Schema => print(difc_policy::SCHEMA),

@@ -4,6 +4,7 @@
 //! ever answers, and a guest reads each answer before it asks again. Programs keep the library
 //! that they were built with, so variants may be appended here, but never changed or moved.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -18,6 +19,15 @@ pub const MAX_FRAME: usize = 64 << 10;
 pub const CONTROL_VAR: &str = "DIFC_CONTROL";
 /// The environment variable that names a guest's domain.
 pub const DOMAIN_VAR: &str = "DIFC_DOMAIN";
+/// The longest name of a user, in bytes.
+pub const MAX_USER: usize = 256;
+/// The longest secret, in bytes. It fits the smallest pipe.
+pub const MAX_SECRET: usize = 4096;
+/// The largest public section, in bytes.
+pub const MAX_PUBLIC_SECTION: usize = 16 << 20;
+
+/// The fields of a `sock_filter`.
+pub type Instruction = (u16, u8, u8, u32);
 
 /// A guest's frame: a claim, until the monitor has checked it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +70,24 @@ pub enum Request {
     Next,
     /// I made an access that the kernel refused. Not answered.
     Violation { address: usize, access: Access },
+    /// A permit for one call above my level. Answered by [`Reply::NotYet`], or by [`Reply::Noted`]
+    /// with a socket that gets a byte if the permit is given, and is closed either way.
+    Authenticate {
+        domain: String,
+        entry: String,
+        user: String,
+        secret: Vec<u8>,
+    },
+    /// Uses up a caller's permit for an entry of mine. Answered by [`Reply::Permit`].
+    Redeem { caller: u64, entry: String },
+    /// My program means this entry to have this level. Answered by [`Reply::Noted`].
+    ExpectLevel { entry: String, level: String },
+    /// What is known of me, or of a caller or callee of mine? Answered by [`Reply::Provenance`].
+    Identify { instance: u64 },
+    /// Memory for my public section, for me to fill and seal. Answered by [`Reply::Noted`].
+    Publish { len: usize },
+    /// I give up these system calls. Answered by [`Reply::Filter`].
+    Renounce { calls: Vec<String> },
 }
 
 /// The monitor's frame.
@@ -98,6 +126,12 @@ pub enum Reply {
     Notice(Option<Notice>),
     /// The monitor has done whatever it will do at once about a report.
     Noted,
+    /// The user to whom a permit was given, if there was one.
+    Permit(Option<String>),
+    /// Comes with the instance's public section, if that has been sealed.
+    Provenance(Provenance),
+    /// A seccomp program for the guest to install.
+    Filter(Vec<Instruction>),
 }
 
 /// News for a guest that serves.
@@ -128,6 +162,38 @@ pub struct Entry {
     pub deadline: Duration,
     /// The largest request or reply, in bytes.
     pub max_message: usize,
+    /// Whether each call needs a permit, because the entry is above the caller's level.
+    pub needs_auth: bool,
+}
+
+/// Where an instance's program comes from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Provenance {
+    /// Its SHA-256, if it was measured.
+    pub sha256: Option<String>,
+    /// Its report, if it has one.
+    pub report: Option<Report>,
+    /// The policy's name for the report's issuer, if it has one.
+    pub issuer: Option<String>,
+}
+
+/// What an issuer has signed about a program.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The issuer's name for the program.
+    pub name: String,
+    /// The program's SHA-256, in lower-case hexadecimal.
+    pub sha256: String,
+    /// The entries that a policy may declare for it.
+    pub entries: Vec<String>,
+    /// Whether it may run only with `syscalls = "compute"`.
+    pub compute: bool,
+    /// The loosest `limits` with which it may run. Sizes are in bytes, and times in milliseconds.
+    pub limits: BTreeMap<String, u64>,
+    /// The issuer's public key, as `ed25519:` and lower-case hexadecimal.
+    pub issuer: String,
 }
 
 /// A region as one guest sees it.

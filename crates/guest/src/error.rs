@@ -11,6 +11,15 @@ pub enum Error {
     /// The policy does not allow it, for the reason given. Nothing happened.
     #[error("denied: {0}")]
     Denied(String),
+    /// The entry is above the caller's level, and its `auth` said no. The call was not made.
+    #[error("authentication for `{domain}.{entry}` failed")]
+    #[non_exhaustive]
+    Refused {
+        /// The callee.
+        domain: String,
+        /// The entry that was called.
+        entry: String,
+    },
     /// The callee ended during the call, which may have had some of its effect.
     #[error("`{domain}` ended during the call")]
     #[non_exhaustive]

@@ -40,16 +40,18 @@
 //! [difc]: https://docs.rs/difc-monitor
 
 mod calls;
+mod compartment;
 mod control;
 mod dispatch;
 mod error;
 mod memory;
 mod session;
 
-pub use difc_guest_sys::wire::{Access, Label, Right};
+pub use difc_guest_sys::wire::{Access, Label, Report, Right};
 pub use difc_macros::service;
 
-pub use calls::{Caller, Client, Rejection, Service, caller, serve};
+pub use calls::{Caller, Client, Rejection, Service, caller, serve, stop_serving};
+pub use compartment::{Identity, give_up, identity, publish};
 pub use dispatch::dispatch;
 pub use error::{Error, Result};
 pub use memory::{
@@ -81,7 +83,7 @@ pub fn instance() -> Result<u64> {
 /// For generated code and difc's other crates, which change with it.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::calls::{Bytes, decode_arguments, encode_result};
+    pub use crate::calls::{Bytes, decode_arguments, encode_result, expect_level};
     pub use crate::dispatch::was_dispatched;
     pub use crate::session::Session;
 }

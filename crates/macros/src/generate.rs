@@ -61,6 +61,10 @@ fn server(
     let [entry, request, reply] =
         ["entry", "request", "reply"].map(|name| Ident::new(name, Span::mixed_site()));
     let entries = methods.iter().map(Method::entry);
+    let levels = methods.iter().filter_map(|method| {
+        let (entry, level) = (method.entry(), method.level.as_ref()?);
+        Some(quote!((#entry, #level)))
+    });
     let arms = methods.iter().enumerate().map(|(index, Method { name, arguments, .. })| {
         let names = arguments.iter().map(|argument| &argument.name);
         let received = arguments.iter().map(|argument| crossing(argument).received);
@@ -80,6 +84,10 @@ fn server(
         impl<__T: #service> ::difc_guest::Service for #server<__T> {
             fn entries(&self) -> ::std::vec::Vec<&str> {
                 ::std::vec![#(#entries),*]
+            }
+
+            fn levels(&self) -> ::std::vec::Vec<(&str, &str)> {
+                ::std::vec![#(#levels),*]
             }
 
             fn call(
@@ -130,6 +138,7 @@ fn client(
              name,
              arguments,
              result,
+             ..
          }| {
             let entry = method.entry();
             let parameters = arguments
@@ -153,6 +162,12 @@ fn client(
         impl ::std::convert::From<::difc_guest::Client> for #client {
             fn from(client: ::difc_guest::Client) -> Self {
                 Self(client)
+            }
+        }
+
+        impl ::std::convert::AsRef<::difc_guest::Client> for #client {
+            fn as_ref(&self) -> &::difc_guest::Client {
+                &self.0
             }
         }
 

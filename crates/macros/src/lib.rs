@@ -19,6 +19,9 @@ use proc_macro::TokenStream;
 /// arguments that serde can encode, by value or by shared reference. A method that returns a
 /// `Result` gives its caller two, so that a domain's answer is never mistaken for its failure.
 ///
+/// `#[level("admin")]` on a method states the level of its entry. The service then refuses to start
+/// under a policy that gives the entry any other.
+///
 /// Messages are in the [postcard] format, which does not describe itself: `#[serde(flatten)]`,
 /// untagged enums and `serde_json::Value` do not decode. Do not use sequences of zero-sized values,
 /// whose length a hostile peer can inflate at no cost. An argument of type `&[u8]` or `Vec<u8>` is
@@ -27,7 +30,7 @@ use proc_macro::TokenStream;
 /// [postcard]: https://postcard.jamesmunns.com/wire-format
 #[proc_macro_attribute]
 pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
-    let mut output = proc_macro2::TokenStream::from(item.clone());
+    let mut output = parse::stripped(item.clone().into());
     output.extend(match parse::service(options.into(), item.into()) {
         Ok(service) => generate::all(&service),
         Err(error) => error.into_compile_error(),

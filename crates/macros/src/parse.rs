@@ -4,8 +4,8 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident};
 use syn::ext::IdentExt;
 use syn::{
-    Attribute, Error, FnArg, Ident, ItemTrait, Pat, PatType, Receiver, ReceiverKind, Result,
-    ReturnType, Safety, TraitItem, Type, Visibility, parse_quote,
+    Attribute, Error, FnArg, Ident, ItemTrait, LitStr, Pat, PatType, Receiver, ReceiverKind,
+    Result, ReturnType, Safety, TraitItem, Type, Visibility, parse_quote,
 };
 
 pub(crate) struct Service {
@@ -19,6 +19,7 @@ pub(crate) struct Method {
     pub(crate) name: Ident,
     pub(crate) arguments: Vec<Argument>,
     pub(crate) result: Type,
+    pub(crate) level: Option<LitStr>,
 }
 
 pub(crate) struct Argument {
@@ -119,7 +120,38 @@ fn method(item: &TraitItem) -> Result<Method> {
         name: signature.ident.clone(),
         arguments: typed.enumerate().map(argument).collect::<Result<_>>()?,
         result,
+        level: level(&item.attrs)?,
     })
+}
+
+fn is_level(attribute: &Attribute) -> bool {
+    attribute.path().is_ident("level")
+}
+
+fn level(attributes: &[Attribute]) -> Result<Option<LitStr>> {
+    let mut stated = attributes.iter().filter(|attribute| is_level(attribute));
+    match (stated.next(), stated.next()) {
+        (_, Some(second)) => refuse(second, "an entry has one level"),
+        (first, None) => first
+            .map(|it| {
+                it.parse_args()
+                    .or_else(|_| refuse(it, "write `#[level(\"name\")]`"))
+            })
+            .transpose(),
+    }
+}
+
+/// The trait as the compiler is to see it: without our attributes.
+pub(crate) fn stripped(item: TokenStream) -> TokenStream {
+    let Ok(mut parsed) = syn::parse2::<ItemTrait>(item.clone()) else {
+        return item;
+    };
+    for item in &mut parsed.items {
+        if let TraitItem::Fn(method) = item {
+            method.attrs.retain(|attribute| !is_level(attribute));
+        }
+    }
+    parsed.into_token_stream()
 }
 
 fn argument((index, typed): (usize, &PatType)) -> Result<Argument> {
@@ -146,6 +178,16 @@ mod tests {
         for (options, item, reason) in [
             ("deadline = 1", "trait T {}", "takes no options"),
             ("", "trait T<X> {}", "a service cannot be generic"),
+            (
+                "",
+                "trait T { #[level = 1] fn f(&self); }",
+                "write `#[level(",
+            ),
+            (
+                "",
+                "trait T { #[level(\"a\")] #[level(\"b\")] fn f(&self); }",
+                "one level",
+            ),
             ("", "trait T { type X; }", "only methods"),
             ("", "trait T { async fn f(&self); }", "a plain `fn`"),
             ("", "trait T { unsafe fn f(&self); }", "cannot be `unsafe`"),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use difc_policy::{Analysis, Diagnostic, Diagnostics, MAX_POLICY_BYTES, Policy, Source, Vars};
 
+use crate::auth::{self, AuthRequest, Callback};
 use crate::error::{Error, ErrorKind, reason};
 use crate::job::{self, RunOptions};
 use crate::plan::{self, Blueprint};
@@ -23,6 +24,7 @@ pub struct Application {
     resolution: Resolution,
     diagnostics: Diagnostics,
     text: Source,
+    auth: Option<Callback>,
 }
 
 impl Application {
@@ -104,12 +106,14 @@ impl Application {
         match Analysis::new(policy, resolution.layout.clone()) {
             Ok(analysis) => {
                 diagnostics.extend(analysis.diagnostics().iter().cloned());
+                diagnostics.extend(auth::problems(&analysis, &resolution));
                 diagnostics.sort();
                 Ok(Self {
                     analysis: Arc::new(analysis),
                     resolution,
                     diagnostics,
                     text: Source::none(),
+                    auth: None,
                 })
             }
             Err(found) => {
@@ -118,6 +122,23 @@ impl Application {
                 Err(Error::new(ErrorKind::Policy, diagnostics))
             }
         }
+    }
+
+    /// Gives the function that decides for entries with `auth = "host"`. It runs on a thread of its
+    /// own for each call, and may take its time. A panic refuses the call.
+    #[must_use]
+    pub fn with_auth(self, decide: impl Fn(&AuthRequest) -> bool + Send + Sync + 'static) -> Self {
+        let auth = Some(Callback(Arc::new(decide)));
+        Self { auth, ..self }
+    }
+
+    /// The file that a domain executes.
+    pub(crate) fn executable(&self, domain: &str) -> Result<&Place, Error> {
+        let program = self.resolution.programs.get(domain);
+        let file = program.and_then(|program| program.files.first());
+        let missing =
+            || Error::new(ErrorKind::NotFound, self.diagnostics.clone()).in_text(self.text.clone());
+        file.map(|file| &**file).ok_or_else(missing)
     }
 
     /// The decisions that a run enforces.
@@ -200,7 +221,7 @@ impl Application {
             .map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
         let resolution = self.resolution.for_launch(self.analysis.policy());
         let resolution = resolution.map_err(|problem| Error::new(ErrorKind::System, problem))?;
-        Blueprint::new(&self.analysis, &resolution)
+        Blueprint::new(&self.analysis, &resolution, self.auth.as_ref())
             .map_err(|found| Error::new(ErrorKind::Policy, found))
     }
 }

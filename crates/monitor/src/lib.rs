@@ -57,6 +57,7 @@ compile_error!("difc runs on Linux, on x86-64 and AArch64");
 
 mod application;
 mod aside;
+mod auth;
 mod confine;
 mod embed;
 mod error;
@@ -68,6 +69,7 @@ mod procfs;
 mod requests;
 mod resolve;
 mod routed;
+pub mod signing;
 mod spawn;
 mod streams;
 mod supervise;
@@ -75,8 +77,9 @@ mod support;
 mod sys;
 
 pub use application::Application;
+pub use auth::AuthRequest;
 pub use embed::{Command, Event, EventKind, Events, Monitor};
 pub use error::{Error, ErrorKind};
 pub use job::RunOptions;
 pub use kernel::{Finding, examine_kernel};
-pub use requests::{Offence, Violation};
+pub use requests::{Authentication, Offence, Violation};

@@ -11,11 +11,13 @@ use difc_policy::{
 };
 use syscalls::Sysno;
 
+use crate::auth::{self, Authenticators, Callback};
 use crate::confine::calls::{self, Named};
 use crate::confine::filter::Filter;
 use crate::limits;
 use crate::requests::{RegionPlan, Rights};
 use crate::resolve::{Place, Program, Resolution, System};
+use crate::signing::Attestation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Inlet {
@@ -40,6 +42,8 @@ pub(crate) enum Outlet {
 pub(crate) struct Plan {
     pub name: Name,
     pub program: Arc<Program>,
+    /// If the program is measured, the copy that runs in its place.
+    pub attestation: Option<Arc<Attestation>>,
     pub args: Vec<OsString>,
     /// HOME and TMPDIR default to the instance's scratch folder.
     pub env: BTreeMap<OsString, OsString>,
@@ -72,6 +76,7 @@ pub(crate) struct Blueprint {
     pub main: Option<usize>,
     pub regions: Arc<[RegionPlan]>,
     pub rights: Arc<Rights>,
+    pub authenticators: Arc<Authenticators>,
 }
 
 impl Blueprint {
@@ -79,6 +84,7 @@ impl Blueprint {
     pub(crate) fn new(
         analysis: &Arc<Analysis>,
         resolution: &Resolution,
+        host: Option<&Callback>,
     ) -> Result<Self, Diagnostics> {
         let (policy, rights) = (analysis.policy(), Rights::new(Arc::clone(analysis)));
         let region = |region: &Region| {
@@ -98,6 +104,7 @@ impl Blueprint {
             main: policy.main.as_ref().and_then(|main| rights.position(main)),
             regions: policy.regions.iter().map(region).collect(),
             rights: Arc::new(rights),
+            authenticators: Arc::new(auth::prepare(analysis, resolution, host)?),
         })
     }
 
@@ -216,6 +223,10 @@ impl Planner<'_> {
         Some(Plan {
             name: domain.name.clone(),
             program: Arc::clone(resolution.programs.get(view.name())?),
+            attestation: match domain.is_measured() {
+                true => Some(Arc::clone(resolution.attested.get(view.name())?)),
+                false => None,
+            },
             args,
             env,
             cwd: domain

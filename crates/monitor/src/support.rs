@@ -11,6 +11,8 @@ const ENFORCED: &[Feature] = &[
     Feature::Host,
     Feature::HostBinary,
     Feature::Calls,
+    Feature::Auth,
+    Feature::Issuers,
     Feature::Pools,
     Feature::Restart,
     Feature::OnDemand,
@@ -46,6 +48,9 @@ pub(crate) fn unenforced(policy: &Policy) -> Vec<(String, Span)> {
                 "`fds`, `after`, `ready`, `limits`, `signals` or `stop`",
                 domain.name.span,
             );
+        }
+        if let (Some(issuer), None) = (&domain.issuer, &domain.report) {
+            note("an `issuer` that no `report` proves", issuer.span);
         }
         let sizes = domain.entries.iter().filter_map(|entry| entry.max_message);
         for size in sizes.filter(|size| size.value > MAX_CAPACITY as u64) {

@@ -18,6 +18,8 @@ pub enum PathRole {
     Except,
     /// A working folder.
     Cwd,
+    /// A domain's `report`.
+    Report,
     /// The file of a `stdout` or `stderr`, which need not exist yet.
     Output,
     /// A key of `[files]`.
@@ -90,6 +92,7 @@ impl Policy {
                 _ => None,
             }));
             all.extend(domain.cwd.iter().map(|cwd| named(cwd, PathRole::Cwd)));
+            all.extend(domain.report.iter().map(|it| named(it, PathRole::Report)));
             all.extend(domain.outputs().filter_map(|output| match &output.value {
                 Output::File(file) => Some(named(&file.path, PathRole::Output)),
                 _ => None,

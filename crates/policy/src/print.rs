@@ -280,6 +280,9 @@ impl Printer {
         self.labels(&domain.labels);
         self.names("owns", &domain.owns);
         self.names("caps", &domain.caps);
+        self.optional("sha256", domain.sha256.as_ref().map(name));
+        let report = domain.report.as_ref().map(|it| path(it)).transpose()?;
+        self.optional("report", report.map(|it| it.to_toml_value()));
         self.optional("issuer", domain.issuer.as_ref().map(name));
         self.optional("trusts", domain.trusts.as_deref().map(names));
         self.names("calls", &domain.calls);

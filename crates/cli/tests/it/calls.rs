@@ -63,7 +63,7 @@ difc_guest::dispatch![
     ("vandal", vandal),
 ];
 
-fn with_guest(test: impl Fn(&Bench)) {
+pub fn with_guest(test: impl Fn(&Bench)) {
     as_each_user(|bench| {
         let mut copy = Command::new("cp");
         copy.arg(std::env::current_exe().unwrap())

@@ -10,4 +10,5 @@ mod lifecycle;
 mod network;
 mod pipelines;
 mod refusals;
+mod signing;
 mod support;

@@ -94,8 +94,9 @@ fn every_missing_thing_is_named_at_once() {
 #[test]
 fn keys_that_are_not_enforced() {
     let bench = Bench::new(None);
-    let issuer = format!("version = 1\nissuers.acme = 'ed25519:{}'", "ab".repeat(32));
-    refused(&bench, &issuer, &["issuer"]);
+    let issuer =
+        "version = 1\nissuers.x = 'ed25519:0'\ndomains.a = { exec = ['true'], issuer = 'x' }";
+    refused(&bench, issuer, &["an `issuer` that no `report` proves"]);
 }
 
 #[test]

@@ -19,13 +19,18 @@ use nix::sys::stat::{Mode, fchmod, fstat};
 /// Creates `len` bytes of zeroed shared memory that nobody can resize, seal further, or reopen
 /// for writing.
 pub fn create(name: &str, len: usize) -> io::Result<File> {
+    create_sealed(name, len, SealFlag::F_SEAL_SEAL)
+}
+
+/// Creates memory with its size sealed, and with `more` seals.
+pub(super) fn create_sealed(name: &str, len: usize, more: SealFlag) -> io::Result<File> {
     let flags = MFdFlags::MFD_CLOEXEC
         | MFdFlags::MFD_ALLOW_SEALING
         | MFdFlags::from_bits_retain(libc::MFD_NOEXEC_SEAL);
     let file = File::from(memfd_create(name, flags)?);
     file.set_len(len as u64)?;
     fchmod(&file, Mode::S_IRUSR)?;
-    let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL;
+    let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | more;
     fcntl(&file, FcntlArg::F_ADD_SEALS(seals))?;
     Ok(file)
 }

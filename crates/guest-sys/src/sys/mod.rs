@@ -1,8 +1,10 @@
 //! Safe wrappers for what the kernel offers only through `unsafe`.
 
 pub mod fault;
+pub mod filter;
 pub mod futex;
 pub mod memory;
+pub mod sealed;
 pub mod socket;
 
 /// The CPU that this thread is on, as a hint that may be stale at once.

@@ -80,6 +80,7 @@ fn the_replies_of_version_1_are_frozen() {
         right: Right::Read,
     };
     let entries = vec![Entry {
+        needs_auth: false,
         name: a(),
         deadline: Duration::new(1, 2),
         max_message: 3,

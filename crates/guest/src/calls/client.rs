@@ -10,10 +10,11 @@ use difc_guest_sys::wire::Entry;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::auth::Credentials;
 use super::codec;
 use super::lane::{Lane, State};
 use super::pool::{Lease, Pool};
-use crate::{Error, Result};
+use crate::{Error, Identity, Result};
 
 /// Calls a domain's entries by name. The clients that [`service`](crate::service) makes wrap one,
 /// and are made [`From`] it.
@@ -24,6 +25,7 @@ use crate::{Error, Result};
 pub struct Client {
     pub(super) pool: Arc<Pool>,
     pub(super) patience: Duration,
+    pub(super) credentials: Option<Arc<Credentials>>,
 }
 
 impl Client {
@@ -31,6 +33,7 @@ impl Client {
         Self {
             pool,
             patience: Duration::from_secs(30),
+            credentials: None,
         }
     }
 
@@ -54,9 +57,19 @@ impl Client {
         Ok(call.message)
     }
 
+    /// What the monitor knows of an instance that would answer a call now. All the instances of a
+    /// pool run the same program.
+    pub fn identity(&self) -> Result<Identity> {
+        let lane = self.pool.try_lease().map_or_else(|| self.queue(), Ok)?;
+        Identity::of(&self.pool.regions.control, lane.peer.instance)
+    }
+
     /// Replaces the call's message with the reply, and gives the lane on which it came.
     #[inline]
     fn exchange(&self, call: &mut Call<'_>) -> Result<Lease<'_>> {
+        if call.entry.needs_auth {
+            self.authenticate(&call.entry.name)?;
+        }
         loop {
             let mut lane = self.pool.try_lease().map_or_else(|| self.queue(), Ok)?;
             call.send(&mut lane, Waiter::BLOCKING)?;
@@ -90,7 +103,7 @@ impl Client {
 /// The steps of a call that do not depend on how its caller waits.
 pub(super) struct Call<'a> {
     pool: &'a Pool,
-    entry: &'a Entry,
+    pub(super) entry: &'a Entry,
     code: u16,
     /// The request, and in the end the reply.
     message: Vec<u8>,
@@ -167,6 +180,9 @@ impl<'a> Call<'a> {
         let outcome = lane.end.receive(self.entry.max_message, &mut self.message);
         Err(self.malformed(match outcome {
             Some(outcome::DONE) => return Ok(ControlFlow::Break(())),
+            Some(outcome::DENIED) if self.entry.needs_auth => {
+                return Err(self.pool.refused(&self.entry.name));
+            }
             Some(outcome::BAD_REQUEST) => {
                 "the callee rejected the request, for its types or a buffer out of reach"
             }

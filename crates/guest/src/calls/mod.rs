@@ -1,5 +1,6 @@
 //! Calls: a `Client` borrows a `Lane` from its callee's `Pool`, and `serve` answers on each.
 
+mod auth;
 mod client;
 mod codec;
 mod lane;
@@ -14,4 +15,4 @@ pub use codec::{Bytes, decode_arguments, encode_result};
 pub(crate) use peer::Peer;
 pub use peer::{Caller, caller};
 pub(crate) use pool::Pool;
-pub use server::{Rejection, Service, serve};
+pub use server::{Rejection, Service, expect_level, serve, stop_serving};

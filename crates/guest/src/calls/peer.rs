@@ -8,7 +8,7 @@ use difc_guest_sys::wire::{Reply, Request, Right};
 
 use crate::control::unexpected;
 use crate::memory::Regions;
-use crate::{Error, Region, Result, lock};
+use crate::{Error, Identity, Region, Result, lock};
 
 #[derive(Debug)]
 pub(crate) struct Peer {
@@ -17,6 +17,8 @@ pub(crate) struct Peer {
     /// `None` for the host.
     domain: Option<String>,
     rights: Mutex<BTreeMap<usize, Right>>,
+    /// Whom `auth` let into the call that is being answered.
+    user: Mutex<Option<String>>,
 }
 
 thread_local! {
@@ -31,6 +33,7 @@ impl Peer {
             instance,
             domain,
             rights: Mutex::default(),
+            user: Mutex::default(),
         })
     }
 
@@ -51,6 +54,24 @@ impl Peer {
         let outer = CURRENT.try_with(|current| current.replace(Some(self.clone())));
         let _restore = Restore(outer.ok().flatten());
         act()
+    }
+
+    /// Uses up the peer's permit for `entry`. False if it has none.
+    #[cold]
+    pub(super) fn redeem(&self, entry: &str) -> bool {
+        let (caller, entry) = (self.instance, entry.to_owned());
+        let Ok((Reply::Permit(user @ Some(_)), _)) =
+            self.regions.control.ask(&Request::Redeem { caller, entry })
+        else {
+            return false;
+        };
+        *lock(&self.user) = user;
+        true
+    }
+
+    #[cold]
+    pub(super) fn forget_user(&self) {
+        *lock(&self.user) = None;
     }
 
     /// What the peer may do to `region`. The monitor is asked once.
@@ -89,6 +110,17 @@ impl Caller {
     /// The id of the caller's instance, which no other instance in the run ever has.
     pub fn instance(&self) -> u64 {
         self.0.instance
+    }
+
+    /// The user whom the entry's `auth` let in, while that call is being answered. `None` if the
+    /// caller's own level was enough.
+    pub fn user(&self) -> Option<String> {
+        lock(&self.0.user).clone()
+    }
+
+    /// The caller's report and public section.
+    pub fn identity(&self) -> Result<Identity> {
+        Identity::of(&self.0.regions.control, self.0.instance)
     }
 
     /// What the caller itself may do to all of the `len` bytes at `address`. Ask before you act on

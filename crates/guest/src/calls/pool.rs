@@ -29,7 +29,7 @@ pub(crate) struct Pool {
     pub(super) domain: String,
     pub(super) entries: Vec<Entry>,
     pub(super) slots: u32,
-    regions: Arc<Regions>,
+    pub(super) regions: Arc<Regions>,
     lanes: Mutex<Lanes>,
 }
 

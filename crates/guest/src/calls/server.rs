@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use difc_guest_sys::channel::{self, CalleeEnd, Envelope, outcome};
@@ -31,6 +32,11 @@ pub trait Service {
     /// The names of the entries. The policy decides which of them can be called, and by whom.
     fn entries(&self) -> Vec<&str>;
 
+    /// The names of entries, each with the level that the policy has to give it.
+    fn levels(&self) -> Vec<(&str, &str)> {
+        Vec::new()
+    }
+
     /// Runs the entry with that index on a private copy of the request, and fills in `reply`.
     fn call(&mut self, entry: usize, request: &[u8], reply: &mut Vec<u8>) -> Result<(), Rejection>;
 }
@@ -47,10 +53,30 @@ pub enum Rejection {
 
 /// Answers calls to this domain on this thread, until every domain that may call it has ended.
 ///
-/// It fails at once if the policy declares an entry that `service` lacks. A panic in an entry
-/// passes through, and so ends the instance.
+/// It fails at once if the policy declares an entry that `service` lacks, or gives one another
+/// level. A panic in an entry passes through, and so ends the instance.
 pub fn serve(service: impl Service) -> Result<()> {
+    for (entry, level) in service.levels() {
+        expect_level(entry, level)?;
+    }
     Server::new(Session::of_guest()?.regions.clone(), service)?.run()
+}
+
+/// Fails unless the policy gives an entry of this domain that level, or leaves the entry out.
+pub fn expect_level(entry: &str, level: &str) -> Result<()> {
+    let (entry, level) = (entry.to_owned(), level.to_owned());
+    let control = &Session::of_guest()?.regions.control;
+    control
+        .ask(&Request::ExpectLevel { entry, level })
+        .map(drop)
+}
+
+static STOPPING: AtomicBool = AtomicBool::new(false);
+
+/// Has [`serve`] return once it has answered the calls that it has begun, so that an instance can
+/// end itself with no call left half done. Call it from an entry.
+pub fn stop_serving() {
+    STOPPING.store(true, Ordering::Relaxed);
 }
 
 /// One caller's channel.
@@ -108,6 +134,9 @@ impl<S: Service> Server<S> {
                 return Ok(());
             }
             self.answer_round();
+            if STOPPING.load(Ordering::Relaxed) {
+                return Ok(());
+            }
             if now() >= next_glance {
                 self.cool(|link| !std::mem::take(&mut link.called_since_glance));
                 self.listen(EpollTimeout::ZERO)?;
@@ -166,11 +195,17 @@ impl<S: Service> Server<S> {
         {
             return outcome::BAD_REQUEST;
         }
+        if entry.needs_auth && !link.peer.redeem(&entry.name) {
+            return outcome::DENIED;
+        }
         self.reply.clear();
-        match link
+        let result = link
             .peer
-            .enter(|| self.service.call(*method, &self.request, &mut self.reply))
-        {
+            .enter(|| self.service.call(*method, &self.request, &mut self.reply));
+        if entry.needs_auth {
+            link.peer.forget_user();
+        }
+        match result {
             Ok(()) if self.reply.len() <= entry.max_message => outcome::DONE,
             Ok(()) | Err(Rejection::BadResult) => outcome::BAD_RESULT,
             Err(Rejection::BadRequest) => outcome::BAD_REQUEST,

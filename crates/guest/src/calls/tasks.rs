@@ -32,6 +32,9 @@ impl Client {
         let mut call = Call::encode(&self.pool, entry, arguments)?;
         // Calls that are answered at once would otherwise never let another task run.
         tokio::task::coop::consume_budget().await;
+        if call.entry.needs_auth {
+            self.authenticate_async(entry).await?;
+        }
         loop {
             let mut lane = match self.pool.try_lease() {
                 Some(lane) => lane,
@@ -44,6 +47,19 @@ impl Client {
             if call.conclude(&mut lane)?.is_break() {
                 return call.decode(&lane);
             }
+        }
+    }
+
+    async fn authenticate_async(&self, entry: &str) -> Result<()> {
+        let socket = self.ask_permit(entry)?;
+        socket.set_nonblocking(true)?;
+        let socket = tokio::net::UnixStream::from_std(socket)?;
+        match socket
+            .async_io(Interest::READABLE, || socket.try_read(&mut [0]))
+            .await?
+        {
+            0 => Err(self.pool.refused(entry)),
+            _ => Ok(()),
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use crate::{Error, Offence, Violation};
+use crate::{Authentication, Error, Offence, Violation};
 
 /// How many events are kept for readers that are late or slow.
 const KEPT: usize = 4096;
@@ -36,6 +36,8 @@ pub enum EventKind {
     Serving,
     /// It made an access to a region that the kernel refused.
     Violation(Violation),
+    /// It called above its level, and the entry's `auth` has decided.
+    Authentication(Authentication),
     /// Its first process has ended.
     #[non_exhaustive]
     Ended {
@@ -55,6 +57,7 @@ impl fmt::Display for Event {
             EventKind::Started => f.write_str("started"),
             EventKind::Serving => f.write_str("is serving"),
             EventKind::Violation(violation) => write!(f, "{violation}"),
+            EventKind::Authentication(record) => write!(f, "{record}"),
             EventKind::Ended {
                 offence: Some(offence),
                 ..
@@ -92,6 +95,9 @@ impl Log {
             EventKind::Started | EventKind::Serving => tracing::debug!(domain, instance, "{event}"),
             EventKind::Ended { status, .. } if status.success() => {
                 tracing::debug!(domain, instance, "{event}")
+            }
+            EventKind::Authentication(record) if record.refusal.is_none() => {
+                tracing::info!(domain, instance, "{event}")
             }
             _ => tracing::warn!(domain, instance, "{event}"),
         }

@@ -152,6 +152,9 @@ impl Run {
                 self.publish(who, EventKind::Serving);
             }
             Event::Violation(who, violation) => self.publish(who, EventKind::Violation(violation)),
+            Event::Authentication(who, record) => {
+                self.publish(who, EventKind::Authentication(record))
+            }
             Event::Exited(who, exit) => {
                 self.publish(
                     who,

@@ -121,7 +121,7 @@ pub(crate) fn run(
                 Event::NotReplaced(_, error) => {
                     error.diagnostics().iter().cloned().for_each(&mut *report)
                 }
-                Event::Started(_) | Event::Serving(_) => {}
+                Event::Started(_) | Event::Serving(_) | Event::Authentication(..) => {}
             }
             if signals.asked_to_end {
                 supervisor.stop_renewing(|_| true);

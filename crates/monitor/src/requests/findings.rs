@@ -10,6 +10,7 @@ pub(crate) enum Finding {
     /// It has begun to serve.
     Serving,
     Violation(Violation),
+    Authentication(super::Authentication),
     /// It has to be ended.
     Condemned(Offence),
 }

@@ -3,9 +3,11 @@
 //! The monitor decides, hands over descriptors, and is then off the path. It only ever answers, so
 //! it never waits for a guest, and has at most one answer outstanding to each.
 
+mod auth;
 mod calls;
 mod control;
 mod findings;
+mod identity;
 mod mirror;
 mod regions;
 mod rights;
@@ -22,17 +24,23 @@ use difc_guest_sys::wire::Access;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
+pub use self::auth::Authentication;
+use self::auth::Gate;
 use self::calls::{Server, Slot};
 use self::control::{Control, Incoming};
 pub(crate) use self::findings::Finding;
 pub use self::findings::{Offence, Violation};
+use self::identity::Standing;
 pub(crate) use self::regions::RegionPlan;
 use self::regions::Regions;
 pub(crate) use self::rights::Rights;
+use crate::auth::Authenticators;
 use crate::error::Error;
 
 /// The host's instance id. Those of guests count up from it.
 pub(crate) const HOST: u64 = 1;
+/// The epoll key of the gate's bell. A control socket's is its instance id.
+const GATE: u64 = 0;
 
 /// How many of an instance's violations are passed on, so that it cannot drown out other news.
 const MAX_VIOLATIONS: u32 = 100;
@@ -47,6 +55,7 @@ struct Guest {
     control: Control,
     server: Option<Server>,
     violations: u32,
+    standing: Standing,
 }
 
 #[derive(Debug)]
@@ -60,14 +69,25 @@ pub(crate) struct Broker {
     /// The instances that have been reported for not answering.
     suspects: HashSet<u64>,
     host_has_retired: bool,
+    gate: Gate,
     sockets: Epoll,
     packet: Vec<u8>,
     findings: Vec<(u64, Finding)>,
 }
 
 impl Broker {
-    pub(crate) fn new(rights: Arc<Rights>, regions: &Arc<[RegionPlan]>) -> Result<Self, Error> {
-        let sockets = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC);
+    pub(crate) fn new(
+        rights: Arc<Rights>,
+        regions: &Arc<[RegionPlan]>,
+        authenticators: &Arc<Authenticators>,
+    ) -> Result<Self, Error> {
+        let watch = || -> io::Result<(Epoll, Gate)> {
+            let sockets = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+            let gate = Gate::new(Arc::clone(authenticators))?;
+            sockets.add(&gate, EpollEvent::new(EpollFlags::EPOLLIN, GATE))?;
+            Ok((sockets, gate))
+        };
+        let (sockets, gate) = watch().map_err(|error| Error::cannot("wait for requests", error))?;
         let pool = |position| vec![Slot::Awaited; rights.instances(position)];
         Ok(Self {
             regions: Regions::new(regions)?,
@@ -75,7 +95,8 @@ impl Broker {
             pools: (0..rights.domains()).map(pool).collect(),
             suspects: HashSet::new(),
             host_has_retired: false,
-            sockets: sockets.map_err(|errno| Error::cannot("create an epoll instance", errno))?,
+            gate,
+            sockets,
             packet: Vec::new(),
             findings: Vec::new(),
             rights,
@@ -95,6 +116,7 @@ impl Broker {
                 control,
                 server: None,
                 violations: 0,
+                standing: Standing::default(),
             },
         );
         Ok(theirs)
@@ -134,7 +156,10 @@ impl Broker {
             .wait(&mut events, EpollTimeout::ZERO)
             .unwrap_or(0);
         for event in &events[..count] {
-            self.hear(event.data());
+            match event.data() {
+                GATE => self.conclude_attempts(),
+                id => drop(self.hear(id)),
+            }
         }
     }
 

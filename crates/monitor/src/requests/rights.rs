@@ -123,15 +123,18 @@ impl Rights {
         let (mut allowed, mut refusal) = (Vec::new(), None);
         for entry in &self.domain(position).entries {
             match self.checked.call(caller, callee, &entry.name) {
-                Admission::Allowed => allowed.push(wire::Entry {
-                    name: entry.name.value.clone(),
-                    deadline: entry
-                        .deadline
-                        .map_or(DEFAULT_DEADLINE, |deadline| deadline.value),
-                    max_message: entry
-                        .max_message
-                        .map_or(DEFAULT_MAX_MESSAGE, |size| in_memory(size.value)),
-                }),
+                admission @ (Admission::Allowed | Admission::Authenticate) => {
+                    allowed.push(wire::Entry {
+                        needs_auth: admission == Admission::Authenticate,
+                        name: entry.name.value.clone(),
+                        deadline: entry
+                            .deadline
+                            .map_or(DEFAULT_DEADLINE, |deadline| deadline.value),
+                        max_message: entry
+                            .max_message
+                            .map_or(DEFAULT_MAX_MESSAGE, |size| in_memory(size.value)),
+                    })
+                }
                 Admission::Denied(reason) => drop(refusal.get_or_insert(reason)),
                 _ => {}
             }
@@ -141,6 +144,16 @@ impl Rights {
             return Err(format!("cannot call `{callee}`: {why}"));
         }
         Ok((position, allowed))
+    }
+
+    /// The level of an entry, given by the positions of its domain and itself.
+    pub(super) fn level(&self, (domain, entry): (usize, usize)) -> Option<&str> {
+        let domain = self.domain(domain);
+        let stated = domain.entries[entry]
+            .level
+            .as_ref()
+            .map(|level| level.as_str());
+        stated.or_else(|| self.checked.domain(&domain.name)?.level())
     }
 
     /// What `party` may do to the region with that index: to its own copy, if it is per instance.

@@ -139,6 +139,22 @@ impl Broker {
             Request::Serve { entries } => {
                 self.begin_serving(id, party.ok_or(Refusal::Illegal)?, &entries)
             }
+
+            Request::Authenticate {
+                domain,
+                entry,
+                user,
+                secret,
+            } => self.authenticate((id, party), (domain, entry), (user, secret)),
+            Request::Redeem { caller, entry } => {
+                self.redeem(party.ok_or(Refusal::Illegal)?, caller, &entry)
+            }
+            Request::ExpectLevel { entry, level } => {
+                self.expect_level(party.ok_or(Refusal::Illegal)?, &entry, &level)
+            }
+            Request::Identify { instance } => self.identify(id, instance),
+            Request::Publish { len } => self.publish(id, len),
+            Request::Renounce { calls } => self.renounce(id, &calls),
             Request::Next => Ok(self.server(id).ok_or(Refusal::Illegal)?.next_notice()),
         };
         granted.map(Some)

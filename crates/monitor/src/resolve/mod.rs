@@ -12,7 +12,9 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use difc_policy::{Diagnostic, Diagnostics, Domain, Exec, Layout, NamedPath, PathRole, Policy};
+use difc_policy::{
+    Diagnostic, Diagnostics, Domain, Exec, Layout, NamedPath, PathRole, Policy, Resolved,
+};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
@@ -22,6 +24,7 @@ pub(crate) use self::program::Program;
 use self::program::Search;
 pub(crate) use self::system::System;
 use crate::error::{ErrorKind, reason};
+use crate::signing::{Attestation, Attester};
 
 /// About how many places the `system` set has.
 const SYSTEM_PLACES: usize = 100;
@@ -35,6 +38,8 @@ pub(crate) struct Resolution {
     pub places: HashMap<PathBuf, Arc<Place>>,
     /// By the domain's name.
     pub programs: HashMap<String, Arc<Program>>,
+    /// By the domain's name, the programs that were measured and found right.
+    pub attested: HashMap<String, Arc<Attestation>>,
     pub system: Arc<System>,
     /// What is missing. The layout is complete all the same, so that checking can go on.
     pub found: Diagnostics,
@@ -53,6 +58,7 @@ impl Resolution {
             folder: Arc::new(folder),
             places: HashMap::new(),
             programs: HashMap::new(),
+            attested: HashMap::new(),
             system: Arc::new(if any_system {
                 System::find()
             } else {
@@ -74,12 +80,46 @@ impl Resolution {
         }
         resolution.layout.scratch = resolution.scratch_base(&named);
         resolution.programs(policy);
+        resolution.attest(policy);
         resolution
     }
 
     /// Where `named` leads, whether or not anything is there.
     pub(crate) fn real_path(&self, named: &Path) -> PathBuf {
         place::walk(&self.folder.real.join(named)).real
+    }
+
+    /// Finds a program that runs unconfined in the policy's folder.
+    pub(crate) fn find_program(&self, name: &OsStr) -> Result<Program, Diagnostic> {
+        let search = Search {
+            name: name.into(),
+            folder: self.folder.real.clone(),
+            cwd: self.folder.real.clone(),
+            path: std::env::var_os("PATH"),
+            library_path: None,
+            system: false,
+        };
+        search.run(&self.system).map_err(|missing| missing.problem)
+    }
+
+    /// Where a word leads, if it is the path of something.
+    pub(crate) fn existing(&self, word: &OsStr) -> Option<Resolved> {
+        let path = self.folder.real.join(word);
+        Some(Place::open(&path).ok()?.resolved(&path))
+    }
+
+    fn attest(&mut self, policy: &Policy) {
+        let mut attester = Attester::new(&policy.issuers);
+        for domain in &policy.domains {
+            match attester.attest(domain, self) {
+                None => {}
+                Some(Ok(found)) => drop(
+                    self.attested
+                        .insert(domain.name.value.clone(), Arc::new(found)),
+                ),
+                Some(Err(problem)) => self.found.push(problem),
+            }
+        }
     }
 
     fn paths(&mut self, named: &[NamedPath<'_>]) {

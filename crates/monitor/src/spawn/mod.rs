@@ -106,14 +106,28 @@ fn start(
     listener: bool,
 ) -> Result<(Keeper, Option<Listener>), Failure> {
     let stdio = (0..).zip(launch.stdio.iter().map(AsFd::as_fd));
-    let descriptors: Vec<_> = stdio.chain(launch.descriptors.iter().copied()).collect();
+    let mut descriptors: Vec<_> = stdio.chain(launch.descriptors.iter().copied()).collect();
+    let mut program = plan.program.path.clone();
+    let sealed = plan.attestation.as_ref().map(|it| it.open()).transpose();
+    let sealed = sealed.map_err(|error| {
+        Step::Descriptors.failed()(Errno::try_from(error).unwrap_or(Errno::EIO))
+    })?;
+    if let Some(sealed) = &sealed {
+        // It stays open, since a script's interpreter reads it by this name.
+        let number = descriptors
+            .iter()
+            .map(|(number, _)| number + 1)
+            .fold(0, RawFd::max);
+        descriptors.push((number, sealed.as_fd()));
+        program = format!("/proc/self/fd/{number}").into();
+    }
     let ruleset =
         ruleset(plan, launch.kernel, scratch, &descriptors).map_err(Step::Landlock.failed())?;
     let key = process::launch_key().map_err(Step::Seccomp.failed())?;
     let scratch = scratch.map(|scratch| scratch.real.as_path());
     let env = environment(plan, launch, scratch);
     let image = Image {
-        program: &c_string(&plan.program.path)?,
+        program: &c_string(program)?,
         args: &arguments(plan, launch, scratch)
             .iter()
             .map(c_string)

@@ -109,6 +109,7 @@ impl Supervisor {
                 .admit(who.instance, Some(seat.domain), seat.slot)
         });
         let control = control.transpose().map_err(failed)?;
+        self.broker.vouch(who.instance, plan.attestation.as_ref());
         if let Some(control) = &control {
             let number = descriptors
                 .iter()

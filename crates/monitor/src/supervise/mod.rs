@@ -22,7 +22,7 @@ use crate::error::Error;
 use crate::kernel::Kernel;
 use crate::limits;
 use crate::plan::Blueprint;
-use crate::requests::{Broker, Finding, HOST, Offence, Violation};
+use crate::requests::{Authentication, Broker, Finding, HOST, Offence, Violation};
 use crate::streams::Wiring;
 use crate::sys::signals::SignalState;
 
@@ -60,6 +60,7 @@ pub(crate) enum Event {
     Started(Who),
     Serving(Who),
     Violation(Who, Violation),
+    Authentication(Who, Authentication),
     /// A domain's first process was stopped by this signal.
     Stopped(i32),
     Exited(Who, Exit),
@@ -100,7 +101,11 @@ impl Supervisor {
     pub(crate) fn start(blueprint: Arc<Blueprint>, start: Start) -> Result<Self, Error> {
         let kernel = Kernel::probe()?;
         let descriptor_limit = limits::make_room(blueprint.descriptors())?;
-        let broker = Broker::new(Arc::clone(&blueprint.rights), &blueprint.regions)?;
+        let broker = Broker::new(
+            Arc::clone(&blueprint.rights),
+            &blueprint.regions,
+            &blueprint.authenticators,
+        )?;
         let mut poller = Poller::new()?;
         poller.add(broker.as_fd(), Token::Requests)?;
         let plans = &blueprint.plans;
@@ -232,6 +237,9 @@ impl Supervisor {
             match finding {
                 Finding::Serving => self.events.push(Event::Serving(who)),
                 Finding::Violation(violation) => self.events.push(Event::Violation(who, violation)),
+                Finding::Authentication(record) => {
+                    self.events.push(Event::Authentication(who, record))
+                }
                 Finding::Condemned(offence) => self.kill(id, Duration::ZERO, Some(offence)),
             }
         }

@@ -136,3 +136,13 @@ pub(super) fn descriptor(signal: i32) -> nix::Result<super::raw::Fd> {
     // SAFETY: the pointer is to a set of the stated size.
     unsafe { call!(signalfd4, -1, &raw const set, SET_SIZE, 0) }.map(super::raw::Fd)
 }
+
+/// Has a command start with no signal blocked, and die with the thread that starts it.
+pub(crate) fn tie_to_thread(command: &mut std::process::Command) -> &mut std::process::Command {
+    let prepare = || {
+        nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL)?;
+        Ok(nix::sys::signal::SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: both calls are async-signal-safe.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, prepare) }
+}

@@ -299,7 +299,7 @@ fn control() -> BorrowedFd<'static> {
     unsafe { BorrowedFd::borrow_raw(number.split(':').next().unwrap().parse().unwrap()) }
 }
 
-fn ask(request: &Request) -> Outcome<(Reply, Vec<OwnedFd>)> {
+pub fn ask(request: &Request) -> Outcome<(Reply, Vec<OwnedFd>)> {
     let mut packet = Vec::with_capacity(wire::MAX_FRAME);
     socket::send(control(), &wire::encode(request).unwrap(), &[])?;
     let fds = socket::receive(control(), &mut packet)?;
@@ -324,7 +324,7 @@ fn connect(domain: &str) -> Outcome<(u64, File, CallerEnd)> {
     ))
 }
 
-fn link(domain: &str) -> Outcome<(u64, Vec<OwnedFd>)> {
+pub fn link(domain: &str) -> Outcome<(u64, Vec<OwnedFd>)> {
     let request = Request::Connect {
         domain: domain.into(),
         slots: vec![0],

@@ -91,8 +91,8 @@ fn what_cannot_be_embedded_is_refused_with_a_reason() {
         ),
         (
             format!("host = {{}}\n{}", worker("a", "", "auth = 'host'")),
-            ErrorKind::Unsupported,
-            "authentication",
+            ErrorKind::Policy,
+            "`Application::with_auth`",
         ),
         (
             format!("host = {{}}\n{}", worker("a", "", "max_message = '4GiB'")),
@@ -133,6 +133,7 @@ fn events_reach_the_launching_threads_subscriber() {
     let sink = Sink::default();
     let writer = sink.clone();
     let subscriber = tracing_subscriber::fmt()
+        .with_ansi(false)
         .with_writer(move || writer.clone())
         .finish();
     let (monitor, a) = tracing::subscriber::with_default(subscriber, || single("", ""));

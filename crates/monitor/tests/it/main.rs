@@ -11,6 +11,7 @@
 mod acts;
 mod calls;
 mod commands;
+mod compartments;
 mod failures;
 mod hostile;
 mod hosting;

@@ -88,6 +88,12 @@ fn domain(domain: &Domain, found: &mut Diagnostics) {
         }
     }
     serving(domain, found);
+    if let Some(pin) = &domain.sha256
+        && (pin.len() != 64 || !pin.bytes().all(|digit| digit.is_ascii_hexdigit()))
+    {
+        let error = Diagnostic::error("a SHA-256 is 64 hexadecimal digits").at(pin.span, "");
+        found.push(error.help("`sha256sum PROGRAM` prints it"));
+    }
     environment(domain, found);
     syscalls(domain, found);
     domain.entries.iter().for_each(|each| entry(each, found));

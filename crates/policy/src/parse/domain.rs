@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Keys of the format that nothing enforces.
-const RESERVED: [&str; 3] = ["params", "report", "sha256"];
+const RESERVED: [&str; 1] = ["params"];
 
 const INPUTS: [(&str, Input); 2] = [("terminal", Input::Terminal), ("null", Input::Null)];
 const BASES: [(&str, SyscallBase); 2] = [
@@ -85,6 +85,8 @@ impl Reader {
             labels: self.labels(fields),
             owns: self.names(fields.take("owns")),
             caps: self.names(fields.take("caps")),
+            sha256: fields.take("sha256").and_then(|value| self.string(value)),
+            report: fields.take("report").and_then(|value| self.path(value)),
             issuer: fields.take("issuer").and_then(|value| self.string(value)),
             trusts: fields.take("trusts").map(|value| self.names(Some(value))),
             entries: self.named(fields.take("entries"), Self::entry),

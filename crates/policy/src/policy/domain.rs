@@ -59,6 +59,10 @@ pub struct Domain {
     pub owns: Vec<Name>,
     /// Its capabilities, each a tag followed by `+` or `-`.
     pub caps: Vec<Name>,
+    /// The SHA-256 that its program has to have, in hexadecimal.
+    pub sha256: Option<Name>,
+    /// The file with its issuer's signed report.
+    pub report: Option<Spanned<PathBuf>>,
     /// Who signed it.
     pub issuer: Option<Name>,
     /// The only issuers whose domains it calls or answers. `None` accepts any domain.
@@ -113,6 +117,8 @@ impl Domain {
             labels: Labels::default(),
             owns: Vec::new(),
             caps: Vec::new(),
+            sha256: None,
+            report: None,
             issuer: None,
             trusts: None,
             entries: Vec::new(),
@@ -131,6 +137,11 @@ impl Domain {
     /// Whether it gets the system set. A `compute` domain opens no file once started, so it does not.
     pub fn has_system(&self) -> bool {
         *self.system && *self.syscalls.base == SyscallBase::Default
+    }
+
+    /// Whether its program is measured, and then runs from a sealed copy.
+    pub fn is_measured(&self) -> bool {
+        self.sha256.is_some() || self.report.is_some()
     }
 
     /// The stated `stdout` and `stderr`, and those of `fds` that are like them.

@@ -330,7 +330,7 @@ fn mistakes_elsewhere() {
 
 #[test]
 fn what_is_not_enforced_is_refused_as_such() {
-    let keys = ["params", "sha256", "report"];
+    let keys = ["params"];
     let others = ["[tags]\nfamilies = []", "[[never]]\nbetween = 'x'"];
     for line in keys
         .map(|key| format!("{key} = 1"))

@@ -242,6 +242,14 @@ impl Filter {
     }
 }
 
+/// A filter that takes `calls` away from whatever other filters allow.
+pub(crate) fn without(calls: &[Sysno]) -> Vec<libc::sock_filter> {
+    let mut rules = Rules(vec![Rule::always(Allow); Sysno::last() as usize + 1]);
+    let present = calls.iter().filter(|call| !calls::ABSENT.contains(call));
+    rules.set(present.copied(), Fail(EPERM));
+    bpf::compile(&rules.0)
+}
+
 /// By call number.
 #[derive(Debug)]
 struct Rules(Vec<Rule>);

@@ -1,0 +1,68 @@
+//! Measuring a program, and keeping the very bytes that were measured.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::stat::{Mode, fchmod};
+use sha2::{Digest, Sha256};
+
+use crate::error::Error;
+use crate::resolve::{Place, own_link};
+
+/// The copy lives in memory, and a domain may have written the original.
+const MAX_PROGRAM_BYTES: u64 = 2 << 30;
+
+/// A copy of a program that nobody can change.
+#[derive(Debug)]
+pub(super) struct Sealed {
+    memory: File,
+    pub sha256: String,
+}
+
+impl Sealed {
+    pub(super) fn new(program: &Place) -> io::Result<Self> {
+        let original = File::open(own_link(program.as_fd()))?;
+        if original.metadata()?.len() > MAX_PROGRAM_BYTES {
+            return Err(io::Error::other("it is larger than 2 GiB"));
+        }
+        let executable = MFdFlags::from_bits_retain(libc::MFD_EXEC);
+        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING | executable;
+        let mut memory = File::from(memfd_create("difc-program", flags)?);
+        io::copy(&mut original.take(MAX_PROGRAM_BYTES), &mut memory)?;
+        fchmod(&memory, Mode::S_IRUSR | Mode::S_IXUSR)?;
+        let size = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW;
+        let seals = size | SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_SEAL;
+        fcntl(&memory, FcntlArg::F_ADD_SEALS(seals))?;
+        memory.rewind()?;
+        let sha256 = digest(&memory)?;
+        Ok(Self { memory, sha256 })
+    }
+
+    /// A description for one instance, since a shared one's offset would carry data.
+    pub(super) fn open(&self) -> io::Result<File> {
+        File::open(own_link(self.memory.as_fd()))
+    }
+}
+
+/// The SHA-256 of a regular file, in hexadecimal.
+///
+/// # Errors
+/// If it cannot be read.
+pub fn sha256(path: impl AsRef<Path>) -> Result<String, Error> {
+    let path = path.as_ref();
+    let measure = || match Place::open(path)? {
+        place if place.is_file() => digest(&File::open(own_link(place.as_fd()))?),
+        _ => Err(io::Error::other("it is not a regular file")),
+    };
+    measure().map_err(|error| Error::cannot(format!("measure `{}`", path.display()), error))
+}
+
+fn digest(mut file: &File) -> io::Result<String> {
+    let mut hasher = Sha256::new();
+    io::copy(&mut file, &mut hasher)?;
+    Ok(hex::encode(hasher.finalize()))
+}
