@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod analysis;
 mod calendar;
 mod calls;
 mod cases;
@@ -9,6 +10,7 @@ mod gaps;
 mod lifecycle;
 mod network;
 mod pipelines;
+mod policies;
 mod refusals;
 mod signing;
 mod support;

@@ -1,0 +1,67 @@
+//! The ready policies.
+
+use std::fs;
+
+use difc_policy::{Analysis, Layout, Policy, Vars};
+use serde_json::{Value, json};
+
+use crate::support::Bench;
+
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../policies");
+
+fn matrix(name: &str) -> Value {
+    let out = Bench::new(None).sh(&format!("difc matrix --json '{FOLDER}/{name}.toml'"));
+    serde_json::from_str(&out.stdout).unwrap()
+}
+
+/// Some name programs and folders of their users', so this is on an imagined machine.
+#[test]
+fn every_one_is_sound_and_draws_no_warning() {
+    let mut vars = Vars::new();
+    vars.set("HOME", "/home/user")
+        .set("PWD", "/home/user/project");
+    let files = fs::read_dir(FOLDER).unwrap().map(|it| it.unwrap().path());
+    let files = Vec::from_iter(files.filter(|it| it.extension() == Some("toml".as_ref())));
+    assert!(files.len() >= 8);
+    for file in files {
+        let analysis =
+            Policy::parse(&fs::read_to_string(&file).unwrap(), &vars).and_then(|policy| {
+                let layout = Layout::lexical(&policy, "/policies");
+                Analysis::new(policy, layout)
+            });
+        let found = analysis.map_or_else(|found| found, |it| it.diagnostics().clone());
+        assert!(found.is_empty(), "{}: {found}", file.display());
+    }
+}
+
+#[test]
+fn those_for_the_models_pass_on_this_machine() {
+    let bench = Bench::new(None);
+    for name in [
+        "sandbox",
+        "levels",
+        "categories",
+        "tags",
+        "compartments",
+        "mixed",
+        "store-manager",
+        "home-bank",
+    ] {
+        let out = bench.sh(&format!("difc check '{FOLDER}/{name}.toml'"));
+        assert_eq!(out.code, Some(0), "{out:#?}");
+    }
+    let run = |name: &str| bench.sh(&format!("difc run '{FOLDER}/{name}.toml'"));
+    run("levels").printed("People on the payroll:\n3\n");
+    run("tags").printed("total pay: 16100\n");
+}
+
+#[test]
+fn the_trellis_applications_have_the_levels_that_their_comments_say() {
+    let (store, bank) = (matrix("store-manager"), matrix("home-bank"));
+    assert_eq!(store["levels"]["format"], "manager");
+    let inventory = json!({ "front": "none", "items": "rw", "users": "rw", "format": "rw" });
+    assert_eq!(store["regions"]["inventory"], inventory);
+    assert_eq!(bank["levels"]["currency"], "guest");
+    let budget = json!({ "holder": "front", "action": "call-with-auth", "target": "books.budget" });
+    assert!(bank["rights"].as_array().unwrap().contains(&budget));
+}
