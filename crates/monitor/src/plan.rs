@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
+use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use crate::confine::filter::Filter;
 use crate::limits;
 use crate::requests::{RegionPlan, Rights};
 use crate::resolve::{Place, Program, Resolution, System};
+use crate::service::Service;
 use crate::signing::Attestation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +60,9 @@ pub(crate) struct Plan {
     pub syscalls: Filter,
     pub input: Inlet,
     pub outputs: [Outlet; 2],
+    /// Those of `fds` that only lead out.
+    pub further: Vec<(RawFd, Outlet)>,
+    pub service: Service,
     /// Which outputs are discarded, and why.
     pub discarded: Vec<String>,
     /// Which standard streams lead to the host that starts it, in place of what the above say.
@@ -111,7 +116,11 @@ impl Blueprint {
     /// About how many descriptors the monitor may come to hold.
     pub(crate) fn descriptors(&self) -> usize {
         let instances: usize = self.plans.iter().map(|plan| plan.instances).sum();
-        instances * limits::PER_DOMAIN + self.rights.descriptors()
+        let services = self
+            .plans
+            .iter()
+            .map(|plan| plan.instances * plan.service.descriptors);
+        instances * limits::PER_DOMAIN + services.sum::<usize>() + self.rights.descriptors()
     }
 }
 
@@ -130,9 +139,15 @@ impl Plan {
         !self.syscalls.compute
     }
 
+    /// Where each of its output streams leads.
+    pub(crate) fn outlets(&self) -> impl Iterator<Item = &Outlet> {
+        let further = self.further.iter().map(|(_, outlet)| outlet);
+        self.outputs.iter().chain(further)
+    }
+
     /// The positions of the domains that it pipes into.
     pub(crate) fn readers(&self) -> impl Iterator<Item = usize> {
-        self.outputs.iter().filter_map(|outlet| match outlet {
+        self.outlets().filter_map(|outlet| match outlet {
             Outlet::Domain(position) => Some(*position),
             _ => None,
         })
@@ -250,6 +265,12 @@ impl Planner<'_> {
                 outlet(&streams.stdout, captured[1])?,
                 outlet(&streams.stderr, captured[2])?,
             ],
+            further: streams
+                .further
+                .iter()
+                .map(|(number, sink)| Some(((*number).into(), self.outlet(sink)?)))
+                .collect::<Option<_>>()?,
+            service: Service::new(domain, |name| self.positions.get(name).copied())?,
             captured,
             instances: if on_demand {
                 0

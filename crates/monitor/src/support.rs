@@ -37,20 +37,14 @@ pub(crate) fn unenforced(policy: &Policy) -> Vec<(String, Span)> {
                 domain.start.span,
             );
         }
-        let is_service = !domain.fds.is_empty()
-            || !domain.after.is_empty()
-            || *domain.ready != Default::default()
-            || domain.limits != Default::default()
-            || domain.signals.is_some()
-            || domain.stop.is_some();
-        if is_service {
-            note(
-                "`fds`, `after`, `ready`, `limits`, `signals` or `stop`",
-                domain.name.span,
-            );
+        if matches!(
+            *domain.ready,
+            difc_policy::Ready::Listen | difc_policy::Ready::Notify
+        ) {
+            note("this kind of `ready`", domain.ready.span);
         }
-        if let (Some(issuer), None) = (&domain.issuer, &domain.report) {
-            note("an `issuer` that no `report` proves", issuer.span);
+        if let Some(one) = domain.limits.processes.filter(|most| **most == 1) {
+            note("`processes = 1`", one.span);
         }
         let sizes = domain.entries.iter().filter_map(|entry| entry.max_message);
         for size in sizes.filter(|size| size.value > MAX_CAPACITY as u64) {

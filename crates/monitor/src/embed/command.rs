@@ -94,7 +94,7 @@ impl Command {
     ///
     /// # Errors
     /// [`Denied`](ErrorKind::Denied) if the policy does not allow the run, [`Limit`](ErrorKind::Limit)
-    /// if it was ended for its time or its output, and otherwise if it could not be started.
+    /// if it was ended for its time, output or `limits`, and otherwise if it could not be started.
     pub fn output(&self) -> Result<Output, Error> {
         let name = &self.domain;
         let failed = |error: io::Error| Error::cannot(format!("run domain `{name}`"), error);
@@ -138,11 +138,14 @@ impl Command {
             Some(_) if exit.offence == Some(Offence::MissedDeadline) => {
                 Err(exceeded(format!("ran for more than {:?}", self.timeout)))
             }
-            Some([stdout, stderr]) => Ok(Output {
-                status: exit.status,
-                stdout,
-                stderr,
-            }),
+            Some([stdout, stderr]) => match exit.offence {
+                Some(offence @ Offence::Exceeded(_)) => Err(exceeded(offence.to_string())),
+                _ => Ok(Output {
+                    status: exit.status,
+                    stdout,
+                    stderr,
+                }),
+            },
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use crate::{Authentication, Error, Offence, Violation};
+use crate::{Authentication, Error, Limit, Offence, Violation};
 
 /// How many events are kept for readers that are late or slow.
 const KEPT: usize = 4096;
@@ -32,6 +32,12 @@ pub struct Event {
 pub enum EventKind {
     /// It has executed its program.
     Started,
+    /// It has done what its `ready` says. For `"started"` there is only [`Started`](Self::Started).
+    Ready,
+    /// It ended before it was ready, so the domain of this name, which waited, will never start.
+    Stranded(String),
+    /// It has run into a limit that does not end it. One that does is the offence of its end.
+    Reached(Limit),
     /// It has begun to answer calls.
     Serving,
     /// It made an access to a region that the kernel refused.
@@ -55,6 +61,9 @@ impl fmt::Display for Event {
         write!(f, "instance {} of `{}` ", self.instance, self.domain)?;
         match &self.kind {
             EventKind::Started => f.write_str("started"),
+            EventKind::Ready => f.write_str("is ready"),
+            EventKind::Stranded(other) => write!(f, "was never ready, so `{other}` will not start"),
+            EventKind::Reached(limit) => write!(f, "reached its `{limit}` limit"),
             EventKind::Serving => f.write_str("is serving"),
             EventKind::Violation(violation) => write!(f, "{violation}"),
             EventKind::Authentication(record) => write!(f, "{record}"),
@@ -92,7 +101,9 @@ impl Log {
     pub(super) fn publish(&self, event: Event) {
         let (domain, instance) = (event.domain.as_str(), event.instance);
         match &event.kind {
-            EventKind::Started | EventKind::Serving => tracing::debug!(domain, instance, "{event}"),
+            EventKind::Started | EventKind::Ready | EventKind::Serving => {
+                tracing::debug!(domain, instance, "{event}")
+            }
             EventKind::Ended { status, .. } if status.success() => {
                 tracing::debug!(domain, instance, "{event}")
             }

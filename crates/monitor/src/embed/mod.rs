@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 
 use difc_guest::__private::Session;
 use difc_guest::{Client, Region};
-use difc_policy::Vars;
+use difc_policy::{Signal, Vars};
 
 pub use self::command::Command;
 use self::events::Log;
@@ -44,7 +44,8 @@ impl Monitor {
 
     /// Starts the domains of an application from a string, a builder, or a file with variables.
     ///
-    /// It returns once each has executed its program. Calls wait for their callee to serve.
+    /// It returns once each has executed its program, but for those that wait for another to be
+    /// ready, which [events](Self::events) report. Calls wait for their callee to serve.
     ///
     /// # Errors
     /// If the policy has no `[host]`, is unsound, or cannot be enforced here, or if a domain cannot
@@ -112,10 +113,17 @@ impl Monitor {
         Events::new(Arc::clone(&self.log))
     }
 
+    /// Passes a signal on to every domain that lists it in `signals`. The monitor catches none itself.
+    pub fn signal(&self, signal: Signal) {
+        if let Some(number) = crate::service::number(signal) {
+            self.remote.send(Order::Signal(number));
+        }
+    }
+
     /// Ends every domain, and waits until their processes are gone.
     ///
     /// [`serve`](difc_guest::serve) returns where only the host was left to call. What still runs
-    /// gets SIGTERM, and SIGKILL two seconds later. Clients that outlive the monitor get errors.
+    /// is ended as its `stop` says. Clients that outlive the monitor get errors.
     ///
     /// # Errors
     /// If a region could not be written back to its file, output could not be delivered, or the

@@ -30,6 +30,7 @@ pub(super) enum Order {
         exited: mpsc::Sender<Exit>,
     },
     Kill(u64),
+    Signal(i32),
     End,
 }
 
@@ -145,6 +146,12 @@ impl Run {
     fn handle(&mut self, event: Event, supervisor: &mut Supervisor) {
         match event {
             Event::Started(who) => self.publish(who, EventKind::Started),
+            Event::Ready(who) => self.publish(who, EventKind::Ready),
+            Event::Stranded(who, _, domain) => {
+                let name = self.blueprint.plans[domain].name.value.clone();
+                self.publish(who, EventKind::Stranded(name));
+            }
+            Event::Reached(who, limit) => self.publish(who, EventKind::Reached(limit)),
             Event::Serving(who) => {
                 self.session
                     .get()
@@ -201,6 +208,7 @@ impl Run {
                 let _ = started.send(id);
             }
             Order::Kill(id) => supervisor.kill(id, Duration::ZERO, None),
+            Order::Signal(signal) => supervisor.signal_listers(signal),
             Order::End => {
                 self.ending = true;
                 supervisor.end_all();

@@ -1,6 +1,8 @@
 //! Runs an application as a shell runs a command: in the foreground, to its end, with one status.
 
+mod routing;
 mod signals;
+mod systemd;
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
@@ -12,6 +14,7 @@ use difc_policy::{Diagnostic, Policy};
 use nix::sys::signal::Signal;
 
 use self::signals::Forwarder;
+use self::systemd::Phase;
 use crate::error::Error;
 use crate::plan::{Blueprint, Plan};
 use crate::supervise::{Event, Exit, Instance, Start, Supervisor};
@@ -75,35 +78,42 @@ pub(crate) fn run(
     for &fd in [0, 1]
         .iter()
         .chain(options.keep_fds.iter().filter(|&&fd| fd > 2))
+        .chain(supervisor.passed_on())
     {
         process::release_descriptor(fd)
             .map_err(|errno| Error::cannot(format!("close descriptor {fd}"), errno))?;
     }
     supervisor.watch(signals.as_fd())?;
 
-    let mut status = ExitStatus::default();
+    let (mut status, mut phase) = (ExitStatus::default(), Phase::default());
     while !supervisor.is_finished() {
+        if supervisor.is_ready() {
+            phase.reach(Phase::Ready).into_iter().for_each(&mut *report);
+        }
         for event in supervisor.wait(None)? {
             let instances = supervisor.instances();
             match event {
                 Event::Failed(error) => return Err(error),
-                Event::Stopped(signal) => signals.follow_stop(signal, instances),
+                Event::Stopped(signal) => {
+                    signals.forward(&supervisor, &blueprint);
+                    signals.follow_stop(signal, instances, plans);
+                }
                 Event::Readable => {
                     let was_over = !instances.iter().any(Instance::is_running);
-                    signals.asked_to_end &= !was_over;
-                    signals.forward(instances, main);
-                    if was_over && signals.asked_to_end {
+                    signals.ended_by.take_if(|_| was_over);
+                    signals.forward(&supervisor, &blueprint);
+                    if was_over && signals.ended_by.is_some() {
                         // Only a reader that does not read is left to wait for.
                         supervisor.abandon_output();
                     }
                 }
                 Event::Exited(who, exit) => {
                     // Ctrl-C reaches the domain and us together, and either may be heard of first.
-                    signals.forward(instances, main);
+                    signals.forward(&supervisor, &blueprint);
                     let plan = &plans[who.domain];
                     let gives_status =
                         (main == Some(who.domain) || plans.len() == 1) && !plan.restart;
-                    if exit.failed && !signals.asked_to_end {
+                    if exit.failed && signals.ended_by.is_none() {
                         explain(plan, exit, gives_status)
                             .into_iter()
                             .for_each(&mut *report);
@@ -113,6 +123,33 @@ pub(crate) fn run(
                     if status.success() && main.map_or(exit.failed, |main| main == who.domain) {
                         status = exit.status;
                     }
+                    if main == Some(who.domain) && plans[who.domain].instances == 1 {
+                        phase
+                            .reach(Phase::Stopping)
+                            .into_iter()
+                            .for_each(&mut *report);
+                    }
+                }
+                Event::Stranded(who, exit, domain) => {
+                    let (this, that) = (&plans[domain].name.value, &plans[who.domain].name.value);
+                    if signals.ended_by.is_none() {
+                        report(Diagnostic::error(format!(
+                            "domain `{this}` was not started: `{that}` ended before it was ready"
+                        )));
+                    }
+                    if status.success() && main.is_none_or(|main| main == domain) {
+                        status = if exit.status.success() {
+                            ExitStatus::from_raw(1 << 8)
+                        } else {
+                            exit.status
+                        };
+                    }
+                }
+                Event::Reached(who, limit) => {
+                    let name = &plans[who.domain].name.value;
+                    report(Diagnostic::warning(format!(
+                        "domain `{name}` reached its `{limit}` limit"
+                    )));
                 }
                 Event::Violation(who, violation) => {
                     let name = &plans[who.domain].name.value;
@@ -121,9 +158,23 @@ pub(crate) fn run(
                 Event::NotReplaced(_, error) => {
                     error.diagnostics().iter().cloned().for_each(&mut *report)
                 }
-                Event::Started(_) | Event::Serving(_) | Event::Authentication(..) => {}
+                Event::Started(_)
+                | Event::Ready(_)
+                | Event::Serving(_)
+                | Event::Authentication(..) => {}
             }
-            if signals.asked_to_end {
+            if let Some(signal) = signals.ended_by {
+                phase
+                    .reach(Phase::Stopping)
+                    .into_iter()
+                    .for_each(&mut *report);
+                let mut deciding =
+                    (0..plans.len()).filter(|it| main.is_none_or(|main| main == *it));
+                if status.success() && deciding.any(|domain| supervisor.is_waiting(domain)) {
+                    status = ExitStatus::from_raw(signal);
+                }
+                let to_stop = std::mem::take(&mut signals.to_stop);
+                supervisor.end_domains(|domain| to_stop.contains(&domain));
                 supervisor.stop_renewing(|_| true);
             }
         }
@@ -144,9 +195,16 @@ fn explain(plan: &Plan, exit: Exit, gives_status: bool) -> Option<Diagnostic> {
             "domain `{name}` was ended: it {offence}"
         )));
     }
+    // The kernel refuses a descriptor without telling us, and a process can be gone before we look.
+    let files = plan
+        .service
+        .limits
+        .files
+        .map(|most| format!("its `files` limit is {}, which may be the cause", *most));
+    let notes = Vec::from_iter(plan.discarded.iter().chain(&files));
     let how = match (exit.status.code(), exit.status.signal()) {
         (_, Some(libc::SIGPIPE | libc::SIGINT)) => return None,
-        (Some(_), _) if gives_status && plan.discarded.is_empty() => return None,
+        (Some(_), _) if gives_status && notes.is_empty() => return None,
         (Some(code), _) => format!("exited with status {code}"),
         (None, signal) => match Signal::try_from(signal?) {
             Ok(signal) => format!("was killed by {signal}"),
@@ -154,5 +212,5 @@ fn explain(plan: &Plan, exit: Exit, gives_status: bool) -> Option<Diagnostic> {
         },
     };
     let problem = Diagnostic::warning(format!("domain `{name}` {how}"));
-    Some(plan.discarded.iter().fold(problem, Diagnostic::note))
+    Some(notes.into_iter().fold(problem, Diagnostic::note))
 }

@@ -7,8 +7,10 @@ use nix::sys::signal::{SigSet, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
+use super::routing::{Effect, Route};
 use crate::error::Error;
-use crate::supervise::Instance;
+use crate::plan::{Blueprint, Plan};
+use crate::supervise::{Instance, Supervisor};
 use crate::sys::signals::{self, SignalState};
 use crate::sys::witness::Witness;
 
@@ -25,9 +27,6 @@ const OWN: [Signal; 9] = [
     Signal::SIGXFSZ,
 ];
 
-/// Signals by which a user asks for the end.
-const ENDING: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
-
 #[derive(Debug)]
 pub(super) struct Forwarder {
     pub inherited: SignalState,
@@ -35,8 +34,12 @@ pub(super) struct Forwarder {
     witness: Option<Witness>,
     /// Whether Ctrl-C was typed.
     interrupted: bool,
-    /// Whether any of [`ENDING`] has arrived.
-    pub asked_to_end: bool,
+    /// The last signal that asked for the end.
+    pub ended_by: Option<i32>,
+    /// The domains that such signals are to stop.
+    pub to_stop: Vec<usize>,
+    /// Whether the launcher itself was told to stop, and not yet to go on.
+    suspended: bool,
 }
 
 impl Forwarder {
@@ -55,7 +58,9 @@ impl Forwarder {
             fd,
             witness: None,
             interrupted: false,
-            asked_to_end: false,
+            ended_by: None,
+            to_stop: Vec::new(),
+            suspended: false,
         })
     }
 
@@ -66,8 +71,10 @@ impl Forwarder {
         Ok(())
     }
 
-    /// Passes on each pending signal to `main`, or to every domain if that is not running.
-    pub(super) fn forward(&mut self, instances: &[Instance], main: Option<usize>) {
+    /// Passes on each pending signal to the domains that it is for.
+    pub(super) fn forward(&mut self, supervisor: &Supervisor, blueprint: &Blueprint) {
+        let (instances, plans, main) = (supervisor.instances(), &blueprint.plans, blueprint.main);
+        let main_waits = main.is_some_and(|main| supervisor.is_waiting(main));
         let is_main = |instance: &Instance| Some(instance.who().domain) == main;
         let main_runs = instances
             .iter()
@@ -78,7 +85,10 @@ impl Forwarder {
                 Pid::from_raw(info.ssi_pid.cast_signed()),
             );
             self.interrupted |= signal == libc::SIGINT && info.ssi_code == libc::SI_KERNEL;
-            self.asked_to_end |= ENDING.contains(&signal);
+            let route = Route::new(signal, plans);
+            self.ended_by = route.asks_for_the_end().then_some(signal).or(self.ended_by);
+            self.suspended = matches!(signal, libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)
+                || self.suspended && signal != libc::SIGCONT;
             // Keepers are outside the group, so what reached one too was sent to difc by name.
             let to_group = self
                 .witness
@@ -94,13 +104,19 @@ impl Forwarder {
             {
                 continue;
             }
-            let is_target = |instance: &&Instance| match signal {
-                libc::SIGCONT | libc::SIGTSTP => instance.is_foreground(),
-                _ => is_main(instance) || !main_runs,
-            };
-            for instance in instances.iter().filter(is_target) {
-                if !(to_group && instance.is_in_our_group()) {
-                    instance.signal(signal);
+            let stands_in = !main_runs && (!main_waits || route.asks_for_the_end());
+            for instance in instances {
+                let domain = instance.who().domain;
+                let effect = match signal {
+                    libc::SIGCONT | libc::SIGTSTP if instance.is_foreground() => Effect::PassedOn,
+                    libc::SIGCONT | libc::SIGTSTP => Effect::Nothing,
+                    _ => route.effect(&plans[domain], is_main(instance), stands_in),
+                };
+                match effect {
+                    Effect::PassedOn if to_group && instance.is_in_our_group() => {}
+                    Effect::PassedOn => instance.signal(signal),
+                    Effect::Stopped => self.to_stop.push(domain),
+                    Effect::Nothing => {}
                 }
             }
         }
@@ -108,7 +124,11 @@ impl Forwarder {
 
     /// Stops the launcher with `signal` if every domain in the foreground is stopped, and returns
     /// when it is continued. The other domains pause with it.
-    pub(super) fn follow_stop(&self, signal: i32, instances: &[Instance]) {
+    pub(super) fn follow_stop(&self, signal: i32, instances: &[Instance], plans: &[Plan]) {
+        // Else a domain could stop one process, and its others would outrun their limits.
+        if !self.suspended && plans.iter().any(|plan| plan.service.needs_watching()) {
+            return;
+        }
         let (foreground, others): (Vec<&Instance>, Vec<&Instance>) = instances
             .iter()
             .filter(|instance| instance.is_running())

@@ -53,11 +53,14 @@ pub enum Offence {
     MissedDeadline,
     /// It sent the monitor something that the guest library never would.
     MalformedRequest,
+    /// It went past one of its `limits`.
+    Exceeded(crate::Limit),
 }
 
 impl fmt::Display for Offence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Exceeded(limit) => return write!(f, "exceeded its `{limit}` limit"),
             Self::MissedDeadline => "missed a deadline",
             Self::MalformedRequest => "sent the monitor a malformed request",
         })

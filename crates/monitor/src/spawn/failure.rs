@@ -45,6 +45,7 @@ impl Attempt {
                 format!("enter `{}`", cwd.display()),
                 None,
             ),
+            (Step::Limits, _) => (ErrorKind::Unsupported, "be given its limits".into(), None),
             (Step::Descriptors, _) => (ErrorKind::System, "get its descriptors".into(), None),
             (Step::Capabilities, _) => (
                 ErrorKind::Unsupported,

@@ -20,6 +20,7 @@ use crate::kernel::Kernel;
 use crate::plan::Plan;
 use crate::resolve::Place;
 use crate::routed::Grants;
+use crate::service::Fittings;
 use crate::sys::child::{Failure, Image, Step};
 use crate::sys::keeper::Keeper;
 use crate::sys::notify::Listener;
@@ -41,6 +42,7 @@ pub(crate) struct Launch<'a> {
     pub foreground: bool,
     pub signals: SignalState,
     pub descriptor_limit: libc::rlimit64,
+    pub fittings: &'a Fittings,
 }
 
 /// A running instance. Dropping it ends its processes and removes its scratch folder.
@@ -142,7 +144,10 @@ fn start(
         listener,
         foreground: launch.foreground,
         signals: launch.signals,
-        descriptor_limit: launch.descriptor_limit,
+        descriptor_limit: plan.service.descriptor_limit(launch.descriptor_limit),
+        cpu_limit: plan.service.cpu_backstop(),
+        cgroup: launch.fittings.cgroup(),
+        listen_pid: launch.env.iter().any(|(name, _)| *name == "LISTEN_FDS"),
     };
     let (keeper, listener) = Keeper::spawn(&image, scratch.map(c_string).transpose()?)?;
     Ok((keeper, listener.map(Listener::new)))

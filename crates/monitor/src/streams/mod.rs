@@ -6,10 +6,10 @@ use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
 use std::io::{self, IsTerminal};
 use std::mem::take;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use nix::fcntl::{self, FcntlArg, OFlag, OpenHow, ResolveFlag};
 use nix::sys::stat::Mode;
@@ -24,8 +24,22 @@ use crate::resolve::own_link;
 #[derive(Debug)]
 pub(crate) struct Streams {
     pub stdio: [File; 3],
+    /// Those of `fds` that only lead out, each with its number.
+    pub further: Vec<(RawFd, File)>,
     pub input: Option<Relay>,
     pub outputs: Vec<Relay>,
+}
+
+impl Streams {
+    /// A handle for each file that is written, which lapses once all has been delivered to it.
+    pub(crate) fn files(&self) -> Vec<Weak<File>> {
+        // Pipes and the terminal are shared with the wiring, and may never be read.
+        let own = self
+            .outputs
+            .iter()
+            .filter(|relay| Arc::strong_count(&relay.to) == 1);
+        own.map(|relay| Arc::downgrade(&relay.to)).collect()
+    }
 }
 
 /// What domains share while any of them may still be started.
@@ -98,7 +112,7 @@ impl Wiring {
         for (position, plan) in plans {
             self.terminal.clone_from(&terminal);
             self.readers.extend(readers.remove_entry(&position));
-            for outlet in &plan.outputs {
+            for outlet in plan.outlets() {
                 match outlet {
                     Outlet::Domain(reader) => self.writers.extend(writers.remove_entry(reader)),
                     Outlet::File { path, .. } => self.files.extend(files.remove_entry(path)),
@@ -132,7 +146,7 @@ impl Wiring {
                 }
             },
         };
-        let stdout = self.output(plan, 1, &mut outputs)?;
+        let stdout = self.output(plan, 1, &plan.outputs[0], &mut outputs)?;
         // One descriptor for both keeps what they print in order.
         let together = plan.outputs[0] == plan.outputs[1]
             && (plan.outputs[0] != Outlet::Terminal
@@ -140,17 +154,29 @@ impl Wiring {
         let stderr = if together {
             stdout.try_clone()?
         } else {
-            self.output(plan, 2, &mut outputs)?
+            self.output(plan, 2, &plan.outputs[1], &mut outputs)?
         };
+        // None of these is the terminal.
+        let further = plan
+            .further
+            .iter()
+            .map(|(number, outlet)| Ok((*number, self.output(plan, 1, outlet, &mut outputs)?)));
         Ok(Streams {
+            further: further.collect::<io::Result<_>>()?,
             stdio: [stdin, stdout, stderr],
             input,
             outputs,
         })
     }
 
-    fn output(&self, plan: &Plan, fd: usize, relays: &mut Vec<Relay>) -> io::Result<File> {
-        let to = match &plan.outputs[fd - 1] {
+    fn output(
+        &self,
+        plan: &Plan,
+        fd: usize,
+        outlet: &Outlet,
+        relays: &mut Vec<Relay>,
+    ) -> io::Result<File> {
+        let to = match outlet {
             Outlet::Null => return OpenOptions::new().write(true).open("/dev/null"),
             Outlet::Domain(reader) => Arc::clone(&self.writers[reader]),
             Outlet::Terminal if plan.has_terminal() => return self.terminal[fd].try_clone(),
@@ -171,7 +197,7 @@ impl Wiring {
 fn output_files(plans: &[Plan]) -> impl Iterator<Item = (&Path, bool)> {
     plans
         .iter()
-        .flat_map(|plan| &plan.outputs)
+        .flat_map(Plan::outlets)
         .filter_map(|outlet| match outlet {
             Outlet::File { path, append } => Some((path.as_path(), *append)),
             _ => None,

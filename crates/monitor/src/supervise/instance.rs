@@ -12,11 +12,9 @@ use super::Who;
 use crate::error::{Error, ErrorKind};
 use crate::procfs;
 use crate::requests::Offence;
+use crate::service::Service;
 use crate::spawn::Spawned;
 use crate::sys::keeper::Report;
-
-/// How long a domain has between SIGTERM and SIGKILL.
-const GRACE: Duration = Duration::from_secs(2);
 
 /// A place in a domain's pool, which one instance after another takes.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +43,8 @@ pub(crate) struct Instance {
     foreground: bool,
     /// The next step in ending it.
     due: Option<(Instant, i32)>,
+    /// How long it has between the first step and SIGKILL.
+    grace: Duration,
     told_to_end: bool,
     /// When it is to be killed, and for what.
     sentence: Option<(Instant, Option<Offence>)>,
@@ -68,6 +68,7 @@ impl Instance {
             exited: false,
             foreground,
             due: None,
+            grace: Duration::ZERO,
             told_to_end: false,
             sentence: None,
             offence: None,
@@ -137,16 +138,26 @@ impl Instance {
         self.spawned.keeper.signal(signal);
     }
 
-    /// Sends SIGTERM after `delay`, and SIGKILL if that is not enough.
-    pub(super) fn end(&mut self, delay: Duration) {
+    /// Sends its `stop` signal after `delay`, and SIGKILL if that is not enough.
+    pub(super) fn end(&mut self, delay: Duration, service: &Service) {
+        self.grace = service.grace;
         self.due
-            .get_or_insert((Instant::now() + delay, libc::SIGTERM));
+            .get_or_insert((Instant::now() + delay, service.stop_signal));
     }
 
-    /// Sends SIGKILL after `delay`.
+    /// Sends SIGKILL after `delay`, unless that is due sooner.
     pub(super) fn kill(&mut self, delay: Duration, offence: Option<Offence>) {
         let now = Instant::now();
-        self.sentence = now.checked_add(delay).map(|when| (when, offence));
+        let new = now.checked_add(delay).map(|when| (when, offence));
+        self.sentence = self
+            .sentence
+            .into_iter()
+            .chain(new)
+            .min_by_key(|(when, _)| *when);
+        if delay.is_zero() && matches!(offence, Some(Offence::Exceeded(_))) {
+            // It may have exited since it was seen to.
+            self.offence = self.offence.or(offence);
+        }
         self.tick(now);
     }
 
@@ -163,7 +174,10 @@ impl Instance {
             self.signal(signal);
             self.signal(libc::SIGCONT);
             self.told_to_end = true;
-            self.due = (signal == libc::SIGTERM).then_some((now + GRACE, libc::SIGKILL));
+            let next = now
+                .checked_add(self.grace)
+                .filter(|_| signal != libc::SIGKILL);
+            self.due = next.map(|when| (when, libc::SIGKILL));
         }
         self.due
             .map(|(when, _)| when)

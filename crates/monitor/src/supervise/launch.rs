@@ -18,6 +18,7 @@ use crate::aside;
 use crate::error::{Error, ErrorKind};
 use crate::limits;
 use crate::plan::{Inlet, Plan};
+use crate::service::{Fittings, NOTIFY_PATH, Passed};
 use crate::spawn::{self, Launch};
 
 /// What the host gives an instance that it starts.
@@ -102,7 +103,21 @@ impl Supervisor {
         let kept = self.start.descriptors.iter().filter(|_| is_main);
         let mut descriptors: Vec<(RawFd, BorrowedFd<'_>)> =
             kept.map(|(number, fd)| (*number, fd.as_fd())).collect();
-        let mut env = Vec::new();
+        descriptors.extend(self.passed.of(seat.domain));
+        descriptors.extend(
+            streams
+                .further
+                .iter()
+                .map(|(number, it)| (*number, it.as_fd())),
+        );
+        let (fittings, files) = (Fittings::new(plan)?, streams.files());
+        let mut env = Passed::variables(plan);
+        env.extend(
+            fittings
+                .notices
+                .iter()
+                .map(|_| ("NOTIFY_SOCKET", NOTIFY_PATH.into())),
+        );
         let is_linked = self.blueprint.rights.is_linked(seat.domain);
         let control = is_linked.then(|| {
             self.broker
@@ -139,14 +154,17 @@ impl Supervisor {
             env: &env,
             stdio: &streams.stdio,
             descriptors: &descriptors,
-            foreground: in_job || plan.input == Inlet::Terminal,
+            // Else what is sent to the group would reach it past its `signals` and `stop`.
+            foreground: in_job && !plan.service.is_managed || plan.input == Inlet::Terminal,
             signals: self.start.job.unwrap_or_default(),
             descriptor_limit,
+            fittings: &fittings,
         };
         let (mut spawned, foreground) = (spawn::spawn(plan, &launch)?, launch.foreground);
         if streams.input.is_some() || !streams.outputs.is_empty() || plan.is_on_demand() {
-            aside::close(streams.stdio);
+            aside::close((streams.stdio, streams.further));
         }
+        fittings.watch(plan, &spawned.keeper)?;
         let calls = spawned
             .listener
             .take()
@@ -168,6 +186,6 @@ impl Supervisor {
             spawned,
             foreground,
         ));
-        Ok(())
+        self.tend(who, seat, fittings, files)
     }
 }

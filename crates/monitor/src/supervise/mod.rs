@@ -2,10 +2,13 @@
 
 mod instance;
 mod launch;
+mod order;
 mod poller;
 mod succession;
+mod tending;
 mod workers;
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::process::ExitStatus;
@@ -15,14 +18,17 @@ use std::time::{Duration, Instant};
 pub(crate) use self::instance::Instance;
 use self::instance::{Change, Seat};
 pub(crate) use self::launch::Demand;
+use self::order::Order;
 use self::poller::{Poller, Token};
 use self::succession::Restart;
+use self::tending::Tended;
 use self::workers::Workers;
 use crate::error::Error;
 use crate::kernel::Kernel;
 use crate::limits;
 use crate::plan::Blueprint;
 use crate::requests::{Authentication, Broker, Finding, HOST, Offence, Violation};
+use crate::service::{Fittings, Limit, Passed};
 use crate::streams::Wiring;
 use crate::sys::signals::SignalState;
 
@@ -58,6 +64,12 @@ pub(crate) struct Exit {
 #[derive(Debug)]
 pub(crate) enum Event {
     Started(Who),
+    /// It has done what its `ready` says, which is more than starting.
+    Ready(Who),
+    /// It ended so before it was ready, and the domain at this position will never start.
+    Stranded(Who, Exit, usize),
+    /// It has run into a limit that does not end it.
+    Reached(Who, Limit),
     Serving(Who),
     Violation(Who, Violation),
     Authentication(Who, Authentication),
@@ -90,6 +102,10 @@ pub(crate) struct Supervisor {
     /// By position, whether a domain can get any further instance.
     renewable: Vec<bool>,
     broker: Broker,
+    order: Order,
+    /// By instance.
+    tended: HashMap<u64, Tended>,
+    passed: Passed,
     wiring: Wiring,
     workers: Workers,
     poller: Poller,
@@ -97,7 +113,7 @@ pub(crate) struct Supervisor {
 }
 
 impl Supervisor {
-    /// Starts every domain that starts with the run, or else none stays.
+    /// Starts every domain that starts with the run and waits for no other, or else none stays.
     pub(crate) fn start(blueprint: Arc<Blueprint>, start: Start) -> Result<Self, Error> {
         let kernel = Kernel::probe()?;
         let descriptor_limit = limits::make_room(blueprint.descriptors())?;
@@ -109,6 +125,7 @@ impl Supervisor {
         let mut poller = Poller::new()?;
         poller.add(broker.as_fd(), Token::Requests)?;
         let plans = &blueprint.plans;
+        plans.iter().try_for_each(Fittings::probe)?;
         let mut this = Self {
             start,
             kernel,
@@ -117,29 +134,18 @@ impl Supervisor {
             last_id: HOST,
             restarts: Vec::new(),
             occupied: plans.iter().map(|plan| plan.instances).collect(),
-            renewable: plans
-                .iter()
-                .map(|plan| plan.restart || plan.is_on_demand())
-                .collect(),
+            renewable: vec![true; plans.len()],
             broker,
+            order: Order::new(plans),
+            tended: HashMap::new(),
+            passed: Passed::take(plans, kernel)?,
             wiring: Wiring::new(plans)?,
             workers: Workers::new(&mut poller)?,
             poller,
             events: Vec::new(),
             blueprint: Arc::clone(&blueprint),
         };
-        for (domain, plan) in plans.iter().enumerate() {
-            for slot in 0..plan.instances {
-                this.launch(
-                    Seat {
-                        domain,
-                        slot,
-                        delay: Duration::ZERO,
-                    },
-                    None,
-                )?;
-            }
-        }
+        this.start_due().map_err(|(_, error)| error)?;
         this.wiring.truncate_files(plans)?;
         this.trim_wiring();
         Ok(this)
@@ -154,6 +160,11 @@ impl Supervisor {
     /// Has [`Self::wait`] report when `fd` can be read.
     pub(crate) fn watch(&mut self, fd: BorrowedFd<'_>) -> Result<(), Error> {
         self.poller.add(fd, Token::Owner)
+    }
+
+    /// The numbers of the launcher's descriptors that domains have been given.
+    pub(crate) fn passed_on(&self) -> &[RawFd] {
+        &self.passed.originals
     }
 
     pub(crate) fn instances(&self) -> &[Instance] {
@@ -180,7 +191,7 @@ impl Supervisor {
 
     /// Whether every process is gone for good.
     pub(crate) fn is_deserted(&self) -> bool {
-        self.instances.is_empty() && self.restarts.is_empty()
+        self.instances.is_empty() && self.restarts.is_empty() && self.order.is_done()
     }
 
     /// Stops waiting for output that is still on its way.
@@ -200,6 +211,7 @@ impl Supervisor {
         for (token, flags) in self.poller.wait(timeout)? {
             match token {
                 Token::Keeper(id) => self.hear_keeper(id),
+                Token::Service(id) => self.hear_service(id),
                 Token::Job(key) => self.workers.wake(key, flags, &self.poller)?,
                 Token::WorkerDone => self
                     .events
@@ -216,6 +228,7 @@ impl Supervisor {
     fn tick(&mut self) -> Option<Duration> {
         let review = self.broker.tick();
         self.take_findings();
+        let settling = self.start_late();
         let now = Instant::now();
         let restart = self.restart_due(now);
         let signals = self
@@ -226,6 +239,7 @@ impl Supervisor {
             .chain(restart)
             .map(|when| when - now)
             .chain(review)
+            .chain(settling)
             .min()
     }
 
@@ -255,11 +269,13 @@ impl Supervisor {
                 // Its last words may say what it died of.
                 self.broker.drain(id);
                 self.take_findings();
+                self.hear_service(id);
                 self.exited(index, status);
             }
             Some(Change::Gone) => {
                 let instance = self.instances.remove(index);
                 self.poller.remove(instance.as_fd());
+                self.untend(id);
                 self.gone(&instance);
                 self.events
                     .extend(instance.finish().err().map(Event::Failed));

@@ -16,6 +16,8 @@ pub(super) enum Token {
     Keeper(u64),
     /// A job that waits for its first input.
     Job(u64),
+    /// The alarm or the notices of the instance with this id.
+    Service(u64),
     WorkerDone,
     Requests,
     Owner,

@@ -4,8 +4,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use difc_policy::Ready;
+
 use super::{Event, Exit, Instance, Seat, Supervisor, Who};
-use crate::plan::{Outlet, Plan};
+use crate::plan::Plan;
 
 /// The delay before a replacement, when one instance after another fails to be of use.
 const FIRST_DELAY: Duration = Duration::from_millis(10);
@@ -41,8 +43,7 @@ impl Supervisor {
         let (who, seat, offence) = (instance.who(), instance.seat(), instance.offence());
         let plan = &self.blueprint.plans[who.domain];
         // A writer that dies because the next domain has stopped reading has not failed.
-        let cut_off =
-            status.signal() == Some(libc::SIGPIPE) && matches!(plan.outputs[0], Outlet::Domain(_));
+        let cut_off = status.signal() == Some(libc::SIGPIPE) && plan.readers().next().is_some();
         let failed =
             offence.is_some() || !(status.success() || cut_off || instance.was_told_to_end());
         let exit = Exit {
@@ -51,7 +52,11 @@ impl Supervisor {
             offence,
         };
         self.events.push(Event::Exited(who, exit));
-        if failed && plan.restart && self.renewable[who.domain] {
+        let restarts = failed && plan.restart && self.renewable[who.domain];
+        if status.success() && !failed && !instance.was_told_to_end() {
+            self.ready_by(who.instance, Ready::Exit);
+        }
+        if restarts && !self.is_hopeless(seat) {
             self.restarts.push(Restart {
                 seat,
                 previous: who,
@@ -61,6 +66,8 @@ impl Supervisor {
         } else {
             self.retire(who, seat, exit);
         }
+        // It may be the turn of those that it came after.
+        self.end_domains(|_| false);
     }
 
     pub(super) fn gone(&mut self, instance: &Instance) {
@@ -110,6 +117,7 @@ impl Supervisor {
             return;
         }
         self.broker.retire(who.domain, seat.slot);
+        self.strand_followers(who, seat, exit);
         if self.occupied[who.domain] == 0 {
             if std::mem::take(&mut self.renewable[who.domain]) {
                 self.trim_wiring();
@@ -123,14 +131,15 @@ impl Supervisor {
         if !self.blueprint.main.is_some_and(|main| self.renewable[main]) {
             self.start.descriptors.clear();
         }
+        self.passed.keep_for(|domain| self.renewable[domain]);
         let plans = self.blueprint.plans.iter().enumerate();
         self.wiring
             .keep_for(plans.filter(|(position, _)| self.renewable[*position]));
     }
 
     /// Once `main` has ended, ends every domain but those that still have its output to work
-    /// through, and those that they may call.
-    fn follow_main(&mut self) {
+    /// through, and those that they may call or still wait for.
+    pub(super) fn follow_main(&mut self) {
         let Some(main) = self.blueprint.main.filter(|main| self.occupied[*main] == 0) else {
             return;
         };
@@ -138,14 +147,22 @@ impl Supervisor {
         let downstream = reachable(plans.len(), [main], |domain| plans[domain].readers());
         let working =
             (0..plans.len()).filter(|domain| downstream[*domain] && self.occupied[*domain] > 0);
-        let needed = reachable(plans.len(), working, |domain| rights.callees(Some(domain)));
+        let needed = reachable(plans.len(), working, |domain| {
+            let awaited = plans[domain]
+                .service
+                .after
+                .iter()
+                .filter(|_| self.is_waiting(domain));
+            let awaited = Vec::from_iter(awaited.copied());
+            rights.callees(Some(domain)).chain(awaited)
+        });
         let circled = behind_a_cycle(plans, |domain| downstream[domain] && domain != main);
         for instance in self
             .instances
             .iter_mut()
             .filter(|instance| circled[instance.who().domain])
         {
-            instance.end(CIRCLING);
+            instance.end(CIRCLING, &plans[instance.who().domain].service);
         }
         self.end_domains(|domain| !needed[domain]);
     }
@@ -156,26 +173,32 @@ impl Supervisor {
         self.end_domains(|_| true);
     }
 
-    fn end_domains(&mut self, chosen: impl Fn(usize) -> bool) {
+    /// Ends the chosen domains, each after those of them that came after it.
+    pub(crate) fn end_domains(&mut self, chosen: impl Fn(usize) -> bool) {
+        let turns = self.turns_to_end(&chosen);
         for instance in self
             .instances
             .iter_mut()
-            .filter(|instance| chosen(instance.who().domain))
+            .filter(|instance| turns[instance.who().domain])
         {
             let domain = instance.who().domain;
             let has_more_to_say = self.blueprint.plans[domain].readers().next().is_some()
                 || !self.blueprint.rights.domain(domain).entries.is_empty();
-            instance.end(if has_more_to_say {
-                LAST_WORDS
-            } else {
-                Duration::ZERO
-            });
+            instance.end(
+                if has_more_to_say {
+                    LAST_WORDS
+                } else {
+                    Duration::ZERO
+                },
+                &self.blueprint.plans[domain].service,
+            );
         }
         self.stop_renewing(chosen);
     }
 
     /// Gives the chosen domains no further instance.
     pub(crate) fn stop_renewing(&mut self, chosen: impl Fn(usize) -> bool) {
+        self.call_off(&chosen);
         let renewable = self
             .renewable
             .iter_mut()

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering};
 
 use nix::errno::Errno;
 use syscalls::Sysno;
@@ -48,6 +48,11 @@ pub(crate) struct Image<'a> {
     pub foreground: bool,
     pub signals: SignalState,
     pub descriptor_limit: libc::rlimit64,
+    pub cpu_limit: Option<libc::rlimit64>,
+    /// The `cgroup.procs` of a cgroup to join.
+    pub cgroup: Option<BorrowedFd<'a>>,
+    /// Whether it gets its own id, which nobody knows beforehand, as LISTEN_PID.
+    pub listen_pid: bool,
 }
 
 /// The part of a launch that can fail.
@@ -55,6 +60,7 @@ pub(crate) struct Image<'a> {
 pub(crate) enum Step {
     Process,
     Folder,
+    Limits,
     Capabilities,
     Landlock,
     Seccomp,
@@ -79,7 +85,8 @@ impl Step {
 pub(super) struct Launch<'a> {
     pub image: &'a Image<'a>,
     argv: Vec<*const c_char>,
-    envp: Vec<*const c_char>,
+    /// The first is for LISTEN_PID.
+    envp: Vec<AtomicPtr<c_char>>,
     /// Copies of the descriptors, above every number that is about to be overwritten.
     staged: Vec<AtomicI32>,
     /// In the host's descriptor table, or -1.
@@ -100,7 +107,10 @@ impl<'a> Launch<'a> {
         Self {
             image,
             argv: pointers(image.args),
-            envp: pointers(image.env),
+            envp: std::iter::once(std::ptr::null())
+                .chain(pointers(image.env))
+                .map(|text| AtomicPtr::new(text.cast_mut()))
+                .collect(),
             staged: image
                 .descriptors
                 .iter()
@@ -121,6 +131,11 @@ impl<'a> Launch<'a> {
             }
             call!(fchdir, image.cwd.as_raw_fd()).map_err(Step::Folder.failed())?;
         }
+        self.enter_limits().map_err(Step::Limits.failed())?;
+        let mut listen_pid = [0; 32];
+        let envp = self
+            .environment(&mut listen_pid)
+            .map_err(Step::Process.failed())?;
         process::renounce_privileges().map_err(Step::Capabilities.failed())?;
         self.enter_landlock().map_err(Step::Landlock.failed())?;
         image.signals.install();
@@ -131,11 +146,39 @@ impl<'a> Launch<'a> {
         }
         self.arrange_descriptors()
             .map_err(Step::Descriptors.failed())?;
-        let (argv, envp) = (self.argv.as_ptr(), self.envp.as_ptr());
+        let (argv, envp) = (self.argv.as_ptr(), envp.as_ptr());
         let args = [image.program.as_ptr().word(), argv.word(), envp.word(), 0];
         // SAFETY: a C string and two null-terminated arrays of them.
         let errno = unsafe { self.keyed(Sysno::execve, args) }.err();
         Err(Step::Exec.failed()(errno.unwrap_or(Errno::UnknownErrno)))
+    }
+
+    fn enter_limits(&self) -> nix::Result<()> {
+        // SAFETY: the pointers are to one byte and to limits.
+        unsafe {
+            if let Some(procs) = self.image.cgroup {
+                call!(write, procs.as_raw_fd(), c"0".as_ptr(), 1)?;
+            }
+            let Some(limit) = &self.image.cpu_limit else {
+                return Ok(());
+            };
+            match call!(prlimit64, 0, libc::RLIMIT_CPU, std::ptr::from_ref(limit), 0) {
+                // It has a lower one already.
+                Err(Errno::EPERM) => Ok(()),
+                result => result.map(drop),
+            }
+        }
+    }
+
+    /// The array for `exec`, which may point into `buffer`.
+    fn environment<'b>(&'b self, buffer: &'b mut [u8; 32]) -> nix::Result<&'b [AtomicPtr<c_char>]> {
+        if !self.image.listen_pid {
+            return Ok(&self.envp[1..]);
+        }
+        // SAFETY: takes nothing.
+        let variable = raw::numbered(buffer, "LISTEN_PID=", unsafe { call!(getpid) }?);
+        self.envp[0].store(variable.as_ptr().cast_mut(), Ordering::Relaxed);
+        Ok(&self.envp)
     }
 
     fn enter_landlock(&self) -> nix::Result<()> {

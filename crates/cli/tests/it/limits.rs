@@ -1,0 +1,160 @@
+//! `limits`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::support::{Bench, Outcome, as_each_user, is_root, outcome};
+
+fn policy(bench: &Bench, limits: &str) {
+    let keys = format!("exec = ['env']\nread = ['.']\nlimits = {{ {limits} }}");
+    bench.policy(&format!("main = 'a'\n[domains.a]\n{keys}"));
+}
+
+fn python(bench: &Bench, limits: &str, code: &str) -> Outcome {
+    policy(bench, limits);
+    outcome(
+        bench
+            .script("difc run app.toml -- python3 -c \"$0\"")
+            .arg(code),
+    )
+}
+
+#[test]
+fn memory_in_use_is_limited_in_every_process() {
+    let private = "held = b'x' * (96 << 20)";
+    let shared = "held = mmap.mmap(-1, 96 << 20)\nfor _ in range(96): held.write(b'x' * (1 << 20))";
+    let orphan = format!("if os.fork() == 0:\n if os.fork(): os._exit(0)\n {private}");
+    as_each_user(|bench| {
+        for hog in [private, shared, &orphan] {
+            let code = |wait: &str| format!("import mmap, os, time\n{hog}\n{wait}");
+            let out = python(bench, "memory = '48MiB'", &code("time.sleep(99)"));
+            out.failed(137, &["`a` was ended: it exceeded its `memory` limit"]);
+            python(bench, "memory = '256MiB'", &code("")).printed("");
+        }
+    });
+}
+
+#[test]
+fn runtimes_that_reserve_address_space_run_in_little_memory() {
+    let bench = Bench::new(None);
+    policy(&bench, "memory = '128MiB'");
+    let script = "run() { difc run app.toml -- \"$@\"; }
+                  run node -e 'setTimeout(() => console.log(new WebAssembly.Memory({initial: 1}) + \"\"), 50)'
+                  run java -Xms1g -XX:-UsePerfData --version | grep -c Runtime
+                  echo 'package   p' >p.go; run gofmt p.go";
+    bench
+        .sh(script)
+        .printed("[object WebAssembly.Memory]\n1\npackage p\n");
+}
+
+#[test]
+fn time_is_limited() {
+    as_each_user(|bench| {
+        let spin = "import signal\nsignal.signal(signal.SIGXCPU, signal.SIG_IGN)\nwhile True: pass";
+        python(bench, "cpu = '200ms'", spin).failed(137, &["`cpu` limit"]);
+        let nap = |seconds: f32| format!("import time; time.sleep({seconds})");
+        python(bench, "cpu = '500ms', wall = '1m'", &nap(0.6)).printed("");
+        python(bench, "wall = '100ms'", &nap(99.0)).failed(137, &["`wall` limit"]);
+    });
+}
+
+#[test]
+fn a_domain_cannot_stop_the_clock_by_stopping_itself() {
+    let code = "import os, signal; os.kill(os.getpid(), signal.SIGSTOP)";
+    python(&Bench::new(None), "wall = '1s'", code).failed(137, &["`wall` limit"]);
+}
+
+#[test]
+fn open_files_are_limited() {
+    as_each_user(|bench| {
+        let code = "held = [open('/dev/null') for _ in range(40)]";
+        let out = python(bench, "files = 20", code);
+        out.failed(1, &["Too many open files", "`files` limit"]);
+        python(bench, "files = 50", code).printed("");
+    });
+}
+
+#[test]
+fn a_domain_cannot_lift_its_limits() {
+    let code = "from resource import *
+for limit in [RLIMIT_NOFILE, RLIMIT_CPU]:
+    try: setrlimit(limit, (500, 500)); print('lifted')
+    except ValueError: print('refused')";
+    as_each_user(|bench| {
+        python(bench, "files = 20, cpu = '1m'", code).printed("refused\nrefused\n");
+        python(bench, "", code).printed("lifted\nlifted\n");
+    });
+}
+
+/// A cgroup with the `pids` controller, beneath the test's own.
+struct Cgroup(PathBuf);
+
+impl Cgroup {
+    fn new() -> Option<Self> {
+        let own = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let path = |mark: &str| own.lines().find_map(|line| Some(line.split_once(mark)?.1));
+        let (mount, own) = match path(":pids:/") {
+            Some(own) => ("/sys/fs/cgroup/pids", own),
+            None => ("/sys/fs/cgroup", path("0::/")?),
+        };
+        let name = format!("difc-test-{}", std::process::id());
+        let folder = Path::new(mount).join(own).join(name);
+        fs::create_dir(&folder).ok()?;
+        Some(Self(folder)).filter(|it| it.0.join("pids.max").exists())
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+#[test]
+fn several_processes_need_a_delegated_cgroup() {
+    let Some(cgroup) = is_root().then(Cgroup::new).flatten() else {
+        return eprintln!("NOT TESTED: `processes` above 1 needs root and a `pids` cgroup");
+    };
+    let forks = "import os, time
+for count in range(6):
+    try:
+        if os.fork() == 0: time.sleep(99)
+    except BlockingIOError: break
+print(count)";
+    let bench = Bench::new(Some(65534));
+    // It waits until it has been moved into the cgroup.
+    let run = |limits: &str, keys: &str| {
+        policy(&bench, limits);
+        bench.file("app.toml", bench.read("app.toml") + "\n" + keys);
+        bench.file("forks.py", forks);
+        let mut command = bench.command("sh");
+        command.args([
+            "-c",
+            "read _; exec difc run app.toml -- python3 forks.py >out 2>err",
+        ]);
+        let mut child = command.stdin(std::process::Stdio::piped()).spawn().unwrap();
+        fs::write(cgroup.0.join("cgroup.procs"), child.id().to_string()).unwrap();
+        let code = child.wait().unwrap().code();
+        Outcome {
+            code,
+            stdout: bench.read("out"),
+            stderr: bench.read("err"),
+        }
+    };
+    run("processes = 4", "").failed(125, &["needs a delegated cgroup", "permission denied"]);
+
+    bench.own(&cgroup.0);
+    let entries = || {
+        fs::read_dir(&cgroup.0)
+            .unwrap()
+            .map(|it| it.unwrap().path())
+    };
+    entries().for_each(|file| bench.own(&file));
+    let out = run("processes = 4", "");
+    out.failed(0, &["`a` reached its `processes` limit"]);
+    assert_eq!(out.stdout, "3\n");
+    run("processes = 9", "").printed("5\n");
+    let escape = format!("write = ['{}']", cgroup.0.display());
+    run("processes = 4", &escape).failed(125, &["could lift this limit"]);
+    assert!(!entries().any(|entry| entry.is_dir()));
+}

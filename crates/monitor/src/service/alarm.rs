@@ -1,0 +1,91 @@
+//! How the threads that watch an instance tell the supervisor that it has reached a limit.
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+/// One of a domain's `limits`. It displays as its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Limit {
+    /// A process had too much memory in use, which ends the instance.
+    Memory,
+    /// A process took too much processor time, which ends the instance.
+    Cpu,
+    /// The instance ran for too long, which ends it.
+    Wall,
+    /// A process could open no more files.
+    Files,
+    /// A further process was refused.
+    Processes,
+}
+
+impl Limit {
+    const ALL: [Self; 5] = [
+        Self::Memory,
+        Self::Cpu,
+        Self::Wall,
+        Self::Files,
+        Self::Processes,
+    ];
+
+    pub(crate) fn is_fatal(self) -> bool {
+        !matches!(self, Self::Files | Self::Processes)
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Memory => "memory",
+            Self::Cpu => "cpu",
+            Self::Wall => "wall",
+            Self::Files => "files",
+            Self::Processes => "processes",
+        })
+    }
+}
+
+/// Readable when a limit has been raised for the first time.
+#[derive(Debug)]
+pub(crate) struct Alarm {
+    /// A bit for each limit.
+    raised: AtomicU8,
+    taken: AtomicU8,
+    bell: EventFd,
+}
+
+impl Alarm {
+    pub(super) fn new() -> nix::Result<Self> {
+        Ok(Self {
+            raised: AtomicU8::new(0),
+            taken: AtomicU8::new(0),
+            bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
+        })
+    }
+
+    pub(crate) fn raise(&self, limit: Limit) {
+        let bit = 1 << limit as u8;
+        if self.raised.fetch_or(bit, Ordering::SeqCst) & bit == 0 {
+            let _ = self.bell.write(1);
+        }
+    }
+
+    /// The limits that have been raised, each only ever once.
+    pub(super) fn take(&self) -> impl Iterator<Item = Limit> + use<> {
+        let _ = self.bell.read();
+        let raised = self.raised.load(Ordering::SeqCst);
+        let new = raised & !self.taken.swap(raised, Ordering::SeqCst);
+        Limit::ALL
+            .into_iter()
+            .filter(move |limit| new >> *limit as u8 & 1 == 1)
+    }
+}
+
+impl AsFd for Alarm {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.bell.as_fd()
+    }
+}

@@ -1,0 +1,130 @@
+//! A cgroup for one instance, beneath the monitor's own, which limits its processes.
+//!
+//! Nothing else can: RLIMIT_NPROC counts all that the user runs, and does not bind root.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+
+/// The monitor's own cgroup, in the hierarchy that has the `pids` controller.
+#[derive(Debug)]
+pub(super) struct Home {
+    /// Where that hierarchy is mounted.
+    pub mount: PathBuf,
+    pub folder: PathBuf,
+    is_unified: bool,
+}
+
+impl Home {
+    pub(super) fn find() -> io::Result<Self> {
+        let read = |path| fs::read(path).map(|it| String::from_utf8_lossy(&it).into_owned());
+        let found = Self::parse(&read("/proc/self/cgroup")?, &read("/proc/self/mountinfo")?);
+        found.ok_or_else(|| io::Error::other("no cgroup file system is mounted"))
+    }
+
+    fn parse(cgroups: &str, mounts: &str) -> Option<Self> {
+        let has_pids = |list: &str| list.split(',').any(|name| name == "pids");
+        let memberships = || {
+            cgroups
+                .lines()
+                .filter_map(|it| it.split_once(':')?.1.split_once(':'))
+        };
+        let (controllers, own) = memberships()
+            .find(|(controllers, _)| has_pids(controllers))
+            .or_else(|| memberships().find(|(controllers, _)| controllers.is_empty()))?;
+        let is_unified = controllers.is_empty();
+        mounts.lines().find_map(|line| {
+            let (place, kind) = line.split_once(" - ")?;
+            let is_ours = match Vec::from_iter(kind.split(' '))[..] {
+                ["cgroup2", ..] => is_unified,
+                ["cgroup", _, options] => !is_unified && has_pids(options),
+                _ => false,
+            };
+            let mut place = place.split(' ').skip(3).filter(|_| is_ours);
+            let (root, mount) = (place.next()?, Path::new(place.next()?));
+            Some(Self {
+                folder: mount.join(Path::new(own).strip_prefix(root).ok()?),
+                mount: mount.into(),
+                is_unified,
+            })
+        })
+    }
+}
+
+/// Dropping it removes it, which works once its processes are gone.
+#[derive(Debug)]
+pub(super) struct Cgroup {
+    folder: Folder,
+    procs: File,
+}
+
+#[derive(Debug)]
+struct Folder(PathBuf);
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}
+
+fn control(folder: &Path, name: &str) -> io::Result<File> {
+    OpenOptions::new().write(true).open(folder.join(name))
+}
+
+fn set(folder: &Path, name: &str, value: &str) -> io::Result<()> {
+    io::Write::write_all(&mut control(folder, name)?, value.as_bytes())
+}
+
+impl Cgroup {
+    pub(super) fn new(home: &Home, processes: u32) -> io::Result<Self> {
+        /// The kernel refuses a number above its ceiling on process ids.
+        const MOST: u32 = 1 << 22;
+        let folder = Folder(nix::unistd::mkdtemp(&home.folder.join("difc.XXXXXX"))?);
+        if home.is_unified {
+            // Only a threaded cgroup can have controllers beneath one that has processes.
+            set(&folder.0, "cgroup.type", "threaded")?;
+            set(&home.folder, "cgroup.subtree_control", "+pids")?;
+        }
+        set(&folder.0, "pids.max", &processes.min(MOST).to_string())?;
+        Ok(Self {
+            procs: control(&folder.0, "cgroup.procs")?,
+            folder,
+        })
+    }
+
+    pub(super) fn has_refused(&self) -> bool {
+        let events = fs::read_to_string(self.folder.0.join("pids.events")).unwrap_or_default();
+        events
+            .lines()
+            .any(|line| line.strip_prefix("max ").is_some_and(|count| count != "0"))
+    }
+}
+
+/// A process joins by writing `0` to this.
+impl AsFd for Cgroup {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.procs.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_own_cgroup_is_found_in_either_hierarchy() {
+        let mounts = "30 25 0:26 / /sys/fs/cgroup/unified rw shared:4 - cgroup2 cgroup2 rw\n\
+                      31 25 0:27 /pod /sys/fs/cgroup/pids rw - cgroup cgroup rw,pids\n";
+        let found = |cgroups| Home::parse(cgroups, mounts).map(|it| (it.folder, it.is_unified));
+        assert_eq!(
+            found("0::/a.service\n"),
+            Some(("/sys/fs/cgroup/unified/a.service".into(), true))
+        );
+        assert_eq!(
+            found("0::/\n8:pids:/pod/a\n"),
+            Some(("/sys/fs/cgroup/pids/a".into(), false))
+        );
+        assert_eq!(found("8:pids:/elsewhere\n"), None);
+    }
+}

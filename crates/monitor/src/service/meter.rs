@@ -1,0 +1,159 @@
+//! Reads in /proc what each process of an instance uses.
+//!
+//! The kernel's own limits on memory count address space, which runtimes reserve in plenty, miss
+//! shared mappings, and make an allocation fail without saying why.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use difc_policy::Limits;
+use nix::unistd::Pid;
+
+use super::cgroup::Cgroup;
+use super::{Alarm, Limit};
+use crate::sys::signals::Blocked;
+
+const STACK_BYTES: usize = 128 << 10;
+/// The next reading is due when a process could have reached a limit, within these bounds.
+const SOONEST: Duration = Duration::from_millis(5);
+const LATEST: Duration = Duration::from_millis(250);
+/// About as fast as the kernel hands out pages.
+const BYTES_PER_MICROSECOND: u64 = 8 << 10;
+/// The unit of times in /proc, on both architectures.
+const TICK_MILLIS: u64 = 10;
+/// The flag of a process that has not executed a program since it was made.
+const PF_FORKNOEXEC: u64 = 0x40;
+
+pub(super) struct Meter {
+    pub limits: Limits,
+    pub keeper: Pid,
+    pub first: Pid,
+    /// The meter stops when this is gone.
+    pub alarm: Weak<Alarm>,
+    pub cgroup: Weak<Cgroup>,
+}
+
+/// Whether this kernel lists the children of a process.
+pub(super) fn is_possible() -> bool {
+    Path::new("/proc/thread-self/children").exists()
+}
+
+impl Meter {
+    pub(super) fn start(self) -> io::Result<()> {
+        let _blocked = Blocked::all();
+        let thread = thread::Builder::new().name("difc-meter".into());
+        thread
+            .stack_size(STACK_BYTES)
+            .spawn(move || self.run())
+            .map(drop)
+    }
+
+    fn run(&self) {
+        let (started, mut pause) = (Instant::now(), SOONEST);
+        loop {
+            thread::sleep(pause);
+            let Some(alarm) = self.alarm.upgrade() else {
+                return;
+            };
+            let before = Instant::now();
+            pause = self.read_all(&alarm, before - started < Duration::from_secs(1));
+            // So that an instance with thousands of threads does not get a whole core of ours.
+            pause = pause.max(SOONEST).max(LATEST.min(before.elapsed() * 2));
+        }
+    }
+
+    /// Says how long the next reading can wait.
+    fn read_all(&self, alarm: &Arc<Alarm>, is_young: bool) -> Duration {
+        if self.cgroup.upgrade().is_some_and(|it| it.has_refused()) {
+            alarm.raise(Limit::Processes);
+        }
+        let (mut pending, mut pause) = (children(&threads(self.keeper.as_raw())), LATEST);
+        while let Some(pid) = pending.pop() {
+            let threads = threads(pid);
+            pending.extend(children(&threads));
+            let Some((flags, cpu)) = stat(pid) else {
+                continue;
+            };
+            // For a moment after its launch is reported, it still shows the host's memory.
+            if is_young && pid == self.first.as_raw() && flags & PF_FORKNOEXEC != 0 {
+                pause = SOONEST;
+                continue;
+            }
+            pause = pause.min(self.judge(&threads, cpu, alarm));
+        }
+        pause
+    }
+
+    fn judge(&self, threads: &[String], cpu: Duration, alarm: &Alarm) -> Duration {
+        let mut pause = LATEST;
+        let mut headroom = |limit: Limit, left: Option<Duration>| match left {
+            Some(left) => pause = pause.min(left),
+            None => alarm.raise(limit),
+        };
+        if let Some(most) = self.limits.cpu {
+            let threads = u32::try_from(threads.len()).unwrap_or(u32::MAX).max(1);
+            headroom(Limit::Cpu, most.checked_sub(cpu).map(|left| left / threads));
+        }
+        if let Some(most) = self.limits.memory {
+            // A first thread that has exited shows no memory, though the others run on.
+            let used = threads.iter().find_map(|it| memory(it)).unwrap_or(0);
+            let left = most.checked_sub(used).map(|it| it / BYTES_PER_MICROSECOND);
+            headroom(Limit::Memory, left.map(Duration::from_micros));
+        }
+        if let (Some(most), Some(thread)) = (self.limits.files, threads.first()) {
+            // The size of this folder is the number of open descriptors.
+            let open = fs::metadata(format!("{thread}/fd")).map_or(0, |it| it.len());
+            headroom(Limit::Files, (open < (*most).into()).then_some(LATEST));
+        }
+        pause
+    }
+}
+
+/// The folder of each thread.
+fn threads(pid: i32) -> Vec<String> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    entries.map(|it| it.path().display().to_string()).collect()
+}
+
+fn text(path: String) -> Option<String> {
+    // A process chooses its name, which need not be UTF-8.
+    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
+}
+
+fn children(threads: &[String]) -> Vec<i32> {
+    let lists = threads
+        .iter()
+        .filter_map(|it| text(format!("{it}/children")));
+    let all = String::from_iter(lists);
+    all.split_whitespace().flat_map(str::parse).collect()
+}
+
+/// The flags and the processor time of a process.
+fn stat(pid: i32) -> Option<(u64, Duration)> {
+    let stat = text(format!("/proc/{pid}/stat"))?;
+    // Counted as in proc_pid_stat(5), where the name, which can hold anything, is the second.
+    let fields = Vec::from_iter(stat.rsplit_once(')')?.1.split_whitespace());
+    let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+    let ticks = field(14)? + field(15)?;
+    Some((field(9)?, Duration::from_millis(ticks * TICK_MILLIS)))
+}
+
+/// The bytes in use that the kernel could not simply drop and read again from a file.
+fn memory(thread: &str) -> Option<u64> {
+    const COUNTED: [&str; 5] = ["RssAnon", "RssShmem", "VmSwap", "VmPTE", "HugetlbPages"];
+    let status = text(format!("{thread}/status"))?;
+    let sizes = status.lines().filter_map(|line| {
+        let (_, size) = line
+            .split_once(':')
+            .filter(|(key, _)| COUNTED.contains(key))?;
+        size.trim().strip_suffix(" kB")?.parse::<u64>().ok()
+    });
+    sizes.reduce(u64::saturating_add).map(|kib| kib << 10)
+}

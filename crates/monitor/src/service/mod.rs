@@ -1,0 +1,122 @@
+//! What makes a domain a service: descriptors from the launcher, readiness, signals and limits.
+
+mod alarm;
+mod cgroup;
+mod fittings;
+mod meter;
+mod passed;
+
+use std::os::fd::RawFd;
+use std::time::Duration;
+
+use difc_policy::{DescriptorKind, Domain, Limits, Ready, Signal, Spanned, Stop};
+
+pub(crate) use self::alarm::Alarm;
+pub use self::alarm::Limit;
+pub(crate) use self::fittings::{Fittings, NOTIFY_PATH};
+pub(crate) use self::passed::Passed;
+
+/// The part of a plan that the service keys decide.
+#[derive(Clone, Debug)]
+pub(crate) struct Service {
+    /// The positions of the domains that have to be ready first.
+    pub after: Vec<usize>,
+    pub ready: Ready,
+    /// How many addresses it listens on when it is ready.
+    pub addresses: usize,
+    /// `None` leaves it to whether the domain is `main`.
+    pub signals: Option<Vec<i32>>,
+    /// Whether the policy says how it is to be signalled or stopped.
+    pub is_managed: bool,
+    pub stop_signal: i32,
+    pub grace: Duration,
+    pub limits: Limits,
+    /// How many descriptors the monitor may hold for an instance because of these keys.
+    pub descriptors: usize,
+    /// In order of number. Each is the launcher's of that number, or else a socket by its name.
+    pub passed: Vec<(RawFd, Spanned<Option<String>>)>,
+}
+
+impl Service {
+    /// `None` for anything that a newer policy crate can express and this monitor does not know.
+    pub(crate) fn new(domain: &Domain, position: impl Fn(&str) -> Option<usize>) -> Option<Self> {
+        let mut passed = Vec::new();
+        for fd in &domain.fds {
+            let name = match &*fd.kind {
+                DescriptorKind::Output(_) => continue,
+                DescriptorKind::Inherit => None,
+                DescriptorKind::Systemd(name) => Some(name.clone()),
+                _ => return None,
+            };
+            passed.push(((*fd.number).into(), Spanned::at(name, fd.kind.span)));
+        }
+        passed.sort_by_key(|(number, _)| *number);
+        let signals = match &domain.signals {
+            Some(all) => Some(all.iter().map(|it| number(**it)).collect::<Option<_>>()?),
+            None => None,
+        };
+        let Stop { signal, grace, .. } = domain.stop.unwrap_or_default();
+        let known = [Ready::Started, Ready::Listen, Ready::Notify, Ready::Exit];
+        let listen = domain.listen.iter().map(|address| address.to_string());
+        Some(Self {
+            after: domain
+                .after
+                .iter()
+                .map(|name| position(name))
+                .collect::<Option<_>>()?,
+            ready: known.into_iter().find(|ready| *ready == *domain.ready)?,
+            addresses: std::collections::HashSet::<String>::from_iter(listen).len(),
+            signals,
+            is_managed: domain.signals.is_some() || domain.stop.is_some(),
+            stop_signal: number(signal)?,
+            grace,
+            limits: domain.limits,
+            descriptors: 2 * domain.fds.len()
+                + 2 * usize::from(*domain.ready == Ready::Notify)
+                + 2 * usize::from(domain.limits != Limits::default()),
+            passed,
+        })
+    }
+
+    /// Whether its `signals` has this one.
+    pub(crate) fn lists(&self, signal: i32) -> bool {
+        self.signals
+            .iter()
+            .flatten()
+            .any(|listed| *listed == signal)
+    }
+
+    /// Whether it has a limit that holds only while the monitor runs.
+    pub(crate) fn needs_watching(&self) -> bool {
+        self.limits.memory.is_some() || self.limits.wall.is_some()
+    }
+
+    /// Whether it may start no process.
+    #[expect(dead_code, reason = "`processes = 1` is refused")]
+    pub(crate) fn is_alone(&self) -> bool {
+        self.limits.processes.is_some_and(|count| *count == 1)
+    }
+
+    /// The kernel's own limit, in seconds. It is set later than the meter's, which can say why.
+    pub(crate) fn cpu_backstop(&self) -> Option<libc::rlimit64> {
+        let seconds = self.limits.cpu?.as_secs().saturating_add(2);
+        Some(libc::rlimit64 {
+            rlim_cur: seconds,
+            rlim_max: seconds,
+        })
+    }
+
+    /// The limit on open files, for an instance that would otherwise have `usual`.
+    pub(crate) fn descriptor_limit(&self, usual: libc::rlimit64) -> libc::rlimit64 {
+        let files = self.limits.files.map(|it| usual.rlim_max.min((*it).into()));
+        libc::rlimit64 {
+            rlim_cur: files.unwrap_or(usual.rlim_cur),
+            rlim_max: files.unwrap_or(usual.rlim_max),
+        }
+    }
+}
+
+pub(crate) fn number(signal: Signal) -> Option<i32> {
+    let signal: nix::sys::signal::Signal = format!("SIG{signal}").parse().ok()?;
+    Some(signal as i32)
+}

@@ -1,0 +1,141 @@
+//! Hears when an instance is ready, and when it has reached a limit.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::fd::AsFd;
+use std::sync::Weak;
+use std::time::Duration;
+
+use difc_policy::Ready;
+
+use super::order::Settling;
+use super::poller::Token;
+use super::{Event, Seat, Supervisor, Who};
+use crate::error::Error;
+use crate::requests::Offence;
+use crate::service::{Fittings, Limit};
+
+/// How many notices are read at a time. A socket's buffer holds fewer, and a flood must not hold
+/// up the loop.
+const NOTICES_AT_ONCE: usize = 1024;
+
+/// An instance as a service, until its processes are gone.
+#[derive(Debug)]
+pub(super) struct Tended {
+    who: Who,
+    seat: Seat,
+    fittings: Fittings,
+    /// Its output files, for as long as something is on its way to them.
+    files: Vec<Weak<File>>,
+    is_ready: bool,
+    listening: HashSet<String>,
+}
+
+impl Supervisor {
+    /// For an instance that has just been started.
+    pub(super) fn tend(
+        &mut self,
+        who: Who,
+        seat: Seat,
+        fittings: Fittings,
+        files: Vec<Weak<File>>,
+    ) -> Result<(), Error> {
+        let tended = self.tended.entry(who.instance).or_insert(Tended {
+            who,
+            seat,
+            fittings,
+            files,
+            is_ready: false,
+            listening: HashSet::new(),
+        });
+        let Fittings { alarm, notices, .. } = &tended.fittings;
+        let alarm = alarm.iter().map(AsFd::as_fd);
+        for fd in alarm.chain(notices.iter().map(|(ours, _)| ours.as_fd())) {
+            self.poller.add(fd, Token::Service(who.instance))?;
+        }
+        let wall = self.blueprint.plans[who.domain].service.limits.wall;
+        if let Some(wall) = wall {
+            self.kill(who.instance, *wall, Some(Offence::Exceeded(Limit::Wall)));
+        }
+        self.ready_by(who.instance, Ready::Started);
+        Ok(())
+    }
+
+    /// Notes that an instance has done `what`, which may be how its domain becomes ready.
+    pub(super) fn ready_by(&mut self, id: u64, what: Ready) {
+        let Some(tended) = self.tended.get_mut(&id) else {
+            return;
+        };
+        let (who, seat) = (tended.who, tended.seat);
+        if self.blueprint.plans[who.domain].service.ready == what && !tended.is_ready {
+            tended.is_ready = true;
+            let files = std::mem::take(&mut tended.files);
+            match what {
+                Ready::Exit => self.order.settling.push(Settling { who, seat, files }),
+                _ => self.note_ready(who, seat),
+            }
+        }
+    }
+
+    /// Notes that an instance listens on the address of one of its grants.
+    #[expect(dead_code, reason = "`ready = \"listen\"` is refused")]
+    pub(super) fn listens(&mut self, id: u64, address: String) {
+        let Some(tended) = self.tended.get_mut(&id) else {
+            return;
+        };
+        tended.listening.insert(address);
+        if tended.listening.len() >= self.blueprint.plans[tended.who.domain].service.addresses {
+            self.ready_by(id, Ready::Listen);
+        }
+    }
+
+    pub(super) fn hear_service(&mut self, id: u64) {
+        let Some(Tended { who, fittings, .. }) = self.tended.get(&id) else {
+            return;
+        };
+        let (who, reached, mut is_ready) = (*who, fittings.reached(), false);
+        for _ in 0..NOTICES_AT_ONCE {
+            match fittings.notice().map_err(|error| error.kind()) {
+                Ok(says_ready) => is_ready |= says_ready,
+                Err(ErrorKind::WouldBlock) => break,
+                Err(ErrorKind::UnexpectedEof) if fittings.is_shut() => {
+                    // It would be readable for ever.
+                    fittings
+                        .notices
+                        .iter()
+                        .for_each(|it| self.poller.remove(it.0.as_fd()));
+                    break;
+                }
+                Err(_) => {}
+            }
+        }
+        if is_ready {
+            self.ready_by(id, Ready::Notify);
+        }
+        for limit in reached {
+            if limit.is_fatal() {
+                self.kill(id, Duration::ZERO, Some(Offence::Exceeded(limit)));
+            } else {
+                self.events.push(Event::Reached(who, limit));
+            }
+        }
+    }
+
+    pub(super) fn untend(&mut self, id: u64) {
+        if let Some(tended) = self.tended.remove(&id) {
+            let Fittings { alarm, notices, .. } = &tended.fittings;
+            alarm.iter().for_each(|it| self.poller.remove(it.as_fd()));
+            notices
+                .iter()
+                .for_each(|it| self.poller.remove(it.0.as_fd()));
+        }
+    }
+
+    /// Signals the instances of the domains that list this signal.
+    pub(crate) fn signal_listers(&self, signal: i32) {
+        let lists = |domain: usize| self.blueprint.plans[domain].service.lists(signal);
+        let listers = self.instances.iter().filter(|it| lists(it.who().domain));
+        listers.for_each(|instance| instance.signal(signal));
+    }
+}
