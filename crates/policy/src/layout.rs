@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use crate::policy::params::split;
 use crate::{Address, Exec, Output, PathGrant, Policy, Span, Spanned};
 
 /// Why a policy names a path.
@@ -30,6 +31,8 @@ pub enum PathRole {
     Never,
     /// A Unix socket in `connect` or `listen`, which need not exist yet.
     Socket,
+    /// The folder before a parameter, which stands for the path that has the parameter.
+    Tenants,
 }
 
 /// One mention of a path in a policy.
@@ -51,6 +54,17 @@ pub struct NamedPath<'a> {
 impl Policy {
     /// Every mention of a path that a [`Layout`] has to resolve, programs aside.
     pub fn paths(&self) -> Vec<NamedPath<'_>> {
+        let (parameters, mut all) = (self.parameters(), self.mentions());
+        for named in all.iter_mut().filter(|_| !parameters.is_empty()) {
+            if let Some((folder, _)) = split(named.path, |name| parameters.contains(name)) {
+                (named.path, named.role, named.optional) = (folder, PathRole::Tenants, false);
+            }
+        }
+        all
+    }
+
+    /// The same, with the parameters left in.
+    pub(crate) fn mentions(&self) -> Vec<NamedPath<'_>> {
         fn named(path: &Spanned<PathBuf>, role: PathRole) -> NamedPath<'_> {
             NamedPath {
                 path,

@@ -53,7 +53,14 @@ impl Policy {
             .iter()
             .try_for_each(|region| out.region(region))?;
         self.never.iter().try_for_each(|never| out.never(never))?;
-        Ok(out.text)
+        Ok(self.unescape_parameters(out.text))
+    }
+
+    /// Undoes [`escape`] for parameters, which no literal text can look like.
+    pub(crate) fn unescape_parameters(&self, text: String) -> String {
+        self.parameters().into_iter().fold(text, |text, name| {
+            text.replace(&format!("$${{{name}}}"), &format!("${{{name}}}"))
+        })
     }
 }
 
@@ -206,6 +213,7 @@ impl Printer {
         self.names("integrity", &policy.categories.integrity);
         self.heading = Some("[tags]");
         self.names("names", &policy.tags.names);
+        self.names("families", &policy.tags.families);
         self.names("global", &policy.tags.global);
         self.heading = Some("[issuers]");
         policy
@@ -293,6 +301,7 @@ impl Printer {
             "start",
             (*domain.start == Start::OnDemand).then(|| "on-demand".to_toml_value()),
         );
+        self.names("params", &domain.params);
         self.optional(
             "instances",
             (*domain.instances != 1).then(|| domain.instances.to_string()),
@@ -363,6 +372,7 @@ impl Printer {
         self.table("[[never]]");
         self.list("from", try_list(&never.from, |end| selector(end))?);
         self.list("to", try_list(&never.to, |end| selector(end))?);
+        self.optional("between", never.between.as_ref().map(name));
         self.list(
             "except_through",
             try_list(&never.except_through, |gate| {

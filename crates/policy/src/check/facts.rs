@@ -6,6 +6,7 @@ use super::links::{Peer, Target};
 use super::names::Names;
 use super::parties::{Object, Parties};
 use super::rules::Party;
+use super::tenants::{self, Folders};
 use crate::tree::PathTree;
 use crate::{Diagnostic, Diagnostics, Domain, Layout, Policy, Resolved};
 
@@ -15,6 +16,7 @@ pub(crate) struct Facts {
     pub layout: Layout,
     pub names: Names,
     pub parties: Parties,
+    pub folders: Folders,
     /// The labelled paths. Every file of a cell has the same labels.
     pub zones: PathTree,
     /// By cell of `zones`, its labels together with those of the folders above.
@@ -25,10 +27,12 @@ pub(crate) struct Facts {
 
 impl Facts {
     /// `None` if a name or a path cannot be resolved, with the errors in `found`.
-    pub fn new(policy: Policy, layout: Layout, found: &mut Diagnostics) -> Option<Self> {
+    pub fn new(policy: Policy, mut layout: Layout, found: &mut Diagnostics) -> Option<Self> {
         let before = found.len();
         let names = Names::new(&policy, found);
         let parties = Parties::new(&policy, &names, found);
+        tenants::validate(&policy, found);
+        let folders = Folders::new(&policy, &mut layout, found);
         complete(&policy, &layout, found);
         let parties = parties.filter(|_| found.len() == before)?;
 
@@ -61,6 +65,7 @@ impl Facts {
             layout,
             names,
             parties,
+            folders,
             zones,
             zone_labels,
             system_zones,
@@ -74,7 +79,10 @@ impl Facts {
 
     /// The real path behind one that a question names, which the layout may not know.
     pub fn locate(&self, named: &Path) -> PathBuf {
-        let guess = || Resolved::lexical(&self.layout.folder, named).real;
+        let guess = || {
+            self.folders
+                .fold(&Resolved::lexical(&self.layout.folder, named).real)
+        };
         self.layout.real(named).map_or_else(guess, Path::to_owned)
     }
 

@@ -3,7 +3,7 @@
 //! The steps, in order: `validate` looks at single values; `names`, `resolve`, `parties` and `facts`
 //! turn names and paths into the models' types; `streams` and `regions` decide what the policy
 //! leaves open; `links` lists every way in which data can move; `grants` holds those against the
-//! `rules`; `never` proves the claims on the flow graph.
+//! `rules`; `never` proves the claims on the flow graph; `tenants` does it all again for two tenants.
 
 pub(crate) mod exceptions;
 mod facts;
@@ -19,13 +19,14 @@ pub(crate) mod rules;
 mod services;
 mod streams;
 mod tamper;
+pub(crate) mod tenants;
 mod unused;
 mod validate;
 mod view;
 pub(crate) mod words;
 
 use std::ops::Deref;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use facts::Facts;
 pub use links::Via;
@@ -64,6 +65,8 @@ pub struct Analysis {
     pub(crate) audiences: regions::Audiences,
     pub(crate) links: Vec<links::Link>,
     diagnostics: Diagnostics,
+    /// If the policy has tenants, its analysis for two of them.
+    pub(crate) pair: Option<Arc<Self>>,
     /// Built on first use, which for most launches is never.
     graph: OnceLock<Graph>,
 }
@@ -74,9 +77,11 @@ impl Analysis {
     /// # Errors
     /// If a name or a path in it cannot be resolved, or it is past a stated limit.
     pub fn new(policy: Policy, layout: Layout) -> Result<Self, Diagnostics> {
-        validate::limits(&policy)?;
         let mut found = Diagnostics::new();
-        validate::values(&policy, &mut found);
+        if !policy.is_pair {
+            validate::limits(&policy)?;
+            validate::values(&policy, &mut found);
+        }
         let Some(facts) = Facts::new(policy, layout, &mut found) else {
             found.sort();
             return Err(found);
@@ -98,9 +103,11 @@ impl Analysis {
             audiences,
             links,
             diagnostics,
+            pair: None,
             graph: OnceLock::new(),
         };
         never::prove(&analysis, &mut found);
+        analysis.pair = tenants::check(&analysis, &mut found).map(Arc::new);
         unused::check(&analysis, &mut found);
         found.sort();
         analysis.diagnostics = found;

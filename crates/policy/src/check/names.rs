@@ -3,10 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use super::tenants::ANY;
 use crate::diagnostic::suggest;
 use crate::models::categories::Category;
 use crate::models::levels::Level;
 use crate::models::tags::{Capability, Tag};
+use crate::policy::params::reference;
 use crate::{Diagnostic, Diagnostics, Endpoint, Levels, Name, Node, Policy, Selector, Span};
 
 const MAX_NAME_CHARS: usize = 64;
@@ -37,12 +39,6 @@ impl Scope {
             positions: HashMap::new(),
         };
         for name in names {
-            if !is_name(name) {
-                let help = "use up to 64 letters, digits, `_` and `-`, and do not start with `-`";
-                let error =
-                    Diagnostic::error(format!("`{}` is not a valid {kind} name", name.value));
-                found.push(error.at(name.span, "").help(help));
-            }
             if let Some(first) = scope
                 .positions
                 .insert(name.value.clone(), scope.names.len())
@@ -57,6 +53,23 @@ impl Scope {
             scope.names.push(name.clone());
         }
         scope
+    }
+
+    fn check_spelling(&self, found: &mut Diagnostics) {
+        for name in self.names.iter().filter(|name| !is_name(name)) {
+            let help = "use up to 64 letters, digits, `_` and `-`, and do not start with `-`";
+            let error = format!("`{}` is not a valid {} name", name.value, self.kind);
+            found.push(Diagnostic::error(error).at(name.span, "").help(help));
+        }
+    }
+
+    /// Gives each name from `first` on, which is that of a family, the name of its folded tag.
+    fn fold_from(&mut self, first: usize) {
+        for (position, name) in self.names.iter_mut().enumerate().skip(first) {
+            self.positions.remove(&name.value);
+            name.value = format!("{}:{ANY}", name.value);
+            self.positions.insert(name.value.clone(), position);
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -172,16 +185,34 @@ impl Names {
             .iter()
             .chain(&policy.categories.integrity);
         let issuers = policy.issuers.iter().map(|issuer| &issuer.name);
-        Self {
+        let tags = policy.tags.names.iter().chain(&policy.tags.families);
+        let mut names = Self {
             domains: Scope::new("domain", "`[domains]`", domains(), found),
             entries,
             regions: Scope::new("region", "`[regions]`", regions, found),
             levels: Scope::new("level", "`[levels]`", declared_levels(policy), found),
             categories: Scope::new("category", "`[categories]`", categories, found),
             secrecy_categories: policy.categories.secrecy.len(),
-            tags: Scope::new("tag", "`names` under `[tags]`", &policy.tags.names, found),
+            tags: Scope::new("tag", "`names` under `[tags]`", tags, found),
             issuers: Scope::new("issuer", "`[issuers]`", issuers, found),
+        };
+        let scopes = [
+            &names.domains,
+            &names.regions,
+            &names.levels,
+            &names.categories,
+            &names.tags,
+            &names.issuers,
+        ];
+        for scope in scopes
+            .into_iter()
+            .chain(&names.entries)
+            .filter(|_| !policy.is_pair)
+        {
+            scope.check_spelling(found);
         }
+        names.tags.fold_from(policy.tags.names.len());
+        names
     }
 
     pub fn level(&self, name: &Name, found: &mut Diagnostics) -> Option<Level> {
@@ -204,9 +235,35 @@ impl Names {
     }
 
     pub fn tag(&self, name: &str, span: Span, found: &mut Diagnostics) -> Option<Tag> {
-        self.tags
-            .find_at(name, span, found)
-            .map(|position| Tag(position as u64))
+        let position = match name
+            .split_once(':')
+            .filter(|_| self.tags.get(name).is_none())
+        {
+            Some((family, member)) => self.family(family, member, span, found),
+            None => self.tags.find_at(name, span, found),
+        };
+        position.map(|position| Tag(position as u64))
+    }
+
+    /// The folded tag that stands for `family:member`.
+    fn family(
+        &self,
+        family: &str,
+        member: &str,
+        span: Span,
+        found: &mut Diagnostics,
+    ) -> Option<usize> {
+        let error = match self.tags.get(&format!("{family}:{ANY}")) {
+            Some(position) if reference(member).is_some() => return Some(position),
+            Some(_) => Diagnostic::error(format!("a policy cannot name the tenant `{member}`"))
+                .help(format!(
+                    "write `{family}:${{id}}` with a parameter, or `{family}:*` for all"
+                )),
+            None => Diagnostic::error(format!("unknown family `{family}`"))
+                .help("declare it in `families` under `[tags]`"),
+        };
+        found.push(error.at(span, ""));
+        None
     }
 
     pub fn tags(&self, names: &[Name], found: &mut Diagnostics) -> Vec<Tag> {

@@ -6,7 +6,7 @@ use crate::{Diagnostic, Diagnostics, Never, Node, Span};
 
 pub(super) fn prove(analysis: &Analysis, found: &mut Diagnostics) {
     let facts = &analysis.facts;
-    for never in &facts.policy.never {
+    for never in facts.policy.never.iter().filter(|it| it.between.is_none()) {
         for from in &never.from {
             let selection = facts.names.resolve(&facts.policy, from, from.span, found);
             if selection.is_some_and(|it| analysis.graph().select(analysis, it).is_empty()) {

@@ -80,7 +80,7 @@ pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
         let fatal = named.create
             || matches!(
                 named.role,
-                PathRole::Output | PathRole::Socket | PathRole::Label
+                PathRole::Output | PathRole::Socket | PathRole::Label | PathRole::Tenants
             );
         let resolved = facts.layout.paths.get(named.path);
         let escape =

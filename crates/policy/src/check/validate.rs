@@ -34,7 +34,7 @@ pub(super) fn values(policy: &Policy, found: &mut Diagnostics) {
         let error = Diagnostic::error("the policy has no domains");
         found.push(error.help("add `[domains.NAME]` with `exec = [\"program\"]`"));
     }
-    for named in policy.paths() {
+    for named in policy.mentions() {
         text("a path", named.path.as_os_str(), named.span, found);
         if named.path.as_os_str().is_empty() {
             let error = Diagnostic::error("a path cannot be empty").at(named.span, "");
@@ -234,6 +234,13 @@ fn region(region: &Region, found: &mut Diagnostics) {
 }
 
 fn never(never: &Never, found: &mut Diagnostics) {
+    if let Some(between) = &never.between {
+        if let Some(end) = never.from.iter().chain(&never.to).next() {
+            let error = Diagnostic::error("a `never` has either `between`, or `from` and `to`");
+            found.push(error.at(between.span, "").at(end.span, ""));
+        }
+        return;
+    }
     for (key, _) in [("from", &never.from), ("to", &never.to)]
         .iter()
         .filter(|(_, ends)| ends.is_empty())

@@ -85,7 +85,7 @@ impl Graph {
         let holes = analysis.links.iter().flat_map(|link| &link.holes);
         let granted = granted.chain(holes.map(AsRef::as_ref));
         let labelled = (0..facts.zones.len()).map(|zone| facts.zones.path(zone));
-        let named = facts.policy.paths().into_iter();
+        let named = facts.policy.mentions().into_iter();
         let named = named
             .filter(|it| matches!(it.role, PathRole::Region | PathRole::Never))
             .map(|it| facts.real(it.path));

@@ -2,14 +2,11 @@
 
 use toml::de::DeValue;
 
-use super::reader::{Fields, Reader, Value, none, span};
+use super::reader::{Fields, Reader, Value, span};
 use crate::{
     Auth, Diagnostic, Domain, Entry, Exec, Input, Name, Output, OutputFile, Ready, Recycle,
     Restart, Spanned, Start, SyscallBase, Syscalls,
 };
-
-/// Keys of the format that nothing enforces.
-const RESERVED: [&str; 1] = ["params"];
 
 const INPUTS: [(&str, Input); 2] = [("terminal", Input::Terminal), ("null", Input::Null)];
 const BASES: [(&str, SyscallBase); 2] = [
@@ -29,11 +26,7 @@ const RESTARTS: [(&str, Restart); 2] = [
 
 impl Reader {
     pub(super) fn domain(&mut self, name: Name, value: &Value<'_>) -> Option<Domain> {
-        self.table(
-            value,
-            |key| RESERVED.contains(&key),
-            |reader, fields| reader.domain_fields(name, fields),
-        )
+        self.table(value, |reader, fields| reader.domain_fields(name, fields))
     }
 
     fn domain_fields(&mut self, name: Name, fields: &mut Fields<'_, '_>) -> Domain {
@@ -98,6 +91,7 @@ impl Reader {
                 .take("start")
                 .and_then(|value| self.choice(value, &STARTS))
                 .unwrap_or(default.start),
+            params: self.names(fields.take("params")),
             instances: fields
                 .take("instances")
                 .and_then(|value| self.integer(value, "a number of instances"))
@@ -153,7 +147,7 @@ impl Reader {
     }
 
     fn output_file(&mut self, value: &Value<'_>) -> Option<OutputFile> {
-        self.table(value, none, |reader, fields| {
+        self.table(value, |reader, fields| {
             let append = fields
                 .take("append")
                 .and_then(|value| reader.boolean(value));
@@ -178,7 +172,7 @@ impl Reader {
                 ..Syscalls::default()
             });
         }
-        self.table(value, none, |reader, fields| Syscalls {
+        self.table(value, |reader, fields| Syscalls {
             base: fields
                 .take("base")
                 .and_then(|value| reader.choice(value, &BASES))
@@ -189,7 +183,7 @@ impl Reader {
     }
 
     fn entry(&mut self, name: Name, value: &Value<'_>) -> Option<Entry> {
-        self.table(value, none, |reader, fields| Entry {
+        self.table(value, |reader, fields| Entry {
             name,
             callers: fields
                 .take("callers")

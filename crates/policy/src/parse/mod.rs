@@ -8,7 +8,7 @@ mod vars;
 
 use toml::de::{DeTable, DeValue};
 
-use reader::{Fields, Reader, Value, none, span};
+use reader::{Fields, Reader, Value, span};
 pub use vars::Vars;
 
 use crate::{
@@ -29,7 +29,8 @@ impl Policy {
         let root = document(text)?;
         let mut reader = Reader::default();
         reader.version(root.get_ref().get("version"))?;
-        let policy = reader.table(&root, none, |reader, fields| reader.policy(fields, vars));
+        reader.find_parameters(&root);
+        let policy = reader.table(&root, |reader, fields| reader.policy(fields, vars));
         let policy = policy.unwrap_or_default();
         let mut found = reader.found;
         if found.is_empty() {
@@ -66,8 +67,18 @@ fn document(text: &str) -> Result<Value<'_>, Diagnostics> {
         is_new
     });
     let errors = errors.into_iter().map(|(range, message)| {
-        Diagnostic::error(format!("invalid TOML: {message}"))
-            .at(range.map_or(Span::NONE, Span::from), "")
+        let start = range.as_ref().map_or(text.len(), |range| range.start);
+        let line = text.get(start..).and_then(|rest| rest.lines().next());
+        let odd = line.and_then(|it| it.chars().find(|c| c.is_whitespace() && !c.is_ascii()));
+        let error = Diagnostic::error(format!("invalid TOML: {message}"))
+            .at(range.map_or(Span::NONE, Span::from), "");
+        // It cannot be seen in the line that is shown.
+        match odd.map(u32::from) {
+            Some(code) => error.help(format!(
+                "this line has U+{code:04X}, which only looks like a space"
+            )),
+            None => error,
+        }
     });
     Err(errors.collect())
 }
@@ -114,7 +125,7 @@ impl Reader {
                 })
             }),
             files: self.named(fields.take("files"), |reader, path, value| {
-                let labels = reader.table(value, none, Self::labels);
+                let labels = reader.table(value, Self::labels);
                 Some(FileLabels {
                     path: reader.expand_path(&path)?,
                     labels: labels?,
@@ -123,7 +134,7 @@ impl Reader {
             net: {
                 let net = fields
                     .take("net")
-                    .and_then(|value| self.table(value, none, Self::net));
+                    .and_then(|value| self.table(value, Self::net));
                 let labels;
                 (labels, endpoints) = net.unwrap_or_default();
                 labels
@@ -131,7 +142,7 @@ impl Reader {
             endpoints,
             terminal: fields
                 .take("terminal")
-                .and_then(|value| self.table(value, none, Self::labels))
+                .and_then(|value| self.table(value, Self::labels))
                 .unwrap_or_default(),
             host: fields
                 .take_with_key("host")
@@ -139,11 +150,12 @@ impl Reader {
             domains: self.named(fields.take("domains"), Self::domain),
             regions: self.named(fields.take("regions"), Self::region),
             never: self.claims(fields.take("never")),
+            is_pair: false,
         }
     }
 
     fn levels(&mut self, value: &Value<'_>) -> Option<Levels> {
-        self.table(value, none, |reader, fields| match (fields.take("order"), fields.take("above")) {
+        self.table(value, |reader, fields| match (fields.take("order"), fields.take("above")) {
             (order @ Some(_), None) => Some(Levels::Order(reader.names(order))),
             (None, above @ Some(_)) => Some(Levels::Above(
                 reader.named(above, |reader, name, below| Some((name, reader.names(Some(below))))),
@@ -159,21 +171,18 @@ impl Reader {
     }
 
     fn categories(&mut self, value: &Value<'_>) -> Option<Categories> {
-        self.table(value, none, |reader, fields| Categories {
+        self.table(value, |reader, fields| Categories {
             secrecy: reader.names(fields.take("secrecy")),
             integrity: reader.names(fields.take("integrity")),
         })
     }
 
     fn tags(&mut self, value: &Value<'_>) -> Option<Tags> {
-        self.table(
-            value,
-            |key| key == "families",
-            |reader, fields| Tags {
-                names: reader.names(fields.take("names")),
-                global: reader.names(fields.take("global")),
-            },
-        )
+        self.table(value, |reader, fields| Tags {
+            names: reader.names(fields.take("names")),
+            families: reader.names(fields.take("families")),
+            global: reader.names(fields.take("global")),
+        })
     }
 
     fn labels(&mut self, fields: &mut Fields<'_, '_>) -> Labels {
@@ -186,7 +195,7 @@ impl Reader {
     }
 
     fn host(&mut self, key: &Name, value: &Value<'_>) -> Option<Host> {
-        self.table(value, none, |reader, fields| Host {
+        self.table(value, |reader, fields| Host {
             calls: reader.names(fields.take("calls")),
             spawns: reader.names(fields.take("spawns")),
             declared: Spanned::at((), key.span),
@@ -194,7 +203,7 @@ impl Reader {
     }
 
     fn region(&mut self, name: Name, value: &Value<'_>) -> Option<Region> {
-        self.table(value, none, |reader, fields| Region {
+        self.table(value, |reader, fields| Region {
             name,
             size: fields.take("size").and_then(|value| reader.size(value)),
             labels: reader.labels(fields),
@@ -217,16 +226,15 @@ impl Reader {
             return Vec::new();
         }
         self.list(value, |reader, value| {
-            reader.table(
-                value,
-                |key| key == "between",
-                |reader, fields| Never {
-                    from: reader.one_or_list(fields.take("from"), Self::place),
-                    to: reader.one_or_list(fields.take("to"), Self::place),
-                    except_through: reader.one_or_list(fields.take("except_through"), Self::place),
-                    declared: Spanned::at((), span(value)),
-                },
-            )
+            reader.table(value, |reader, fields| Never {
+                from: reader.one_or_list(fields.take("from"), Self::place),
+                to: reader.one_or_list(fields.take("to"), Self::place),
+                between: fields
+                    .take("between")
+                    .and_then(|value| reader.string(value)),
+                except_through: reader.one_or_list(fields.take("except_through"), Self::place),
+                declared: Spanned::at((), span(value)),
+            })
         })
     }
 

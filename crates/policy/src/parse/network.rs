@@ -1,6 +1,6 @@
 //! Addresses, and the `[net]` table.
 
-use super::reader::{Fields, Reader, Value, none};
+use super::reader::{Fields, Reader, Value};
 use super::vars::Stray;
 use crate::{Address, Diagnostic, Endpoint, EndpointLabels, Labels, Spanned};
 
@@ -49,7 +49,7 @@ impl Reader {
                 self.found.push(error.at(key.span, "").help(help));
                 return None;
             }
-            let labels = self.table(value, none, Self::labels);
+            let labels = self.table(value, Self::labels);
             Some(EndpointLabels {
                 endpoint: self.endpoint(&key)?,
                 labels: labels?,

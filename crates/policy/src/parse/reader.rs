@@ -1,7 +1,7 @@
 //! Typed values out of a TOML tree. A wrong value is noted and skipped, so that one pass finds
 //! every error.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -22,6 +22,8 @@ pub(super) fn span(value: &Value<'_>) -> Span {
 pub(super) struct Reader {
     pub found: Diagnostics,
     pub vars: BTreeMap<String, OsString>,
+    /// The names that are left as `${name}`.
+    pub parameters: BTreeSet<String>,
     pub expanded_bytes: usize,
 }
 
@@ -47,13 +49,6 @@ impl<'a, 'i> Fields<'a, 'i> {
         let at = self.rest.iter().position(|(name, _)| name.value == key)?;
         Some(self.rest.remove(at))
     }
-}
-
-/// The error for something that the policy format has and that nothing enforces.
-pub(super) fn not_enforced(what: &str, span: Span) -> Diagnostic {
-    Diagnostic::error(format!("this version of difc does not enforce {what}"))
-        .at(span, "")
-        .help("remove it: difc never accepts a rule that it would ignore")
 }
 
 impl Reader {
@@ -90,12 +85,10 @@ impl Reader {
             .collect()
     }
 
-    /// Reads a table with `read`, then refuses the keys that it did not ask for. Those for which
-    /// `reserved` holds belong to the format, but are not enforced.
+    /// Reads a table with `read`, then refuses the keys that it did not ask for.
     pub fn table<'a, 'i, T>(
         &mut self,
         value: &'a Value<'i>,
-        reserved: fn(&str) -> bool,
         read: impl FnOnce(&mut Self, &mut Fields<'a, 'i>) -> T,
     ) -> Option<T> {
         if !value.get_ref().is_table() {
@@ -107,15 +100,10 @@ impl Reader {
         };
         let result = read(self, &mut fields);
         for (key, _) in fields.rest {
-            if reserved(&key) {
-                self.found
-                    .push(not_enforced(&format!("`{}`", key.value), key.span));
-            } else {
-                let error = Diagnostic::error(format!("unknown key `{}`", key.value))
-                    .at(key.span, "")
-                    .help(format!("the keys here are {}", quoted(&fields.known)));
-                suggest(&mut self.found, error, &key, fields.known.iter().copied());
-            }
+            let error = Diagnostic::error(format!("unknown key `{}`", key.value))
+                .at(key.span, "")
+                .help(format!("the keys here are {}", quoted(&fields.known)));
+            suggest(&mut self.found, error, &key, fields.known.iter().copied());
         }
         Some(result)
     }
@@ -254,9 +242,4 @@ impl Reader {
         }
         Some(Spanned::at(duration?, span(value)))
     }
-}
-
-/// For a table with no reserved keys.
-pub(super) fn none(_key: &str) -> bool {
-    false
 }

@@ -2,7 +2,7 @@
 
 use toml::de::DeValue;
 
-use super::reader::{Reader, Value, none, span};
+use super::reader::{Reader, Value, span};
 use crate::{
     Descriptor, DescriptorKind, Diagnostic, Limits, Name, Output, PathGrant, Signal, Spanned, Stop,
 };
@@ -15,7 +15,7 @@ impl Reader {
                 ..PathGrant::new("")
             });
         }
-        self.table(value, none, |reader, fields| {
+        self.table(value, |reader, fields| {
             let [optional, create] = ["optional", "create"].map(|key| {
                 let flag = fields.take(key).and_then(|value| reader.boolean(value));
                 flag.is_some_and(|flag| *flag)
@@ -61,9 +61,7 @@ impl Reader {
             DeValue::String(word) if word == "null" => Spanned::at(Output::Null, span(value)),
             DeValue::Table(_) if item.get("file").is_some() => self.output(value)?,
             DeValue::Table(_) if item.get("to").is_some() => self
-                .table(value, none, |reader, fields| {
-                    reader.string(fields.take("to")?)
-                })??
+                .table(value, |reader, fields| reader.string(fields.take("to")?))??
                 .map(Output::Domain),
             _ => {
                 let help = "write `{ to = \"domain\" }`, `{ file = \"path\" }`, \"inherit\", \
@@ -87,7 +85,7 @@ impl Reader {
 
     pub(super) fn stop(&mut self, value: &Value<'_>) -> Option<Stop> {
         let default = Stop::default();
-        self.table(value, none, |reader, fields| Stop {
+        self.table(value, |reader, fields| Stop {
             signal: fields
                 .take("signal")
                 .and_then(|value| reader.signal(value))
@@ -100,7 +98,7 @@ impl Reader {
     }
 
     pub(super) fn limits(&mut self, value: &Value<'_>) -> Option<Limits> {
-        self.table(value, none, |reader, fields| Limits {
+        self.table(value, |reader, fields| Limits {
             memory: fields.take("memory").and_then(|value| reader.size(value)),
             cpu: fields.take("cpu").and_then(|value| reader.duration(value)),
             wall: fields.take("wall").and_then(|value| reader.duration(value)),

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 
 use super::reader::{Reader, Value};
 use crate::diagnostic::suggest;
+use crate::policy::params::{is_variable, references, tenant};
 use crate::{Diagnostic, MAX_POLICY_BYTES, Span, Spanned, did_you_mean};
 
 const BUILT_IN: [&str; 2] = ["HOME", "PWD"];
@@ -44,12 +45,26 @@ pub(super) enum Stray {
     Refuse,
 }
 
-fn is_variable(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+/// The strings in the list `key` of each table in the table `group`.
+fn listed<'a>(root: &'a Value<'_>, group: &str, key: &'a str) -> impl Iterator<Item = &'a str> {
+    let tables = root
+        .get_ref()
+        .get(group)
+        .and_then(|it| it.get_ref().as_table());
+    let tables = tables.into_iter().flat_map(|it| it.values());
+    let lists = tables.filter_map(move |it| it.get_ref().get(key)?.get_ref().as_array());
+    lists.flatten().filter_map(|it| it.get_ref().as_str())
 }
 
 impl Reader {
+    /// Looks ahead for [`Policy::parameters`](crate::Policy::parameters), since any text may use them.
+    pub(super) fn find_parameters(&mut self, root: &Value<'_>) {
+        let tags = listed(root, "files", "secrecy").chain(listed(root, "files", "integrity"));
+        let names =
+            listed(root, "domains", "params").chain(tags.filter_map(|it| Some(tenant(it)?.1)));
+        self.parameters = names.map(Into::into).collect();
+    }
+
     /// Reads `[vars]`, in which a value may use the variables before it.
     pub(super) fn define_vars(&mut self, table: Option<&Value<'_>>, given: &Vars) {
         for (name, value) in given
@@ -78,6 +93,13 @@ impl Reader {
             let value = value.unwrap_or_else(|| name.value.clone().into());
             self.vars.insert(name.value, value);
         }
+        for name in &self.parameters {
+            if self.vars.contains_key(name) || BUILT_IN.contains(&name.as_str()) {
+                let error = format!("`{name}` is both a variable and a parameter");
+                self.found
+                    .push(Diagnostic::error(error).help("rename one of them"));
+            }
+        }
         for name in given.0.keys().filter(|name| !self.vars.contains_key(*name)) {
             let error = Diagnostic::error(format!("the policy has no variable `{name}` to set"))
                 .help("declare it under `[vars]`, with a default");
@@ -94,7 +116,7 @@ impl Reader {
     pub(super) fn expand(&mut self, text: &Spanned<String>, stray: Stray) -> Option<OsString> {
         let mut expanded = OsString::new();
         let mut rest = text.as_str();
-        let mut complete = true;
+        let (mut complete, mut kept) = (true, 0);
         while let Some((before, after)) = rest.split_once("${") {
             rest = after;
             expanded.push(before);
@@ -104,6 +126,11 @@ impl Reader {
                 expanded.push("{");
             } else if let Some(tail) = tail.strip_prefix('}').filter(|_| is_variable(name)) {
                 rest = tail;
+                if self.parameters.contains(name) {
+                    expanded.push(format!("${{{name}}}"));
+                    kept += 1;
+                    continue;
+                }
                 match self.lookup(name, text.span) {
                     Some(value) => expanded.push(value),
                     None => complete = false,
@@ -119,6 +146,18 @@ impl Reader {
             }
         }
         expanded.push(rest);
+        let is_parameter = |name: &&str| self.parameters.contains(*name);
+        if references(&expanded.to_string_lossy())
+            .filter(is_parameter)
+            .count()
+            != kept
+        {
+            let error = Diagnostic::error("this would be taken for a parameter")
+                .at(text.span, "")
+                .help("a parameter cannot be escaped, or come from the value of a variable");
+            self.found.push(error);
+            return None;
+        }
         complete.then_some(expanded)
     }
 

@@ -79,6 +79,9 @@ pub struct Domain {
     pub delegates: Vec<Name>,
     /// When it starts.
     pub start: Spanned<Start>,
+    /// The parameters that each instance is started with. `${name}` stands for one in its grants,
+    /// tags, arguments, `env` and `cwd`.
+    pub params: Vec<Name>,
     /// The size of its pool.
     pub instances: Spanned<u32>,
     /// When a used instance makes way for a clean one.
@@ -127,6 +130,7 @@ impl Domain {
             controls: Vec::new(),
             delegates: Vec::new(),
             start: Start::Launch.into(),
+            params: Vec::new(),
             instances: 1.into(),
             recycle: Recycle::Never.into(),
             checkpoint: false.into(),

@@ -40,6 +40,8 @@ pub enum Feature {
     Controls,
     /// `delegates`.
     Delegates,
+    /// `params`, and `families` of tags.
+    Tenants,
 }
 
 impl fmt::Display for Feature {
@@ -59,6 +61,7 @@ impl fmt::Display for Feature {
             Self::Issuers => "trust in issuers",
             Self::OnDemand => "on-demand domains",
             Self::Controls => "`controls`",
+            Self::Tenants => "tenants",
             Self::Delegates => "`delegates`",
         })
     }
@@ -79,6 +82,7 @@ impl Policy {
             Feature::Issuers,
             self.issuers.first().map(|issuer| issuer.name.span),
         );
+        note(Feature::Tenants, first(&self.tags.families));
         if let Some(host) = &self.host {
             note(Feature::Host, Some(host.declared.span));
         }
@@ -109,6 +113,7 @@ impl Policy {
                 domain.trusts.as_ref().map(|_| domain.name.span),
             );
             note(Feature::OnDemand, unless(&domain.start, &Start::Launch));
+            note(Feature::Tenants, first(&domain.params));
             note(Feature::Controls, first(&domain.controls));
             note(Feature::Delegates, first(&domain.delegates));
             for entry in &domain.entries {

@@ -4,6 +4,7 @@ mod address;
 mod domain;
 mod features;
 mod node;
+pub(crate) mod params;
 mod service;
 
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ pub use domain::{
 };
 pub use features::Feature;
 pub use node::{Node, Selector};
+pub use params::Params;
 pub use service::{Descriptor, DescriptorKind, Limits, Ready, Signal, Stop};
 
 use crate::{Span, Spanned};
@@ -35,8 +37,8 @@ pub(crate) const HOST: &str = "host";
 /// A policy, from [`Policy::parse`] or built in code. Only [`check`](crate::check()) can tell
 /// whether it is valid and sound.
 ///
-/// Variables are expanded while parsing, so every value here is literal. Relative paths are
-/// relative to [`Layout::folder`](crate::Layout::folder).
+/// Variables are expanded while parsing, so every value here is literal, but for the `${name}` of
+/// a [parameter](Domain::params). Relative paths are relative to [`Layout::folder`](crate::Layout::folder).
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Policy {
@@ -66,6 +68,8 @@ pub struct Policy {
     pub regions: Vec<Region>,
     /// `[[never]]`.
     pub never: Vec<Never>,
+    /// Whether this is another policy, written out for two tenants under names that none could state.
+    pub(crate) is_pair: bool,
 }
 
 impl Policy {
@@ -110,6 +114,8 @@ pub struct Categories {
 pub struct Tags {
     /// Their names.
     pub names: Vec<Name>,
+    /// Names that have a tag for every tenant: `NAME:${id}` for one, and `NAME:*` for all.
+    pub families: Vec<Name>,
     /// Capabilities that every domain has, each a tag followed by `+` or `-`.
     pub global: Vec<Name>,
 }
@@ -220,6 +226,8 @@ pub struct Never {
     pub from: Vec<Spanned<Selector>>,
     /// Where it must not arrive.
     pub to: Vec<Spanned<Selector>>,
+    /// In place of those two, `FAMILY:*`: no data of one tenant reaches another.
+    pub between: Option<Name>,
     /// Nodes that are trusted to pass it on.
     pub except_through: Vec<Spanned<Node>>,
     /// Where `[[never]]` was written.

@@ -93,6 +93,17 @@ impl Diff {
                 }
             }
         }
+        // With all tenants folded into one, `family:${id}` and `family:*` look the same.
+        if let (Some(old), Some(new)) = (&old.pair, &new.pair) {
+            let between = Self::new(old, new);
+            if !diff.has_gains() {
+                (diff.rights_gained, diff.flows_gained) =
+                    (between.rights_gained, between.flows_gained);
+            }
+            if diff.rights_lost.is_empty() && diff.flows_lost.is_empty() {
+                (diff.rights_lost, diff.flows_lost) = (between.rights_lost, between.flows_lost);
+            }
+        }
         diff
     }
 

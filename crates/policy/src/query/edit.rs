@@ -100,7 +100,7 @@ impl Change {
         Edit {
             verb,
             key: format!("{}.{key}", heading(policy, &table)),
-            value,
+            value: policy.unescape_parameters(value),
         }
     }
 }

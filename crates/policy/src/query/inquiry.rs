@@ -222,7 +222,14 @@ impl<'a> Inquiry<'a> {
             via.as_str(),
             shown.display()
         );
-        let change = Change::Grant(domain, via.as_str(), shown.into());
+        let change = Change::Grant(
+            domain,
+            via.as_str(),
+            facts
+                .layout
+                .shorten(&facts.folders.unfold(&real, stated))
+                .into(),
+        );
 
         let reached = targets(&real, facts.layout.scratch.as_deref());
         if reached.is_empty() {

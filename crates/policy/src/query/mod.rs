@@ -30,7 +30,8 @@ impl Analysis {
     /// # Errors
     /// If the claim names something that the policy does not declare.
     pub fn flows(&self, claim: &Never, limit: usize) -> Result<Vec<Vec<Step>>, Diagnostics> {
-        Ok(Query::new(self, claim)?.paths().take(limit).collect())
+        let (analysis, claim) = self.arbiter(claim)?;
+        Ok(Query::new(analysis, &claim)?.paths().take(limit).collect())
     }
 
     /// The real paths that the policy grants, labels or maps, as against those that it only implies.

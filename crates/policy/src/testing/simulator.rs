@@ -55,6 +55,7 @@ impl<'a> Simulator<'a> {
     /// # Errors
     /// If the claim names something that the policy does not declare.
     pub fn new(analysis: &'a Analysis, claim: &Never) -> Result<Self, Diagnostics> {
+        let (analysis, claim) = analysis.arbiter(claim)?;
         let attempts = Attempt::all(analysis);
         let by_name = attempts
             .iter()
@@ -62,7 +63,7 @@ impl<'a> Simulator<'a> {
             .collect();
         Ok(Self {
             analysis,
-            query: Query::new(analysis, claim)?,
+            query: Query::new(analysis, &claim)?,
             attempts,
             by_name,
         })

@@ -18,3 +18,5 @@ mod privileges;
 mod properties;
 mod restore;
 mod support;
+mod tenants;
+mod three_tenants;

@@ -329,21 +329,9 @@ fn mistakes_elsewhere() {
 }
 
 #[test]
-fn what_is_not_enforced_is_refused_as_such() {
-    let keys = ["params"];
-    let others = ["[tags]\nfamilies = []", "[[never]]\nbetween = 'x'"];
-    for line in keys
-        .map(|key| format!("{key} = 1"))
-        .iter()
-        .map(String::as_str)
-        .chain(others)
-    {
-        let errors = errors(&format!("[domains.a]\nRUN\n{line}"));
-        assert!(
-            errors.len() == 1 && errors[0].starts_with("this version of difc does not enforce"),
-            "{line}: {errors:?}"
-        );
-    }
+fn a_character_that_only_looks_like_a_space_is_named() {
+    let found = diagnostics("version =\u{a0}1");
+    assert!(found[0].help.as_ref().unwrap().contains("U+00A0"));
 }
 
 #[test]
