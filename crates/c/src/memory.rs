@@ -6,31 +6,33 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{mem, ptr};
 
-use difc_guest::{Access, Block, Region, Violation};
+use difc_guest::{Access, Block, Region, Right, Violation};
 
 use crate::status::{Outcome, pointer, status};
 use crate::{c_right, c_string, locate, required, str_from};
 
 /// `difc_region`.
-struct Handle {
+pub(crate) struct Handle {
     region: Region,
     name: CString,
     /// By `difc_label_part`.
     label: OnceLock<[Vec<CString>; 4]>,
 }
 
-/// The one handle of a region, so that C can compare handles and never frees them.
-fn handle(region: Region) -> *mut Handle {
-    static HANDLES: Mutex<BTreeMap<usize, &Handle>> = Mutex::new(BTreeMap::new());
+/// The one handle of a region with that right, so that C can compare handles and never frees them.
+pub(crate) fn handle(region: Region) -> *mut Handle {
+    static HANDLES: Mutex<BTreeMap<(usize, Right), &Handle>> = Mutex::new(BTreeMap::new());
     let mut handles = HANDLES.lock().unwrap_or_else(PoisonError::into_inner);
-    let handle = handles.entry(region.as_ptr().addr()).or_insert_with(|| {
-        let name = c_string(region.name());
-        Box::leak(Box::new(Handle {
-            region,
-            name,
-            label: OnceLock::new(),
-        }))
-    });
+    let handle = handles
+        .entry((region.as_ptr().addr(), region.right()))
+        .or_insert_with(|| {
+            let name = c_string(region.name());
+            Box::leak(Box::new(Handle {
+                region,
+                name,
+                label: OnceLock::new(),
+            }))
+        });
     ptr::from_ref(*handle).cast_mut()
 }
 

@@ -14,6 +14,7 @@ pub mod bell;
 pub mod channel;
 pub mod extents;
 mod mailbox;
+pub mod run;
 pub mod status;
 #[expect(unsafe_code, reason = "the crate's one boundary with the kernel")]
 pub mod sys;

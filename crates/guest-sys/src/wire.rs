@@ -35,15 +35,15 @@ pub type Instruction = (u16, u8, u8, u32);
 pub enum Request {
     /// Who am I? Answered by [`Reply::Welcome`].
     Hello { version: u32 },
-    /// The next regions that I may read, from index `from` on. Answered by [`Reply::Regions`].
+    /// The next regions to map at once, from index `from` on. Answered by [`Reply::Regions`].
     Regions { from: usize },
-    /// Where a region lies, whatever my right to it. Answered by [`Reply::Region`].
+    /// A region with the best right that I may have now. Answered by [`Reply::Region`].
     Locate { name: String },
     /// A region's label. Answered by [`Reply::Label`].
     Label { region: usize },
-    /// What a domain that I call, or that calls me, may do to a region of mine. Answered by
+    /// How an instance that I call, or that calls me, has mapped a region of mine. Answered by
     /// [`Reply::Right`].
-    PeerRight { peer: Option<String>, region: usize },
+    PeerRight { peer: u64, region: usize },
     /// More of a region for my arena: `want` units, or failing that `need`. Answered by
     /// [`Reply::Claimed`].
     Claim {
@@ -88,6 +88,8 @@ pub enum Request {
     Publish { len: usize },
     /// I give up these system calls. Answered by [`Reply::Filter`].
     Renounce { calls: Vec<String> },
+    /// Something about labels, instances or communicators at run time.
+    Run(crate::run::Request),
 }
 
 /// The monitor's frame.
@@ -102,7 +104,7 @@ pub enum Reply {
     Welcome { instance: u64, window: Range<usize> },
     /// Regions in order of address, with a descriptor each. None means that there are no more.
     Regions(Vec<RegionInfo>),
-    /// One region, with no descriptor.
+    /// One region, with a descriptor unless the right is none.
     Region(RegionInfo),
     /// A region's label.
     Label(Label),
@@ -132,6 +134,8 @@ pub enum Reply {
     Provenance(Provenance),
     /// A seccomp program for the guest to install.
     Filter(Vec<Instruction>),
+    /// The answer to a [`Request::Run`].
+    Run(crate::run::Reply),
 }
 
 /// News for a guest that serves.
@@ -233,7 +237,7 @@ pub enum Access {
     Execute,
 }
 
-/// A region's label under every model, by the names that the policy uses.
+/// A label under every model, by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Label {

@@ -20,6 +20,12 @@ pub enum Error {
         /// The entry that was called.
         entry: String,
     },
+    /// It would pass the quota that this names. Nothing happened.
+    #[error("{0}")]
+    Quota(String),
+    /// A child was ended for its time or its output, as this says.
+    #[error("{0}")]
+    Limit(String),
     /// The callee ended during the call, which may have had some of its effect.
     #[error("`{domain}` ended during the call")]
     #[non_exhaustive]

@@ -45,8 +45,10 @@ mod control;
 mod dispatch;
 mod error;
 mod memory;
+mod run;
 mod session;
 
+pub use difc_guest_sys::run::{End, FileMode};
 pub use difc_guest_sys::wire::{Access, Label, Report, Right};
 pub use difc_macros::service;
 
@@ -57,6 +59,7 @@ pub use error::{Error, Result};
 pub use memory::{
     Block, Buffer, Condvar, Locked, Mutex, MutexGuard, Region, Violation, on_violation,
 };
+pub use run::{Child, Communicator, Instance, Runtime, Spawn};
 use session::Session;
 
 /// A client for the entries of `domain` that this domain may call: a [`Client`], or one that
@@ -65,14 +68,23 @@ pub fn client<C: From<Client>>(domain: &str) -> Result<C> {
     Session::of_guest()?.client(domain).map(C::from)
 }
 
-/// The region of that name, even if this domain has [`Right::None`] to it.
+/// The region of that name, with the best right that this instance may have now. For one that the
+/// policy declares, that can be [`Right::None`].
 pub fn region(name: &str) -> Result<Region> {
     Session::of_guest()?.region(name)
 }
 
 /// The region that holds `address`, among those that this domain may read.
 pub fn region_at<T>(address: *const T) -> Result<Region> {
-    Session::of_guest()?.regions.at(address.addr()).cloned()
+    Ok(Session::of_guest()?
+        .regions
+        .at(address.addr())?
+        .into_owned())
+}
+
+/// This instance's labels, and what it may create and spawn.
+pub fn runtime() -> Result<Runtime> {
+    Ok(Session::of_guest()?.runtime())
 }
 
 /// The id of this instance, which no other instance in the run ever has.

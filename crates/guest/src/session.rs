@@ -11,12 +11,13 @@ use difc_guest_sys::wire::CONTROL_VAR;
 use crate::calls::Pool;
 use crate::control::Control;
 use crate::memory::{Regions, report_violations};
-use crate::{Client, Error, Region, Result, lock};
+use crate::{Client, Error, Region, Result, Runtime, lock};
 
 /// A guest has one session. A host has one for each monitor, and is served like any guest.
 #[derive(Debug)]
 pub struct Session {
     pub(crate) regions: Arc<Regions>,
+    runtime: Runtime,
     pools: Mutex<HashMap<String, Arc<Pool>>>,
 }
 
@@ -58,8 +59,10 @@ impl Session {
     }
 
     fn new(regions: Regions) -> Self {
+        let regions = Arc::new(regions);
         Self {
-            regions: Arc::new(regions),
+            runtime: Runtime::new(regions.clone()),
+            regions,
             pools: Mutex::default(),
         }
     }
@@ -77,6 +80,11 @@ impl Session {
                 .or_insert(pool)
                 .clone(),
         ))
+    }
+
+    /// Labels at run time.
+    pub fn runtime(&self) -> Runtime {
+        self.runtime.clone()
     }
 
     /// The region of that name.

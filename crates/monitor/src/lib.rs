@@ -58,6 +58,7 @@ compile_error!("difc runs on Linux, on x86-64 and AArch64");
 mod application;
 mod aside;
 mod auth;
+mod capture;
 mod confine;
 mod embed;
 mod error;

@@ -91,7 +91,10 @@ impl Blueprint {
         resolution: &Resolution,
         host: Option<&Callback>,
     ) -> Result<Self, Diagnostics> {
-        let (policy, rights) = (analysis.policy(), Rights::new(Arc::clone(analysis)));
+        let (policy, rights) = (
+            analysis.policy(),
+            Rights::new(Arc::clone(analysis), resolution),
+        );
         let region = |region: &Region| {
             let file = region
                 .file
@@ -290,6 +293,7 @@ impl Planner<'_> {
     fn places(&self, grants: &[PathGrant]) -> Option<Vec<Arc<Place>>> {
         let present = grants
             .iter()
+            .filter(|grant| !grant.on_request)
             .filter(|grant| !grant.optional || self.place(&grant.path).is_some());
         let place = |grant: &PathGrant| match &self.resolution.layout.holes(grant)[..] {
             [] => self.place(&grant.path),

@@ -2,7 +2,7 @@
 
 use difc_guest::__private::was_dispatched;
 use difc_guest_sys::channel::MAX_CAPACITY;
-use difc_policy::{Diagnostic, Domain, Exec, Feature, Policy, Restart, Span, Start};
+use difc_policy::{Diagnostic, Exec, Feature, Policy, Restart, Span, Start};
 
 const ENFORCED: &[Feature] = &[
     Feature::Regions,
@@ -16,6 +16,8 @@ const ENFORCED: &[Feature] = &[
     Feature::Pools,
     Feature::Restart,
     Feature::OnDemand,
+    Feature::Controls,
+    Feature::Delegates,
 ];
 
 /// What a policy uses and this monitor lacks, each with a place that uses it.
@@ -28,12 +30,10 @@ pub(crate) fn unenforced(policy: &Policy) -> Vec<(String, Span)> {
         Vec::from_iter(features.map(|feature| (feature.value.to_string(), feature.span)));
     let mut note = |what: &str, span: Span| lacking.push((what.to_owned(), span));
     for domain in &policy.domains {
-        if let Some(spawned) = domain.spawns.first() {
-            note("`spawns` in a domain", spawned.span);
-        }
-        if *domain.start != Start::Launch && !is_command(policy, domain) {
+        let is_pooled = *domain.instances != 1 || *domain.restart != Restart::Never;
+        if *domain.start != Start::Launch && is_pooled {
             note(
-                "an on-demand domain that is anything but a command for the host to run",
+                "`instances` or `restart` on an on-demand domain",
                 domain.start.span,
             );
         }
@@ -52,17 +52,6 @@ pub(crate) fn unenforced(policy: &Policy) -> Vec<(String, Span)> {
         }
     }
     lacking
-}
-
-fn is_command(policy: &Policy, domain: &Domain) -> bool {
-    policy
-        .host
-        .as_ref()
-        .is_some_and(|host| host.spawns.contains(&domain.name))
-        && policy.main.as_ref() != Some(&domain.name)
-        && domain.entries.is_empty()
-        && *domain.instances == 1
-        && *domain.restart == Restart::Never
 }
 
 /// Checks that a policy suits the way in which it is launched: by a host that embeds the monitor,

@@ -2,6 +2,7 @@
 //!
 //! No plain reference into it ever exists: it is reached through atomics and copies.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::fs::File;
 use std::io;
@@ -43,6 +44,8 @@ pub struct Mapping {
     base: NonNull<u8>,
     len: usize,
     writable: bool,
+    /// Whether it stays mapped for the life of the process.
+    permanent: bool,
 }
 
 // SAFETY: the mapping belongs to no thread.
@@ -80,6 +83,7 @@ impl Mapping {
             base,
             len,
             writable,
+            permanent: address.is_some(),
         })
     }
 
@@ -161,8 +165,10 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: every reference into the mapping borrows `self`.
-        let _ = unsafe { munmap(self.base.cast(), self.len) };
+        if !self.permanent {
+            // SAFETY: every reference into the mapping borrows `self`.
+            let _ = unsafe { munmap(self.base.cast(), self.len) };
+        }
     }
 }
 
@@ -183,23 +189,22 @@ unsafe fn racy_copy(to: *mut u8, from: *const u8, len: usize) {
 /// faults, and is never reused for anything else.
 #[derive(Debug)]
 pub struct Window {
-    unused: Range<usize>,
+    reserved: Range<usize>,
+    /// By address, the length of each mapping and whether it is writable.
+    mapped: BTreeMap<usize, (usize, bool)>,
 }
 
 impl Window {
     /// Reserves `addresses`, or fails if any of them is in use.
     pub fn reserve(addresses: Range<usize>) -> io::Result<Self> {
-        if let Some(len) = NonZeroUsize::new(addresses.len()) {
-            let start = NonZeroUsize::new(addresses.start);
-            let flags =
-                MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE | MapFlags::MAP_FIXED_NOREPLACE;
-            // SAFETY: MAP_FIXED_NOREPLACE replaces nothing.
-            unsafe { mmap_anonymous(start, len, ProtFlags::PROT_NONE, flags) }?;
-        }
-        Ok(Self { unused: addresses })
+        reserve(&addresses).map(|()| Self {
+            reserved: addresses,
+            mapped: BTreeMap::new(),
+        })
     }
 
-    /// Maps `memory` at `address`, which has to lie above everything mapped so far.
+    /// Maps `memory` at `address` for good. Only a read-only mapping of the same length can be
+    /// replaced, by a writable one.
     pub fn map(
         &mut self,
         address: usize,
@@ -207,11 +212,44 @@ impl Window {
         len: usize,
         writable: bool,
     ) -> io::Result<Mapping> {
-        self.unused.start = address
-            .checked_add(len)
-            .filter(|end| self.unused.start <= address && *end <= self.unused.end)
-            .ok_or_else(|| io::Error::other("a region lies outside its window"))?;
-        // SAFETY: the range is part of our reservation that nothing has been mapped into.
-        unsafe { Mapping::map(NonZeroUsize::new(address), memory.as_fd(), len, writable) }
+        if !self.reserved.contains(&address) || len > self.reserved.end - address {
+            return Err(io::Error::other("a region lies outside its window"));
+        }
+        self.add(address, memory, len, writable)
     }
+
+    /// The same, also at addresses beyond the window that are not in use.
+    pub fn add(
+        &mut self,
+        address: usize,
+        memory: impl AsFd,
+        len: usize,
+        writable: bool,
+    ) -> io::Result<Mapping> {
+        let taken = || io::Error::other("a region's addresses are taken");
+        let end = address.checked_add(len).ok_or_else(taken)?;
+        let below = self.mapped.range(..end).next_back();
+        match below.filter(|(start, (len, _))| *start + len > address) {
+            Some(old) if writable && old == (&address, &(len, false)) => {}
+            Some(_) => return Err(taken()),
+            None if self.reserved.start <= address && end <= self.reserved.end => {}
+            None => reserve(&(address..end))?,
+        }
+        // SAFETY: the range is reserved and unused, or else shared memory that others may change
+        // at any moment anyway, and that stays readable.
+        let mapping =
+            unsafe { Mapping::map(NonZeroUsize::new(address), memory.as_fd(), len, writable) }?;
+        self.mapped.insert(address, (len, writable));
+        Ok(mapping)
+    }
+}
+
+fn reserve(addresses: &Range<usize>) -> io::Result<()> {
+    if let Some(len) = NonZeroUsize::new(addresses.len()) {
+        let start = NonZeroUsize::new(addresses.start);
+        let flags = MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE | MapFlags::MAP_FIXED_NOREPLACE;
+        // SAFETY: MAP_FIXED_NOREPLACE replaces nothing.
+        unsafe { mmap_anonymous(start, len, ProtFlags::PROT_NONE, flags) }?;
+    }
+    Ok(())
 }

@@ -19,13 +19,7 @@ fn the_requests_of_version_1_are_frozen() {
     frozen(Request::Regions { from: 300 }, b"\x01\xac\x02");
     frozen(Request::Locate { name: a() }, b"\x02\x01a");
     frozen(Request::Label { region: 2 }, b"\x03\x02");
-    frozen(
-        Request::PeerRight {
-            peer: Some(a()),
-            region: 2,
-        },
-        b"\x04\x01\x01a\x02",
-    );
+    frozen(Request::PeerRight { peer: 7, region: 2 }, b"\x04\x07\x02");
     frozen(
         Request::Claim {
             region: 1,

@@ -74,19 +74,24 @@ impl Peer {
         *lock(&self.user) = None;
     }
 
-    /// What the peer may do to `region`. The monitor is asked once.
-    pub(crate) fn right(&self, region: &Region) -> Result<Right> {
-        let region = region.info().index;
+    /// How the peer has mapped `region`. That can only grow, so the monitor is asked again only if
+    /// its last answer was less than what is `hoped` for.
+    pub(crate) fn right(&self, region: &Region, hoped: Right) -> Result<Right> {
+        let (peer, region) = (self.instance, region.info().index);
         let mut rights = lock(&self.rights);
-        if let Some(right) = rights.get(&region) {
+        if let Some(right) = rights.get(&region).filter(|right| **right >= hoped) {
             return Ok(*right);
         }
-        let request = Request::PeerRight {
-            peer: self.domain.clone(),
-            region,
-        };
-        match self.regions.control.ask(&request)?.0 {
-            Reply::Right(right) => Ok(*rights.entry(region).or_insert(right)),
+        match self
+            .regions
+            .control
+            .ask(&Request::PeerRight { peer, region })?
+            .0
+        {
+            Reply::Right(right) => {
+                rights.insert(region, right);
+                Ok(right)
+            }
             _ => Err(unexpected()),
         }
     }
@@ -134,7 +139,7 @@ impl Caller {
         };
         let room = region.size() - (address.addr() - region.info().address);
         if len <= room {
-            self.0.right(region)
+            self.0.right(&region, Right::Read)
         } else {
             Ok(Right::None)
         }

@@ -8,6 +8,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use difc_guest_sys::channel::{self, CallerEnd};
+use difc_guest_sys::run;
 use difc_guest_sys::wait::now;
 use difc_guest_sys::wire::{Entry, Reply, Request};
 
@@ -30,6 +31,8 @@ pub(crate) struct Pool {
     pub(super) entries: Vec<Entry>,
     pub(super) slots: u32,
     pub(super) regions: Arc<Regions>,
+    /// Present if the pool is of this one instance of an on-demand domain.
+    instance: Option<u64>,
     lanes: Mutex<Lanes>,
 }
 
@@ -66,18 +69,34 @@ impl Pool {
         let Reply::Callee { slots, entries } = regions.control.ask(&request)?.0 else {
             return Err(unexpected());
         };
+        Ok(Self::with_slots(regions, domain, entries, slots))
+    }
+
+    pub(crate) fn of_instance(
+        regions: Arc<Regions>,
+        domain: String,
+        entries: Vec<Entry>,
+        id: u64,
+    ) -> Self {
+        Self {
+            instance: Some(id),
+            ..Self::with_slots(regions, domain, entries, 1)
+        }
+    }
+
+    fn with_slots(regions: Arc<Regions>, domain: String, entries: Vec<Entry>, slots: u32) -> Self {
         let lanes = Lanes {
             vacant: (0..slots).collect(),
             ..Lanes::default()
-        }
-        .into();
-        Ok(Self {
+        };
+        Self {
             domain,
             entries,
             slots,
             regions,
-            lanes,
-        })
+            instance: None,
+            lanes: lanes.into(),
+        }
     }
 
     /// A free lane, unless calls have been queueing for one.
@@ -139,9 +158,12 @@ impl Pool {
             }
             lanes.vacant.clone()
         };
-        let request = Request::Connect {
-            domain: self.domain.clone(),
-            slots: slots.clone(),
+        let request = match self.instance {
+            Some(instance) => Request::Run(run::Request::Connect { instance }),
+            None => Request::Connect {
+                domain: self.domain.clone(),
+                slots: slots.clone(),
+            },
         };
         match self.regions.control.ask(&request)? {
             (Reply::Linked { slot, instance }, fds) => {

@@ -159,9 +159,11 @@ impl Buffer {
     /// Checks a peer's claim to a range of addresses.
     fn from_peer(peer: &Peer, address: usize, len: usize, claimed: Right) -> Result<Self> {
         let region = peer.regions.at(address)?;
-        let right = claimed.min(region.right()).min(peer.right(region)?);
+        let right = claimed
+            .min(region.right())
+            .min(peer.right(&region, claimed)?);
         region.mapping(right, Right::Read)?;
-        let whole = Self::new(region.clone(), 0, region.size(), right);
+        let whole = Self::new(Region::clone(&region), 0, region.size(), right);
         Ok(Self {
             offset: whole.locate(address - region.info().address, len)?,
             len,

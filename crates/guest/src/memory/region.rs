@@ -34,7 +34,7 @@ impl Region {
         }))
     }
 
-    /// Its name in the policy.
+    /// Its name.
     pub fn name(&self) -> &str {
         &self.0.info.name
     }

@@ -1,18 +1,34 @@
 //! The regions that this process has mapped.
 
-use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use difc_guest_sys::run;
 use difc_guest_sys::sys::memory::{Mapping, Window};
 use difc_guest_sys::wire::{Reply, Request, Right};
 
+use super::report_violations;
 use crate::control::{Control, unexpected};
-use crate::{Error, Region, Result};
+use crate::{Error, Region, Result, lock};
 
 #[derive(Debug)]
 pub(crate) struct Regions {
     pub(crate) control: Arc<Control>,
     table: OnceLock<Table>,
+    later: Mutex<Later>,
+    /// The end of the highest region that is known.
+    watched: AtomicUsize,
+}
+
+/// The regions that were mapped when they were asked for.
+#[derive(Debug, Default)]
+struct Later {
+    /// Absent in a host.
+    window: Option<Window>,
+    by_address: BTreeMap<usize, Region>,
+    by_name: HashMap<String, Region>,
 }
 
 #[derive(Debug)]
@@ -22,12 +38,18 @@ struct Table {
 }
 
 impl Regions {
-    /// A guest's, all mapped now, so that a pointer from a peer works without a look-up.
+    /// A guest's. Those that the monitor offers are mapped now, so that a pointer from a peer works
+    /// without a look-up.
     pub(crate) fn in_window(control: Control) -> Result<Self> {
-        let window = Window::reserve(control.window.clone())?;
+        let mut window = Window::reserve(control.window.clone())?;
         let control = Arc::new(control);
         Ok(Self {
-            table: Table::map(&control, Some(window))?.into(),
+            table: Table::map(&control, Some(&mut window))?.into(),
+            later: Mutex::new(Later {
+                window: Some(window),
+                ..Later::default()
+            }),
+            watched: control.window.end.into(),
             control,
         })
     }
@@ -37,6 +59,8 @@ impl Regions {
         Self {
             control: Arc::new(control),
             table: OnceLock::new(),
+            later: Mutex::default(),
+            watched: 0.into(),
         }
     }
 
@@ -49,35 +73,89 @@ impl Regions {
         Ok(self.table.get_or_init(|| table))
     }
 
+    /// Whether a fault at `address` is a violation. Async-signal-safe.
+    pub(crate) fn watches(&self, address: usize) -> bool {
+        (self.control.window.start..self.watched.load(Ordering::Relaxed)).contains(&address)
+    }
+
     pub(crate) fn named(&self, name: &str) -> Result<Region> {
-        if let Some(region) = self.table()?.by_name.get(name) {
-            return Ok(region.clone());
+        // A lesser right may have grown with a change of label, which only the monitor knows.
+        let known = self.known(&lock(&self.later), name)?;
+        if let Some(region) = known.filter(|region| region.right() == Right::ReadWrite) {
+            return Ok(region);
         }
-        match self
-            .control
-            .ask(&Request::Locate {
-                name: name.to_owned(),
-            })?
-            .0
-        {
-            Reply::Region(info) => Ok(Region::new(self.control.clone(), info, None)),
-            _ => Err(unexpected()),
+        let name = name.to_owned();
+        self.fetch(&Request::Locate { name })?
+            .ok_or_else(unexpected)
+    }
+
+    fn known(&self, later: &Later, name: &str) -> Result<Option<Region>> {
+        let first = self.table()?.by_name.get(name);
+        Ok(later.by_name.get(name).or(first).cloned())
+    }
+
+    /// Asks for a region and maps it, unless it is mapped with that right already.
+    pub(crate) fn fetch(&self, request: &Request) -> Result<Option<Region>> {
+        let mut later = lock(&self.later);
+        let (Reply::Region(info), mut fds) = self.control.ask(request)? else {
+            return Ok(None);
+        };
+        let known = self.known(&later, &info.name)?;
+        if let Some(region) = known.filter(|region| region.right() >= info.right) {
+            return Ok(Some(region));
+        }
+        let Some(memory) = fds.pop() else {
+            return Ok(Some(Region::new(self.control.clone(), info, None)));
+        };
+        let writable = info.right == Right::ReadWrite;
+        let mapping = match &mut later.window {
+            Some(window) => {
+                report_violations()?;
+                (self.watched).fetch_max(info.address + info.len, Ordering::Relaxed);
+                window.add(info.address, memory, info.len, writable)?
+            }
+            None => Mapping::new(memory, info.len, writable)?,
+        };
+        let region = Region::new(self.control.clone(), info, Some(mapping));
+        later.by_name.insert(region.name().into(), region.clone());
+        later
+            .by_address
+            .insert(region.info().address, region.clone());
+        Ok(Some(region))
+    }
+
+    /// The readable region that guests have at `address`, which is mapped now if it has to be.
+    #[inline]
+    pub(crate) fn at(&self, address: usize) -> Result<Cow<'_, Region>> {
+        let regions = &self.table()?.by_address;
+        let below = &regions[..regions.partition_point(|region| region.info().address <= address)];
+        match below.last().filter(|region| holds(region, address)) {
+            Some(region) => Ok(Cow::Borrowed(region)),
+            None => self.later_at(address).map(Cow::Owned),
         }
     }
 
-    /// The readable region that guests have at `address`. The byte after a region counts as its
-    /// own, since an empty buffer may start there.
-    #[inline]
-    pub(crate) fn at(&self, address: usize) -> Result<&Region> {
-        let regions = &self.table()?.by_address;
-        let below = &regions[..regions.partition_point(|region| region.info().address <= address)];
-        let holds = |region: &&Region| address - region.info().address <= region.info().len;
-        below.last().filter(holds).ok_or(Error::BadAddress)
+    fn later_at(&self, address: usize) -> Result<Region> {
+        let later = lock(&self.later);
+        let below = later.by_address.range(..=address).next_back();
+        if let Some((_, region)) = below.filter(|(_, region)| holds(region, address)) {
+            return Ok(region.clone());
+        }
+        drop(later);
+        let request = Request::Run(run::Request::MapAt { address });
+        self.fetch(&request)?.ok_or(Error::BadAddress)
     }
 }
 
+/// For an address at or above its start. The byte after a region counts as its own, since an empty
+/// buffer may start there.
+#[inline]
+fn holds(region: &Region, address: usize) -> bool {
+    address - region.info().address <= region.info().len
+}
+
 impl Table {
-    fn map(control: &Arc<Control>, mut window: Option<Window>) -> Result<Self> {
+    fn map(control: &Arc<Control>, mut window: Option<&mut Window>) -> Result<Self> {
         let mut by_address: Vec<Region> = Vec::new();
         while !control.window.is_empty() {
             let from = by_address

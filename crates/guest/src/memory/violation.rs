@@ -1,7 +1,7 @@
 //! Telling the monitor, and the program, about an access that the kernel refused.
 
 use std::io;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::{mem, ptr};
 
 use difc_guest_sys::sys::fault;
@@ -36,7 +36,11 @@ pub unsafe fn on_violation(handler: fn(Violation)) -> Result<()> {
 }
 
 pub(crate) fn report_violations() -> io::Result<()> {
-    // SAFETY: `observe` is async-signal-safe, and a process attaches only once.
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    if INSTALLED.swap(true, Ordering::Relaxed) {
+        return Ok(());
+    }
+    // SAFETY: `observe` is async-signal-safe, and this is reached only once.
     unsafe { fault::observe(observe) }
 }
 
@@ -45,7 +49,7 @@ fn observe(address: usize, access: Access) {
         return;
     };
     let control = &session.regions.control;
-    if control.window.contains(&address) {
+    if session.regions.watches(address) {
         control.tell(&Request::Violation { address, access });
         // SAFETY: it is null or a `Handler`, as an `Option<Handler>` is.
         let handler: Option<Handler> = unsafe { mem::transmute(HANDLER.load(Ordering::Acquire)) };

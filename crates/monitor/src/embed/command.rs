@@ -1,22 +1,17 @@
 //! Running an unmodified program once, for its output.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::io::{self, PipeReader, Read};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileExt;
+use std::io;
 use std::process::Output;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use difc_guest_sys::sys::memory;
 use difc_policy::Diagnostic;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::thread::{Order, Remote};
+use crate::capture;
 use crate::error::{Error, ErrorKind};
 use crate::requests::Offence;
-use crate::resolve::own_link;
 use crate::supervise::Demand;
 
 /// One run of an on-demand domain, from [`Monitor::command`](crate::Monitor::command).
@@ -99,13 +94,11 @@ impl Command {
         let name = &self.domain;
         let failed = |error: io::Error| Error::cannot(format!("run domain `{name}`"), error);
         let domain = self.permitted()?;
-        let ((stdout, to_stdout), (stderr, to_stderr)) =
-            (io::pipe().map_err(failed)?, io::pipe().map_err(failed)?);
-        let outputs = [to_stdout, to_stderr].map(|writer| File::from(OwnedFd::from(writer)));
-        let [to_stdout, to_stderr] = outputs;
+        let (stdio, pipes) = capture::streams(&self.input).map_err(failed)?;
         let demand = Demand {
             args: self.args.clone(),
-            stdio: [self.stdin().map_err(failed)?, to_stdout, to_stderr],
+            stdio,
+            linked: false,
         };
 
         let ((started, id), (exited, exit)) = (mpsc::channel(), mpsc::channel());
@@ -117,8 +110,7 @@ impl Command {
             exited,
         });
         let id = id.recv().map_err(|_| Error::ended())??;
-        let pipes = [stdout, stderr];
-        let printed = collect(&pipes, self.max_output);
+        let printed = capture::collect(&pipes, self.max_output);
         if !matches!(printed, Ok(Some(_))) {
             self.remote.send(Order::Kill(id));
         }
@@ -156,7 +148,7 @@ impl Command {
         match blueprint
             .rights
             .position(name)
-            .filter(|_| blueprint.rights.host_spawns(name))
+            .filter(|domain| blueprint.rights.spawns(None).any(|it| it == *domain))
         {
             None => denied(format!("`[host]` does not list `{name}` in `spawns`")),
             Some(domain) if !self.input.is_empty() && !blueprint.plans[domain].captured[0] => {
@@ -165,44 +157,4 @@ impl Command {
             Some(domain) => Ok(domain),
         }
     }
-
-    /// A file and not a pipe, so that the host can neither block on it nor get SIGPIPE.
-    fn stdin(&self) -> io::Result<File> {
-        let file = memory::create("difc-input", self.input.len())?;
-        file.write_all_at(&self.input, 0)?;
-        File::open(own_link(file.as_fd()))
-    }
-}
-
-/// Reads both pipes to their ends, unless they hold more than `limit` bytes.
-fn collect(pipes: &[PipeReader; 2], limit: usize) -> io::Result<Option<[Vec<u8>; 2]>> {
-    let (mut printed, mut open) = ([Vec::new(), Vec::new()], vec![0, 1]);
-    let mut buffer = vec![0; 64 << 10];
-    while !open.is_empty() {
-        let mut fds = Vec::from_iter(
-            open.iter()
-                .map(|index| PollFd::new(pipes[*index].as_fd(), PollFlags::POLLIN)),
-        );
-        match poll(&mut fds, PollTimeout::NONE) {
-            Err(nix::Error::EINTR) => continue,
-            result => result?,
-        };
-        for (index, _) in open
-            .clone()
-            .into_iter()
-            .zip(&fds)
-            .filter(|(_, fd)| fd.any() != Some(false))
-        {
-            match (&pipes[index]).read(&mut buffer) {
-                Ok(0) => open.retain(|other| *other != index),
-                Ok(len) => printed[index].extend_from_slice(&buffer[..len]),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-        if printed[0].len() + printed[1].len() > limit {
-            return Ok(None);
-        }
-    }
-    Ok(Some(printed))
 }

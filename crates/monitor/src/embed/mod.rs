@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use difc_guest::__private::Session;
-use difc_guest::{Client, Region};
+use difc_guest::{Client, Region, Runtime};
 use difc_policy::{Signal, Vars};
 
 pub use self::command::Command;
@@ -106,6 +106,12 @@ impl Monitor {
     /// Prepares to run a new instance of an on-demand domain that `[host]` lists in `spawns`.
     pub fn command(&self, domain: &str) -> Command {
         Command::new(self.remote.clone(), domain)
+    }
+
+    /// Labels at run time: for spawning instances with labels and calling them, and for making tags,
+    /// regions and communicators. The host has every privilege, and controls every instance.
+    pub fn runtime(&self) -> Runtime {
+        self.session.runtime()
     }
 
     /// What has happened to the instances and what will, from the oldest event that is still kept.

@@ -107,6 +107,9 @@ pub(crate) fn run(
                         supervisor.abandon_output();
                     }
                 }
+                // How a child ends is for its parent to judge.
+                Event::Exited(who, _) | Event::Retired(who, _)
+                    if plans[who.domain].is_on_demand() => {}
                 Event::Exited(who, exit) => {
                     // Ctrl-C reaches the domain and us together, and either may be heard of first.
                     signals.forward(&supervisor, &blueprint);

@@ -145,6 +145,7 @@ impl Broker {
         self.pools[domain][guest.slot] = Slot::Serving(id);
         self.findings.push((id, Finding::Serving));
         self.release_if_unwanted(domain);
+        self.release_if_awaited(id);
         Ok((Reply::Serving, vec![page, listener.0]))
     }
 
@@ -166,10 +167,16 @@ impl Broker {
             .map(state)
             .collect::<Option<_>>()
             .ok_or(Refusal::Illegal)?;
+        let mut refusal = None;
         let candidates = slots.iter().filter_map(|(slot, state)| {
             let Slot::Serving(instance) = *state else {
                 return None;
             };
+            (self
+                .run
+                .may_link(id, instance)
+                .map_err(|why| refusal = Some(why)))
+            .ok()?;
             let links = &self.guests.get(&instance)?.server.as_ref()?.links;
             let too_soon = links
                 .get(&id)
@@ -177,10 +184,22 @@ impl Broker {
             (!too_soon).then_some((links.len(), *slot, instance))
         });
         let Some((_, slot, instance)) = candidates.min() else {
+            // A caller that has a channel into the pool waits for that one.
+            let is_linked = |it: &u64| {
+                self.guests[it]
+                    .server
+                    .as_ref()
+                    .is_some_and(|it| it.has_caller(id))
+            };
+            let waits = || !self.is_on_demand(callee) && self.serving(callee).iter().any(is_linked);
+            if let Some(refusal) = refusal.filter(|_| !waits()) {
+                return Err(refusal.into());
+            }
             let gone = slots.iter().all(|(_, state)| *state == Slot::Retired);
             return plain(if gone { Reply::Gone } else { Reply::NotYet });
         };
         let parts = Parts::new(channel::capacity(&entries))?;
+        self.run.link(id, instance);
         let domain = self.rights.name(party).map(str::to_owned);
         let server = self.server(instance).ok_or(Refusal::Illegal)?;
         server.had_callers = true;
@@ -251,19 +270,19 @@ impl Broker {
     }
 
     fn release_callees(&mut self, caller: Party) {
-        for callee in Vec::from_iter(self.rights.callees(caller)) {
+        let callers = self.offspring(caller).into_iter().map(Some).chain([caller]);
+        for callee in Vec::from_iter(callers.flat_map(|it| self.rights.callees(it))) {
             self.release_if_unwanted(callee);
         }
     }
 
     /// Lets a domain stop serving once nobody is left to call it, as a pipe's reader sees its end.
     fn release_if_unwanted(&mut self, domain: usize) {
-        let retired = |caller: usize| self.pools[caller].iter().all(|slot| *slot == Slot::Retired);
         if self
             .rights
             .callers(domain)
             .iter()
-            .all(|caller| caller.map_or(self.host_has_retired, retired))
+            .all(|caller| self.is_over(*caller))
         {
             for id in self.serving(domain) {
                 self.server(id)

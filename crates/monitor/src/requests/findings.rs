@@ -13,6 +13,10 @@ pub(crate) enum Finding {
     Authentication(super::Authentication),
     /// It has to be ended.
     Condemned(Offence),
+    /// Its controller or its parent wants it to end.
+    Dismissed,
+    /// Its parent has let go of it, so it has to be killed.
+    Abandoned,
 }
 
 /// An access to a region that the kernel refused.

@@ -5,29 +5,36 @@
 
 mod auth;
 mod calls;
+mod children;
 mod control;
+mod files;
 mod findings;
 mod identity;
+mod labels;
 mod mirror;
+mod on_demand;
 mod regions;
 mod rights;
 mod table;
 mod trial;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use difc_guest_sys::bell::Ringer;
 use difc_guest_sys::wire::Access;
+use difc_policy::run::{End, Run};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 pub use self::auth::Authentication;
 use self::auth::Gate;
 use self::calls::{Server, Slot};
-use self::control::{Control, Incoming};
+use self::children::{Child, Wish};
+use self::control::{Answer, Control, Incoming};
 pub(crate) use self::findings::Finding;
 pub use self::findings::{Offence, Violation};
 use self::identity::Standing;
@@ -55,13 +62,21 @@ struct Guest {
     control: Control,
     server: Option<Server>,
     violations: u32,
+    /// The input of its next spawn.
+    staged: Vec<u8>,
     standing: Standing,
 }
 
 #[derive(Debug)]
 pub(crate) struct Broker {
     rights: Arc<Rights>,
+    run: Run,
     regions: Regions,
+    wishes: VecDeque<Wish>,
+    /// By instance id, those that a guest has spawned and not yet let go of.
+    children: BTreeMap<u64, Child>,
+    /// By the end of a communicator, its holder and what wakes that.
+    bells: HashMap<(String, End), (u64, Ringer)>,
     /// By instance id.
     guests: HashMap<u64, Guest>,
     /// By the domain's position, the places in its pool.
@@ -91,6 +106,10 @@ impl Broker {
         let pool = |position| vec![Slot::Awaited; rights.instances(position)];
         Ok(Self {
             regions: Regions::new(regions)?,
+            run: rights.start_run(),
+            wishes: VecDeque::new(),
+            children: BTreeMap::new(),
+            bells: HashMap::new(),
             guests: HashMap::new(),
             pools: (0..rights.domains()).map(pool).collect(),
             suspects: HashSet::new(),
@@ -103,9 +122,17 @@ impl Broker {
         })
     }
 
+    /// Gives a new instance its declared labels, whether or not it gets a control socket.
+    pub(crate) fn enter(&mut self, id: u64, party: Party) {
+        self.run.enter(id, party);
+    }
+
     /// Makes the control socket of a new instance, and gives its end.
     pub(crate) fn admit(&mut self, id: u64, party: Party, slot: usize) -> io::Result<OwnedFd> {
         let (control, theirs) = Control::pair()?;
+        self.enter(id, party);
+        let on_demand = party.filter(|domain| self.is_on_demand(*domain));
+        let slot = on_demand.map_or(slot, |domain| self.vacant_slot(domain));
         self.sockets
             .add(&control, EpollEvent::new(EpollFlags::EPOLLIN, id))?;
         self.guests.insert(
@@ -116,6 +143,7 @@ impl Broker {
                 control,
                 server: None,
                 violations: 0,
+                staged: Vec::new(),
                 standing: Standing::default(),
             },
         );
@@ -134,6 +162,11 @@ impl Broker {
     pub(crate) fn dismiss(&mut self, id: u64) -> bool {
         self.withdraw(id);
         self.suspects.remove(&id);
+        let last = self.run.leave(id);
+        self.bereave(id, last);
+        self.bells.retain(|_, (holder, _)| *holder != id);
+        self.ring_bells();
+        self.release_regions();
         let Some(guest) = self.guests.remove(&id) else {
             return false;
         };
@@ -180,6 +213,13 @@ impl Broker {
                 self.answer(id, party, request)
             }
         };
+        self.conclude(id, outcome);
+        self.ring_bells();
+        true
+    }
+
+    /// Sends an answer, or with `None` condemns the one who asked.
+    fn conclude(&mut self, id: u64, outcome: Option<Answer>) {
         let control = self.guests.get(&id).map(|guest| &guest.control);
         if outcome
             .zip(control)
@@ -187,7 +227,6 @@ impl Broker {
         {
             self.condemn(id, Offence::MalformedRequest);
         }
-        true
     }
 
     fn hear_violation(&mut self, id: u64, address: usize, access: Access) {

@@ -1,5 +1,6 @@
 //! The memory of regions, where it lies, and which instance's arena has which part.
 
+use std::collections::BTreeMap;
 use std::collections::hash_map::{Entry, HashMap};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -12,6 +13,8 @@ use difc_guest_sys::extents::Extents;
 use difc_guest_sys::sys::memory;
 use difc_guest_sys::wire::{RegionInfo, Right, unit_size};
 use difc_policy::{Diagnostic, Name, Region};
+
+use nix::fcntl::{FallocateFlags, fallocate};
 
 use super::mirror::Mirror;
 use super::rights::in_memory;
@@ -49,6 +52,11 @@ pub(super) struct Regions {
     by_name: HashMap<String, usize>,
     /// By index, the addresses at which guests map each.
     addresses: Vec<Range<usize>>,
+    /// By index, the names and addresses of those that were made at run time.
+    made: BTreeMap<usize, (String, Range<usize>)>,
+    /// The addresses that are left for them, in units of [`ALIGNMENT`].
+    spare: Extents,
+    start: usize,
     /// By index and, for a region per instance, by instance. Each is made when first needed.
     stores: HashMap<(usize, Option<u64>), Store>,
     mirrors: Vec<(usize, Mirror)>,
@@ -74,6 +82,12 @@ impl Regions {
             sizes.extend(mirror.as_ref().map(Mirror::len).or(plan.size));
             mirrors.extend(mirror.map(|mirror| (index, mirror)));
         }
+        let (addresses, rest) = lay_out(&sizes).ok_or_else(|| {
+            let problem = Diagnostic::error("the regions do not fit the address space");
+            Error::new(ErrorKind::Unsupported, problem)
+        })?;
+        let mut spare = Extents::default();
+        spare.insert(rest.start / ALIGNMENT..rest.end / ALIGNMENT);
         let mut this = Self {
             plans: Arc::clone(plans),
             by_name: plans
@@ -81,12 +95,10 @@ impl Regions {
                 .map(|plan| plan.name.value.clone())
                 .zip(0..)
                 .collect(),
-            addresses: lay_out(&sizes).ok_or_else(|| {
-                Error::new(
-                    ErrorKind::Unsupported,
-                    Diagnostic::error("the regions do not fit the address space"),
-                )
-            })?,
+            start: addresses.first().map_or(rest.start, |first| first.start),
+            addresses,
+            made: BTreeMap::new(),
+            spare,
             stores: HashMap::new(),
             mirrors: Vec::new(),
         };
@@ -102,13 +114,14 @@ impl Regions {
         Ok(this)
     }
 
+    /// How many the policy declares.
     pub(super) fn len(&self) -> usize {
         self.plans.len()
     }
 
     pub(super) fn window(&self) -> Range<usize> {
         let ends = self.addresses.first().zip(self.addresses.last());
-        ends.map_or(0..0, |(first, last)| {
+        ends.map_or(self.start..self.start, |(first, last)| {
             first.start..last.end.next_multiple_of(ALIGNMENT) + ALIGNMENT
         })
     }
@@ -119,17 +132,67 @@ impl Regions {
 
     /// The name of the region that holds an address, and the offset in it.
     pub(super) fn at(&self, address: usize) -> Option<(String, usize)> {
-        let index = self.addresses.partition_point(|range| range.end <= address);
-        let offset = address.checked_sub(self.addresses.get(index)?.start)?;
-        Some((self.plans[index].name.value.clone(), offset))
+        let (name, addresses) = self.place(self.index_at(address)?);
+        (addresses.contains(&address)).then(|| (name.to_owned(), address - addresses.start))
+    }
+
+    /// The region that holds an address, or ends just before it.
+    pub(super) fn index_at(&self, address: usize) -> Option<usize> {
+        let declared = self.addresses.partition_point(|range| range.end < address);
+        let candidates = (declared..self.len())
+            .take(1)
+            .chain(self.made.keys().copied());
+        candidates.into_iter().find(|index| {
+            let addresses = self.place(*index).1;
+            (addresses.start..=addresses.end).contains(&address)
+        })
+    }
+
+    fn place(&self, index: usize) -> (&str, &Range<usize>) {
+        match self.made.get(&index) {
+            Some((name, addresses)) => (name, addresses),
+            None => (&self.plans[index].name, &self.addresses[index]),
+        }
+    }
+
+    /// Finds addresses for a new region.
+    pub(super) fn make(&mut self, index: usize, name: &str, len: usize) -> io::Result<()> {
+        let units = self.spare.take(units_for(len)).ok_or(nix::Error::ENOMEM)?;
+        let start = units.start * ALIGNMENT;
+        self.made
+            .insert(index, (name.to_owned(), start..start + len));
+        self.by_name.insert(name.to_owned(), index);
+        Ok(())
+    }
+
+    /// Forgets a region that was made at run time, and that nobody has mapped.
+    pub(super) fn unmake(&mut self, index: usize) {
+        if let Some((name, addresses)) = self.made.remove(&index) {
+            let start = addresses.start / ALIGNMENT;
+            self.spare.insert(start..start + units_for(addresses.len()));
+            self.by_name.remove(&name);
+            self.stores.remove(&(index, None));
+        }
+    }
+
+    /// Zeroes a region and frees its pages.
+    pub(super) fn erase(&self, index: usize) -> io::Result<()> {
+        let Some(store) = self.stores.get(&(index, None)) else {
+            return Ok(());
+        };
+        let len = self.place(index).1.len().next_multiple_of(ALIGNMENT);
+        let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let len = i64::try_from(len).map_err(io::Error::other)?;
+        Ok(fallocate(&store.memory, punch, 0, len)?)
     }
 
     pub(super) fn is_per_instance(&self, index: usize) -> bool {
-        self.plans[index].per_instance
+        self.plans.get(index).is_some_and(|plan| plan.per_instance)
     }
 
     pub(super) fn info(&self, index: usize, right: Right) -> RegionInfo {
-        let (name, addresses) = (self.plans[index].name.value.clone(), &self.addresses[index]);
+        let (name, addresses) = self.place(index);
+        let name = name.to_owned();
         RegionInfo {
             index,
             name,
@@ -140,12 +203,9 @@ impl Regions {
     }
 
     fn store(&mut self, index: usize, instance: u64) -> io::Result<&mut Store> {
-        let len = self.addresses[index].len();
+        let (len, private) = (self.place(index).1.len(), self.is_per_instance(index));
         Ok(
-            match self
-                .stores
-                .entry((index, self.plans[index].per_instance.then_some(instance)))
-            {
+            match self.stores.entry((index, private.then_some(instance))) {
                 Entry::Occupied(entry) => entry.into_mut(),
                 Entry::Vacant(entry) => {
                     let mut unclaimed = Extents::default();
@@ -243,9 +303,15 @@ impl Regions {
     }
 }
 
+/// How many units of addresses a region takes, with the gap that follows it.
+fn units_for(len: usize) -> usize {
+    len.div_ceil(ALIGNMENT) + 1
+}
+
 /// Places regions from a random address that no fresh process uses: just above the middle of the
 /// address space, which is far below both programs and the kernel's choices for `mmap`.
-fn lay_out(sizes: &[usize]) -> Option<Vec<Range<usize>>> {
+/// Also gives the addresses that are left.
+fn lay_out(sizes: &[usize]) -> Option<(Vec<Range<usize>>, Range<usize>)> {
     let top = (&raw const sizes).addr().next_power_of_two();
     let (floor, spread) = (top / 2, top / 16);
     let mut next =
@@ -256,5 +322,6 @@ fn lay_out(sizes: &[usize]) -> Option<Vec<Range<usize>>> {
         next = addresses.end.next_multiple_of(ALIGNMENT) + ALIGNMENT;
         Some(addresses)
     };
-    sizes.iter().map(place).collect()
+    let placed = sizes.iter().map(place).collect::<Option<_>>()?;
+    Some((placed, next.min(limit)..limit))
 }

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use difc_guest_sys::sys::socket::MAX_FDS;
-use difc_guest_sys::wire::{self, Right};
+use difc_guest_sys::wire;
+use difc_policy::run::Run;
 use difc_policy::{Admission, Analysis, Caller, Domain, MAX_DOMAINS, Name, Policy, Start};
 
 use super::Party;
+use super::labels::wire_label;
+use crate::resolve::{Place, Resolution};
 
 /// With no deadline at all, a hostile callee could hang its caller by doing nothing.
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(60);
@@ -20,12 +23,14 @@ pub(crate) struct Rights {
     positions: HashMap<String, usize>,
     /// By the callee's position, those who name it in their `calls`.
     callers: Vec<BTreeSet<Party>>,
-    /// By position, whether the domain has regions, entries or calls.
+    /// By position, whether the domain has anything to ask of the monitor.
     linked: Vec<bool>,
+    /// The grants that are `on_request`.
+    pub(super) requestable: Vec<Arc<Place>>,
 }
 
 impl Rights {
-    pub(crate) fn new(checked: Arc<Analysis>) -> Self {
+    pub(crate) fn new(checked: Arc<Analysis>, resolution: &Resolution) -> Self {
         let policy = checked.policy();
         let names = policy
             .domains
@@ -45,6 +50,23 @@ impl Rights {
 
         let calls = |domain: &Domain| !domain.entries.is_empty() || !domain.calls.is_empty();
         let mut linked: Vec<bool> = policy.domains.iter().map(calls).collect();
+        let mut requestable = Vec::new();
+        for (position, domain) in policy.domains.iter().enumerate() {
+            for grant in domain
+                .read
+                .iter()
+                .chain(&domain.write)
+                .filter(|it| it.on_request)
+            {
+                requestable.extend(resolution.places.get(&grant.path.value).cloned());
+                linked[position] = true;
+            }
+            let lists = [&domain.spawns, &domain.caps, &policy.tags.global];
+            linked[position] |= lists.iter().any(|it| !it.is_empty());
+            for other in domain.controls.iter().chain(&domain.delegates) {
+                (linked[position], linked[positions[other.as_str()]]) = (true, true);
+            }
+        }
         for region in &policy.regions {
             if linked.contains(&false) {
                 checked
@@ -57,6 +79,7 @@ impl Rights {
             positions,
             callers,
             linked,
+            requestable,
         }
     }
 
@@ -64,11 +87,20 @@ impl Rights {
         self.callers.len()
     }
 
-    pub(crate) fn host_spawns(&self, domain: &str) -> bool {
-        let host = &self.checked.policy().host;
-        host.iter()
-            .flat_map(|host| &host.spawns)
-            .any(|name| name.value == domain)
+    pub(super) fn start_run(&self) -> Run {
+        Run::new(Arc::clone(&self.checked))
+    }
+
+    /// The domains that `party` lists in `spawns`.
+    pub(crate) fn spawns(&self, party: Party) -> impl Iterator<Item = usize> {
+        let host = self.checked.policy().host.as_ref();
+        let names = party.map_or(host.map(|it| &it.spawns), |it| {
+            Some(&self.domain(it).spawns)
+        });
+        names
+            .into_iter()
+            .flatten()
+            .filter_map(|name| self.position(name))
     }
 
     pub(crate) fn position(&self, domain: &str) -> Option<usize> {
@@ -100,14 +132,6 @@ impl Rights {
         calls_of(self.checked.policy(), caller)
             .iter()
             .filter_map(|call| self.position(callee_of(call)))
-    }
-
-    /// Whether either may call the other.
-    pub(super) fn are_peers(&self, one: Party, other: Party) -> bool {
-        let calls = |caller: Party, callee: Party| {
-            callee.is_some_and(|at| self.callers[at].contains(&caller))
-        };
-        calls(one, other) || calls(other, one)
     }
 
     /// The callee's position and the entries that `caller` may enter, or why there are none.
@@ -156,38 +180,11 @@ impl Rights {
         stated.or_else(|| self.checked.domain(&domain.name)?.level())
     }
 
-    /// What `party` may do to the region with that index: to its own copy, if it is per instance.
-    pub(super) fn right(&self, party: Party, region: usize) -> Right {
-        let Some(region) = self.checked.policy().regions.get(region) else {
-            return Right::None;
-        };
-        let Some(domain) = self.name(party) else {
-            return if region.per_instance.value {
-                Right::None
-            } else {
-                Right::ReadWrite
-            };
-        };
-        match self
-            .checked
-            .domain(domain)
-            .map(|domain| domain.right(&region.name))
-        {
-            Some(difc_policy::Right::ReadWrite) => Right::ReadWrite,
-            Some(difc_policy::Right::Read) => Right::Read,
-            Some(difc_policy::Right::None) | None => Right::None,
-        }
-    }
-
+    /// The label of a declared region.
     pub(super) fn label(&self, region: usize) -> Option<wire::Label> {
-        let labels = &self.checked.policy().regions.get(region)?.labels;
-        let names = |names: &[Name]| names.iter().map(|name| name.value.clone()).collect();
-        let mut label = wire::Label::default();
-        label.level = labels.level.as_ref().map(|level| level.value.clone());
-        label.categories = names(&labels.label);
-        label.secrecy = names(&labels.secrecy);
-        label.integrity = names(&labels.integrity);
-        Some(label)
+        Some(wire_label(
+            &self.checked.policy().regions.get(region)?.labels,
+        ))
     }
 
     /// How many descriptors an instance of a domain may need for the ends of its channels.

@@ -3,15 +3,18 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
+use difc_guest_sys::run;
 use difc_guest_sys::sys::socket::MAX_FDS;
 use difc_guest_sys::wire::{self, Reply, Request, Right};
 
 use super::control::{Answer, failed};
+use super::labels::{wire_label, wire_right};
 use super::{Broker, Party};
 
 /// Why a request is not granted. Only the last is held against the guest.
 pub(super) enum Refusal {
     Denied(String),
+    Quota(String),
     Os(io::Error),
     /// The guest library never asks this.
     Illegal,
@@ -36,16 +39,27 @@ pub(super) fn legal(condition: bool) -> Result<(), Refusal> {
 impl Broker {
     /// The answer to a request, or `None` if the request is illegal.
     pub(super) fn answer(&mut self, id: u64, party: Party, request: Request) -> Option<Answer> {
-        match self.decide(id, party, request) {
-            Ok(answer) => Some(answer),
-            Err(Refusal::Denied(reason)) => Some(Some((Reply::Denied(reason), Vec::new()))),
-            Err(Refusal::Os(error)) => Some(Some((failed(&error), Vec::new()))),
-            Err(Refusal::Illegal) => None,
-        }
+        Self::phrase(self.decide(id, party, request))
+    }
+
+    /// Answers a request that had to wait for the supervisor.
+    pub(super) fn answer_late(&mut self, id: u64, granted: Granted) {
+        self.conclude(id, Self::phrase(granted.map(Some)));
+    }
+
+    fn phrase(decision: Result<Answer, Refusal>) -> Option<Answer> {
+        let reply = match decision {
+            Ok(answer) => return Some(answer),
+            Err(Refusal::Denied(reason)) => Reply::Denied(reason),
+            Err(Refusal::Quota(reason)) => Reply::Run(run::Reply::Quota(reason)),
+            Err(Refusal::Os(error)) => failed(&error),
+            Err(Refusal::Illegal) => return None,
+        };
+        Some(Some((reply, Vec::new())))
     }
 
     fn decide(&mut self, id: u64, party: Party, request: Request) -> Result<Answer, Refusal> {
-        let right = |region: usize| self.rights.right(party, region);
+        let right = |region: usize| wire_right(self.run.held(id, region));
         let granted = match request {
             Request::Hello {
                 version: wire::VERSION,
@@ -56,7 +70,12 @@ impl Broker {
             Request::Hello { .. } => Err(Refusal::Denied("the program needs a later difc".into())),
 
             Request::Regions { from } => {
-                let rights = (from..self.regions.len()).map(|region| (region, right(region)));
+                let declared = if self.run.maps_lazily(id) {
+                    0
+                } else {
+                    self.regions.len()
+                };
+                let rights = (from..declared).map(|it| (it, wire_right(self.run.right(id, it))));
                 let held = Vec::from_iter(
                     rights
                         .filter(|(_, right)| *right > Right::None)
@@ -68,27 +87,28 @@ impl Broker {
                     .collect();
                 let fds = held
                     .iter()
-                    .map(|&(region, right)| self.regions.open(region, id, right));
+                    .map(|&(region, right)| self.map(id, region, right));
                 Ok((Reply::Regions(infos), fds.collect::<io::Result<_>>()?))
             }
-            Request::Locate { name } => match self.regions.named(&name) {
-                Some(region) => plain(Reply::Region(self.regions.info(region, right(region)))),
-                None => Err(Refusal::Denied(format!("there is no region `{name}`"))),
-            },
-            Request::Label { region } => self
-                .rights
-                .label(region)
-                .map_or(Err(Refusal::Illegal), |label| plain(Reply::Label(label))),
+            Request::Locate { name } => self.locate(id, &name),
+            Request::Label { region } => {
+                let made = || {
+                    self.run
+                        .region_labels(region)
+                        .filter(|_| right(region) > Right::None)
+                };
+                let label = self
+                    .rights
+                    .label(region)
+                    .or_else(|| Some(wire_label(&made()?)));
+                plain(Reply::Label(label.ok_or(Refusal::Illegal)?))
+            }
             Request::PeerRight { peer, region } => {
-                let peer = peer
-                    .map(|name| self.rights.position(&name).ok_or(Refusal::Illegal))
-                    .transpose()?;
-                legal(right(region) > Right::None && self.rights.are_peers(party, peer))?;
-                let shared = !self.regions.is_per_instance(region);
-                plain(Reply::Right(if shared {
-                    self.rights.right(peer, region)
-                } else {
+                legal(right(region) > Right::None)?;
+                plain(Reply::Right(if self.regions.is_per_instance(region) {
                     Right::None
+                } else {
+                    wire_right(self.run.held_by_peer(id, peer, region))
                 }))
             }
             Request::Claim { region, need, want } => {
@@ -104,13 +124,10 @@ impl Broker {
             Request::Alive { region, instance } => {
                 legal(right(region) == Right::ReadWrite)?;
                 // Only a writer can hold a lock, and the fate of anyone else is none of its business.
-                let holder = self
-                    .guests
-                    .get(&instance)
-                    .filter(|_| !self.regions.is_per_instance(region));
-                plain(Reply::Alive(holder.is_some_and(|it| {
-                    self.rights.right(it.party, region) == Right::ReadWrite
-                })))
+                let writes = wire_right(self.run.held(instance, region)) == Right::ReadWrite;
+                plain(Reply::Alive(
+                    writes && !self.regions.is_per_instance(region),
+                ))
             }
             Request::Violation { address, access } => {
                 self.hear_violation(id, address, access);
@@ -122,6 +139,11 @@ impl Broker {
                     .rights
                     .entries(party, &domain)
                     .map_err(Refusal::Denied)?;
+                if self.is_on_demand(callee) {
+                    let why =
+                        format!("`{domain}` starts on demand: spawn an instance, and call that");
+                    return Err(Refusal::Denied(why));
+                }
                 plain(Reply::Callee {
                     slots: self.rights.domain(callee).instances.value,
                     entries,
@@ -155,6 +177,7 @@ impl Broker {
             Request::Identify { instance } => self.identify(id, instance),
             Request::Publish { len } => self.publish(id, len),
             Request::Renounce { calls } => self.renounce(id, &calls),
+            Request::Run(request) => return self.decide_run(id, party, request).transpose(),
             Request::Next => Ok(self.server(id).ok_or(Refusal::Illegal)?.next_notice()),
         };
         granted.map(Some)

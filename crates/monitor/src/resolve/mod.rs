@@ -19,7 +19,7 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
 pub(crate) use self::carve::Piece;
-pub(crate) use self::place::{Place, own_link};
+pub(crate) use self::place::{Place, own_link, walk};
 pub(crate) use self::program::Program;
 use self::program::Search;
 pub(crate) use self::system::System;
@@ -86,7 +86,7 @@ impl Resolution {
 
     /// Where `named` leads, whether or not anything is there.
     pub(crate) fn real_path(&self, named: &Path) -> PathBuf {
-        place::walk(&self.folder.real.join(named)).real
+        walk(&self.folder.real.join(named)).real
     }
 
     /// Finds a program that runs unconfined in the policy's folder.
@@ -137,7 +137,7 @@ impl Resolution {
                 }
                 Err(errno) => {
                     failed.insert(path, errno);
-                    place::walk(&absolute)
+                    walk(&absolute)
                 }
             };
             self.layout.paths.insert(path.into(), resolved);

@@ -169,7 +169,7 @@ impl AsFd for Place {
 }
 
 /// Follows an absolute path step by step, noting each symlink. What is missing is taken as written.
-pub(super) fn walk(path: &Path) -> Resolved {
+pub(crate) fn walk(path: &Path) -> Resolved {
     let reversed =
         |path: &Path| -> Vec<OsString> { path.iter().rev().map(ToOwned::to_owned).collect() };
     let mut ahead = reversed(path);

@@ -18,15 +18,18 @@ use crate::aside;
 use crate::error::{Error, ErrorKind};
 use crate::limits;
 use crate::plan::{Inlet, Plan};
+use crate::requests::Offence;
 use crate::service::{Fittings, NOTIFY_PATH, Passed};
 use crate::spawn::{self, Launch};
 
-/// What the host gives an instance that it starts.
+/// What an instance gets from whoever starts it.
 #[derive(Debug)]
 pub(crate) struct Demand {
     pub args: Vec<OsString>,
     /// For the standard streams that the policy leaves to the host.
     pub stdio: [File; 3],
+    /// Whether it gets a control socket even if its policy gives it nothing to ask for.
+    pub linked: bool,
 }
 
 impl Supervisor {
@@ -55,6 +58,17 @@ impl Supervisor {
         Ok(id)
     }
 
+    /// Starts the instances that guests have asked for and may have.
+    pub(super) fn start_children(&mut self) {
+        while let Some((birth, demand)) = self.broker.next_birth(&self.blueprint.plans) {
+            let started = self.start_on_demand(birth.domain, demand);
+            if let Some((id, timeout)) = started.as_ref().ok().zip(birth.timeout) {
+                self.kill(*id, timeout, Some(Offence::MissedDeadline));
+            }
+            self.broker.born(birth, started);
+        }
+    }
+
     pub(super) fn launch(&mut self, seat: Seat, demand: Option<Demand>) -> Result<u64, Error> {
         self.last_id += 1;
         let who = Who {
@@ -62,6 +76,7 @@ impl Supervisor {
             domain: seat.domain,
         };
         let blueprint = Arc::clone(&self.blueprint);
+        self.broker.enter(who.instance, Some(seat.domain));
         let started = self.spawn(who, seat, &blueprint.plans[seat.domain], demand);
         match started {
             Ok(()) => self.events.push(Event::Started(who)),
@@ -87,7 +102,9 @@ impl Supervisor {
         } else {
             Vec::new()
         };
+        let mut is_linked = self.blueprint.rights.is_linked(seat.domain);
         if let Some(demand) = demand {
+            is_linked |= demand.linked;
             args = demand.args;
             for ((stream, hosts), _) in streams
                 .stdio
@@ -118,7 +135,6 @@ impl Supervisor {
                 .iter()
                 .map(|_| ("NOTIFY_SOCKET", NOTIFY_PATH.into())),
         );
-        let is_linked = self.blueprint.rights.is_linked(seat.domain);
         let control = is_linked.then(|| {
             self.broker
                 .admit(who.instance, Some(seat.domain), seat.slot)

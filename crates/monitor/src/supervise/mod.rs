@@ -148,6 +148,7 @@ impl Supervisor {
         this.start_due().map_err(|(_, error)| error)?;
         this.wiring.truncate_files(plans)?;
         this.trim_wiring();
+        this.stop_unspawnable();
         Ok(this)
     }
 
@@ -216,7 +217,10 @@ impl Supervisor {
                 Token::WorkerDone => self
                     .events
                     .extend(self.workers.collect().map(Event::Failed)),
-                Token::Requests => self.broker.serve(),
+                Token::Requests => {
+                    self.broker.serve();
+                    self.start_children();
+                }
                 Token::Owner => self.events.push(Event::Readable),
             }
             self.take_findings();
@@ -254,6 +258,13 @@ impl Supervisor {
                 Finding::Authentication(record) => {
                     self.events.push(Event::Authentication(who, record))
                 }
+                Finding::Dismissed => {
+                    if let Some(index) = self.index(id) {
+                        let service = &self.blueprint.plans[who.domain].service;
+                        self.instances[index].end(Duration::ZERO, service);
+                    }
+                }
+                Finding::Abandoned => self.kill(id, Duration::ZERO, None),
                 Finding::Condemned(offence) => self.kill(id, Duration::ZERO, Some(offence)),
             }
         }

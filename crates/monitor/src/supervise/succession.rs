@@ -52,6 +52,7 @@ impl Supervisor {
             offence,
         };
         self.events.push(Event::Exited(who, exit));
+        self.broker.exited(who.instance, exit);
         let restarts = failed && plan.restart && self.renewable[who.domain];
         if status.success() && !failed && !instance.was_told_to_end() {
             self.ready_by(who.instance, Ready::Exit);
@@ -123,7 +124,16 @@ impl Supervisor {
                 self.trim_wiring();
             }
             self.follow_main();
+            self.stop_unspawnable();
         }
+    }
+
+    /// Lets go of the streams of the on-demand domains that nobody is left to spawn.
+    pub(super) fn stop_unspawnable(&mut self) {
+        let plans = self.blueprint.plans.iter().enumerate();
+        let over = plans.map(|(it, plan)| plan.is_on_demand() && self.broker.is_over(Some(it)));
+        let over = Vec::from_iter(over);
+        self.stop_renewing(|domain| over[domain]);
     }
 
     /// Closes the ends of pipes that no instance to come will need, so that others see the end.
@@ -138,7 +148,7 @@ impl Supervisor {
     }
 
     /// Once `main` has ended, ends every domain but those that still have its output to work
-    /// through, and those that they may call or still wait for.
+    /// through, and those that they may call, spawn or still wait for.
     pub(super) fn follow_main(&mut self) {
         let Some(main) = self.blueprint.main.filter(|main| self.occupied[*main] == 0) else {
             return;
@@ -154,7 +164,10 @@ impl Supervisor {
                 .iter()
                 .filter(|_| self.is_waiting(domain));
             let awaited = Vec::from_iter(awaited.copied());
-            rights.callees(Some(domain)).chain(awaited)
+            rights
+                .callees(Some(domain))
+                .chain(rights.spawns(Some(domain)))
+                .chain(awaited)
         });
         let circled = behind_a_cycle(plans, |domain| downstream[domain] && domain != main);
         for instance in self

@@ -2,6 +2,7 @@
 
 use difc_guest::Error;
 use difc_guest_sys::channel::outcome;
+use difc_guest_sys::run;
 use difc_guest_sys::wire::Request;
 use difc_monitor::{Monitor, Offence};
 
@@ -51,14 +52,13 @@ fn a_malformed_request_ends_its_sender_and_nothing_else() {
             instance: 2,
         },
         Request::Label { region: 2 },
-        Request::PeerRight {
-            peer: Some("b".into()),
-            region: 1,
-        },
-        Request::PeerRight {
-            peer: Some("c".into()),
-            region: 0,
-        },
+        Request::PeerRight { peer: 3, region: 1 },
+        Request::Run(run::Request::Join { instance: 3 }),
+        Request::Run(run::Request::Abandon { instance: 3 }),
+        Request::Run(run::Request::Stage {
+            offset: 1,
+            bytes: Vec::new(),
+        }),
         Request::Connect {
             domain: "b".into(),
             slots: vec![1],
@@ -101,12 +101,11 @@ fn a_request_that_is_merely_refused_is_answered() {
             "Claimed(None)",
         ),
         (
-            Request::PeerRight {
-                peer: Some("b".into()),
-                region: 0,
-            },
+            Request::PeerRight { peer: 2, region: 0 },
             "Right(ReadWrite)",
         ),
+        // It has no channel to that one.
+        (Request::PeerRight { peer: 4, region: 0 }, "Right(None)"),
         (Request::Regions { from: usize::MAX }, "Regions([])"),
         (Request::Hello { version: 2 }, "Denied"),
         (

@@ -76,7 +76,8 @@ fn the_end_of_main_ends_the_other_domains() {
 
 #[test]
 fn what_cannot_be_embedded_is_refused_with_a_reason() {
-    let on_demand = "host.spawns = ['a']\n".to_owned() + &worker("a", "start = 'on-demand'", "");
+    let on_demand =
+        "host.spawns = ['a']\n".to_owned() + &worker("a", "start = 'on-demand'\ninstances = 2", "");
     for (policy, kind, reason) in [
         (worker("a", "", ""), ErrorKind::Policy, "needs a `[host]`"),
         (
@@ -99,7 +100,7 @@ fn what_cannot_be_embedded_is_refused_with_a_reason() {
             ErrorKind::Unsupported,
             "4 GiB",
         ),
-        (on_demand, ErrorKind::Unsupported, "anything but a command"),
+        (on_demand, ErrorKind::Unsupported, "on an on-demand domain"),
         (
             format!(
                 "host = {{}}\nregions.r.size = {}\n{}",

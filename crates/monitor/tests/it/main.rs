@@ -17,5 +17,6 @@ mod hostile;
 mod hosting;
 mod locks;
 mod regions;
+mod run_time;
 mod support;
 mod tasks;

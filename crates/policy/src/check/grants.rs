@@ -161,7 +161,7 @@ pub(super) fn mappings(facts: &Facts, audiences: &Audiences, found: &mut Diagnos
 /// Reports each grant once, for the first thing that is in its way.
 pub(super) fn check(facts: &Facts, links: &[Link], found: &mut Diagnostics) {
     let mut reported = None;
-    for link in links {
+    for link in links.iter().filter(|link| !link.on_request) {
         let grant = (link.domain, link.via, link.span);
         // Grants that were built in code have no span to tell them apart by.
         if reported == Some(grant) && link.span.range().is_some() {

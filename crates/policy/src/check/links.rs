@@ -106,6 +106,8 @@ pub(crate) struct Link {
     pub target: Target,
     /// The real paths that are left out of a [`Target::Path`].
     pub holes: Vec<PathBuf>,
+    /// Whether each file of a [`Target::Path`] is judged only when it is asked for.
+    pub on_request: bool,
     pub via: Via,
     pub span: Span,
 }
@@ -180,6 +182,7 @@ impl Collector<'_> {
             mode,
             target,
             holes: Vec::new(),
+            on_request: false,
             via,
             span,
         });
@@ -197,6 +200,7 @@ impl Collector<'_> {
         for mut link in self.links.split_off(first) {
             if let Target::Path(_) = link.target {
                 link.holes.clone_from(&holes);
+                link.on_request = grant.on_request;
             }
             if !self.facts.is_left_out(&link.target, &holes) {
                 self.links.push(link);

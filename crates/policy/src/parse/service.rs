@@ -16,7 +16,7 @@ impl Reader {
             });
         }
         self.table(value, |reader, fields| {
-            let [optional, create] = ["optional", "create"].map(|key| {
+            let [optional, create, on_request] = ["optional", "create", "on_request"].map(|key| {
                 let flag = fields.take(key).and_then(|value| reader.boolean(value));
                 flag.is_some_and(|flag| *flag)
             });
@@ -34,6 +34,7 @@ impl Reader {
                 path,
                 optional,
                 create,
+                on_request,
             })
         })?
     }

@@ -182,6 +182,8 @@ pub struct PathGrant {
     pub optional: bool,
     /// Whether a run makes it, as a folder, if it is missing.
     pub create: bool,
+    /// Whether the domain has to ask the monitor for each file, which goes by its label then.
+    pub on_request: bool,
     /// What is left out. Each is absolute, or starts with `path`.
     pub except: Vec<Spanned<PathBuf>>,
 }
@@ -193,6 +195,7 @@ impl PathGrant {
             path: Spanned::new(path),
             optional: false,
             create: false,
+            on_request: false,
             except: Vec::new(),
         }
     }

@@ -9,7 +9,11 @@ use crate::{Descriptor, DescriptorKind, Domain, Output, PathGrant, Ready};
 
 pub(super) fn grant(grant: &PathGrant) -> Printed {
     let mut pairs = vec![("path", path(&grant.path)?.to_toml_value())];
-    let flags = [("optional", grant.optional), ("create", grant.create)];
+    let flags = [
+        ("optional", grant.optional),
+        ("create", grant.create),
+        ("on_request", grant.on_request),
+    ];
     let set = flags.into_iter().filter(|(_, flag)| *flag);
     pairs.extend(set.map(|(key, flag)| (key, flag.to_string())));
     if !grant.except.is_empty() {

@@ -452,6 +452,7 @@ impl<'a> Inquiry<'a> {
 fn link(domain: usize, mode: Mode, target: Target, via: Via) -> Link {
     Link {
         holes: Vec::new(),
+        on_request: false,
         domain,
         mode,
         target,

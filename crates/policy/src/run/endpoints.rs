@@ -33,6 +33,7 @@ impl Run {
                     "its channel to instance {peer} is in the way"
                 )))?;
         }
+        self.files_stay_safe(live, &next)?;
         self.labelled_ends_stay_safe(id, &next)?;
         self.become_(id, next);
         Ok(())
@@ -117,7 +118,7 @@ impl Run {
             // What the policy leaves unstated is kept for whoever started the instance.
             Via::Stdout => at_launch || domain.stdout.is_some(),
             Via::Stderr => at_launch || domain.stderr.is_some(),
-            _ => true,
+            _ => !link.on_request,
         }
     }
 }

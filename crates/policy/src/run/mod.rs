@@ -29,6 +29,7 @@ mod authority;
 mod changes;
 mod communicators;
 mod endpoints;
+mod files;
 mod names;
 mod peers;
 mod regions;
@@ -39,6 +40,7 @@ use std::sync::{Arc, OnceLock};
 
 use self::communicators::Communicator;
 pub use self::communicators::{Delivery, End};
+pub use self::files::FilePermit;
 use self::names::Minted;
 pub use self::names::{Kind, Privileges};
 use self::regions::Made;
@@ -126,6 +128,8 @@ impl Standing {
 struct Live {
     standing: Standing,
     regions: BTreeMap<usize, Right>,
+    /// The cells of labelled paths in which it has opened a file, and whether for writing.
+    files: BTreeSet<(usize, bool)>,
     /// Those with which it shares a channel.
     peers: BTreeSet<u64>,
 }
@@ -178,10 +182,11 @@ impl Run {
 
     /// Records a new instance that [`may_spawn`](Self::may_spawn) has allowed.
     pub fn enter_as(&mut self, id: u64, standing: Standing) {
-        let (regions, peers) = Default::default();
+        let (regions, files, peers) = Default::default();
         let live = Live {
             standing,
             regions,
+            files,
             peers,
         };
         self.instances.insert(id, live);

@@ -1,0 +1,4 @@
+//! Labels at run time, in real domains.
+
+mod puppet;
+mod spawning;

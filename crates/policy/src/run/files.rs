@@ -1,0 +1,99 @@
+//! Files that an instance asks for, beneath a grant that is `on_request`.
+
+use std::path::{Path, PathBuf};
+
+use super::{Live, Outcome, Run, Standing, denied, prefixed};
+use crate::Labels;
+use crate::check::exceptions::is_in;
+use crate::check::links::{Peer, Target};
+use crate::check::rules::Mode;
+
+/// Leave to open one file. [`Run::hold_file`] records that it was used.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FilePermit {
+    /// The real path of the grant that the file has to be opened beneath.
+    pub grant: PathBuf,
+    /// Whether it may be created if it is missing, which is to write to its folder.
+    pub may_create: bool,
+    held: (usize, bool),
+}
+
+impl Run {
+    /// Whether an instance may open the file at a real path now.
+    ///
+    /// # Errors
+    /// If no grant on request covers it, or the labels forbid it.
+    pub fn may_open(&self, id: u64, real: &Path, write: bool) -> Outcome<FilePermit> {
+        let (this, zones) = (self.standing(id)?, &self.analysis.facts.zones);
+        let (grant, zone) = (self.grant_over(this, real, write)?, zones.cell(real));
+        self.may_use_zone(this, (zone, write))?;
+        Ok(FilePermit {
+            grant: grant.to_owned(),
+            may_create: write && real.parent().is_some_and(|it| zones.cell(it) == zone),
+            held: (zone, write),
+        })
+    }
+
+    /// Records an open file. Nobody can tell when its last copy is closed, so it has a say in its
+    /// holder's label until that ends.
+    pub fn hold_file(&mut self, id: u64, permit: &FilePermit) {
+        if let Some(live) = self.instances.get_mut(&id) {
+            live.files.insert(permit.held);
+        }
+    }
+
+    /// The labels of the file at a real path. Of the levels on the way to it, the highest is given.
+    ///
+    /// # Errors
+    /// If no grant on request covers it.
+    pub fn file_labels(&self, id: u64, real: &Path) -> Outcome<Labels> {
+        let facts = &self.analysis.facts;
+        self.grant_over(self.standing(id)?, real, false)?;
+        let (object, order) = (
+            &facts.zone_labels[facts.zones.cell(real)],
+            &facts.parties.order,
+        );
+        let level = object
+            .levels
+            .iter()
+            .reduce(|a, b| if order.le(a, b) { b } else { a });
+        Ok(self.labels(level, &object.categories, &object.tags))
+    }
+
+    fn grant_over(&self, this: &Standing, real: &Path, write: bool) -> Outcome<&Path> {
+        let grant = self.analysis.links.iter().find_map(|link| {
+            let Target::Path(root) = &link.target else {
+                return None;
+            };
+            let is_ours = link.on_request && Some(link.domain) == this.domain();
+            let covers = real.starts_with(root) && !is_in(&link.holes, real);
+            (is_ours && covers && (!write || link.mode == Mode::Both)).then_some(root.as_path())
+        });
+        let (name, key) = (
+            self.noun(this.domain()),
+            if write { "write" } else { "read" },
+        );
+        grant.map_or_else(
+            || denied(format!("no `{key}` grant of {name} has it `on_request`")),
+            Ok,
+        )
+    }
+
+    fn may_use_zone(&self, this: &Standing, (zone, write): (usize, bool)) -> Outcome {
+        let (facts, peer) = (&self.analysis.facts, Peer::Zone(zone));
+        let mode = if write { Mode::Both } else { Mode::Read };
+        // The top cell is all that has no label.
+        let name = match facts.zones.parent(zone) {
+            Some(_) => facts.noun(peer.into()),
+            None => "the file".into(),
+        };
+        self.may_access(this, mode, facts.party(peer), &name)
+    }
+
+    pub(super) fn files_stay_safe(&self, live: &Live, next: &Standing) -> Outcome {
+        let mut files = live.files.iter();
+        (files.try_for_each(|held| self.may_use_zone(next, *held)))
+            .map_err(prefixed("a file that it has opened is in the way"))
+    }
+}
