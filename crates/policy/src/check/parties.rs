@@ -10,7 +10,7 @@ use crate::models::compartments::Compartment;
 use crate::models::levels::{self, Level, Order};
 use crate::models::tags::Capability;
 use crate::models::{Set, categories, tags};
-use crate::{Diagnostic, Diagnostics, Labels, Policy, Span, Spanned};
+use crate::{Diagnostic, Diagnostics, Labels, Params, Policy, Span, Spanned};
 
 /// The labels of a file, a region, the network or the terminal.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -73,6 +73,8 @@ pub(crate) struct Subject {
     pub potential: tags::Principal,
     /// Whether a controller could give it, or one that delegates to it, any capability at all.
     pub unbounded: bool,
+    /// Those of an instance. The analysis leaves them empty.
+    pub params: Params,
     pub compartment: Compartment,
     pub gates: Vec<Gate>,
     pub requests: Requests,

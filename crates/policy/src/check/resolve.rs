@@ -96,6 +96,7 @@ impl Resolver<'_> {
             tags: tags.with_global(Arc::clone(global)),
             potential: tags::Principal::default(),
             unbounded: false,
+            params: Default::default(),
             compartment,
             requests: self.requests(&domain.calls, &domain.spawns),
             controls: self.domains(&domain.controls),

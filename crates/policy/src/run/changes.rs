@@ -150,10 +150,12 @@ impl Run {
 
     /// The tags in `labels`, if the rest is absent or as the instance has it.
     pub(super) fn new_tags(&self, id: u64, labels: &Labels) -> Outcome<tags::Label> {
-        let (object, (_, subject)) = (self.object(labels)?, self.labelled(id)?);
+        let (standing, subject) = self.labelled(id)?;
+        let (labels, kept) = self.split_off_families(standing, labels);
+        let object = self.object(&labels)?;
         let same = labels.label.is_empty() || object.categories == *subject.categories.label();
         if same && object.levels.iter().all(|level| level == subject.level) {
-            Ok(object.tags)
+            Ok(object.tags.union(&kept))
         } else {
             denied("an instance's level and categories never change")
         }

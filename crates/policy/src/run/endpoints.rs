@@ -65,6 +65,7 @@ impl Run {
 
     /// Whether the labels let data move between two instances. The host may deal with any.
     pub(super) fn may_exchange(&self, this: &Standing, mode: Mode, that: &Standing) -> Outcome {
+        self.keep_apart(this, mode, that)?;
         that.party().map_or(Ok(()), |party| {
             self.may_access(this, mode, party, &self.noun(that.domain()))
         })

@@ -62,6 +62,10 @@ impl Run {
     }
 
     fn grant_over(&self, this: &Standing, real: &Path, write: bool) -> Outcome<&Path> {
+        // Its labels here are those of all tenants folded into one.
+        if self.analysis.facts.folders.holds(real) {
+            return denied("a tenant's files are reached only by a grant, not on request");
+        }
         let grant = self.analysis.links.iter().find_map(|link| {
             let Target::Path(root) = &link.target else {
                 return None;

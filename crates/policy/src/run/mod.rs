@@ -33,6 +33,7 @@ mod files;
 mod names;
 mod peers;
 mod regions;
+mod tenants;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;

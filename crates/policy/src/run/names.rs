@@ -95,6 +95,11 @@ impl Run {
     }
 
     pub(super) fn tag(&self, name: &str) -> Outcome<Tag> {
+        if name.contains(':') {
+            return denied(format!(
+                "only the policy gives out `{name}`, which is a tenant's tag"
+            ));
+        }
         let declared = self.analysis.facts.names.tags.get(name);
         match (declared, self.minted(name)) {
             (Some(position), _) => Ok(Tag(position as u64)),
@@ -177,13 +182,16 @@ impl Run {
         let owned = owned.map(|it| names.member_name(Member::Category(it)));
         let capabilities = subject.tags.capabilities().iter();
         let capabilities = capabilities.map(|it| names.capability_name(it));
-        (
-            self.labels(
-                Some(subject.level),
-                categories.label(),
-                subject.tags.label(),
-            ),
-            owned.chain(capabilities).collect(),
-        )
+        let mut labels = self.labels(
+            Some(subject.level),
+            categories.label(),
+            subject.tags.label(),
+        );
+        let mut privileges = Vec::from_iter(owned.chain(capabilities));
+        let tags = labels.secrecy.iter_mut().chain(&mut labels.integrity);
+        for name in tags.map(|it| &mut it.value).chain(&mut privileges) {
+            self.unfold(standing, name);
+        }
+        (labels, privileges)
     }
 }

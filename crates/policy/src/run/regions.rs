@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use super::endpoints::mode;
 use super::{Live, Outcome, Run, denied, prefixed, quota};
-use crate::Labels;
 use crate::check::links::Peer;
 use crate::check::names::minted_name;
 use crate::check::parties::Object;
 use crate::check::rules::{Mode, Party, Reason};
 use crate::models::{Right, Verdict};
+use crate::{Labels, Params};
 
 /// A region made at run time.
 #[derive(Debug)]
@@ -22,6 +22,8 @@ pub(super) struct Made {
     size: usize,
     /// The domains whose data it may hold, each with its instance if only one has written.
     writers: BTreeMap<Option<usize>, Option<u64>>,
+    /// The parameters of those writers, which no other holder may contradict.
+    params: Params,
     pub destroyed: bool,
 }
 
@@ -83,6 +85,7 @@ impl Run {
             domain,
             size,
             writers: [(domain, Some(id))].into(),
+            params: creator.params().clone(),
             destroyed: false,
         })
     }
@@ -148,11 +151,13 @@ impl Run {
                 return denied("it was destroyed");
             }
             self.within_ceilings(id, made, right)?;
+            this.agrees_with(&made.params)?;
             let mut writers = made.writers.iter().filter(|(_, only)| **only != Some(id));
             writers.try_for_each(|(writer, _)| self.require_edge(*writer, domain))?;
             let mut readers = self.holders(region).filter(|(other, ..)| *other != id);
             readers.try_for_each(|(_, reader, _)| match right {
-                Right::ReadWrite => self.require_edge(domain, reader.standing.domain()),
+                Right::ReadWrite => (this.agrees_with(reader.standing.params()))
+                    .and_then(|()| self.require_edge(domain, reader.standing.domain())),
                 _ => Ok(()),
             })
         };
@@ -181,6 +186,7 @@ impl Run {
                 .entry(live.standing.domain())
                 .or_insert(Some(id));
             *only = only.filter(|only| *only == id);
+            made.params.0.extend(live.standing.params().0.clone());
         }
     }
 

@@ -19,4 +19,5 @@ mod properties;
 mod restore;
 mod support;
 mod tenants;
+mod tenants_at_run_time;
 mod three_tenants;

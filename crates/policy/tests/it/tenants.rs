@@ -189,7 +189,15 @@ fn misplaced_parameters_and_families_are_refused() {
         ),
         (
             bound("params = ['a', 'b']\ncaps = ['tenant:${a}+', 'tenant:${b}-']"),
-            "two parameters",
+            "two different tenants",
+        ),
+        (
+            bound("params = ['a']\nsecrecy = ['tenant:*']\ncaps = ['tenant:${a}-']"),
+            "two different tenants",
+        ),
+        (
+            with("read = [{ path = 'x/${user}', on_request = true }]"),
+            "cannot be `on_request`",
         ),
     ];
     for (text, cause) in cases {

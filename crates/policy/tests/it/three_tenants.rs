@@ -27,7 +27,9 @@ fn keys(own: bool) -> impl Strategy<Value = Vec<(&'static str, Vec<&'static str>
         some(&["ID", "ALL"], 1),
         caps,
     )
-        .prop_map(|(read, write, secrecy, caps)| {
+        .prop_map(|(read, write, mut secrecy, caps)| {
+            // The secrecy of all tenants does not go with a tenant of one's own.
+            secrecy.retain(|it| *it != "ALL" || !caps.contains(&"ID+"));
             vec![
                 ("read", read),
                 ("write", write),

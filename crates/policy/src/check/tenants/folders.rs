@@ -94,6 +94,11 @@ impl Folders {
         }
     }
 
+    /// Whether a real path is at or beneath a name that a tenant can take.
+    pub fn holds(&self, real: &Path) -> bool {
+        real.ancestors().skip(1).any(|it| self.0.contains_key(it))
+    }
+
     /// A real path, with `*` for each tenant's name in it.
     pub fn fold(&self, real: &Path) -> PathBuf {
         let mut folded = PathBuf::new();

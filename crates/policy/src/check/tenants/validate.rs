@@ -182,6 +182,14 @@ impl Validator<'_> {
         let carved = grants
             .clone()
             .filter(|it| domain.split_at_param(&it.path).is_some());
+        for grant in carved.clone().filter(|it| it.on_request) {
+            let help = "it is opened when the instance starts";
+            self.refuse(
+                "a path with a parameter cannot be `on_request`",
+                grant.path.span,
+                help,
+            );
+        }
         for hole in carved.flat_map(|it| &it.except) {
             if self.used_in(hole.as_os_str()).is_empty() {
                 self.refuse(
@@ -226,7 +234,8 @@ impl Validator<'_> {
             let help = "`family:*` can be a secrecy or a capability";
             self.refuse("nothing has the integrity of all tenants", tag.span, help);
         }
-        let mut chosen = HashMap::new();
+        let of_all = labels.secrecy.iter().filter_map(|it| it.strip_suffix(":*"));
+        let mut chosen = HashMap::<_, _>::from_iter(of_all.map(|family| (family, ANY)));
         for tag in labels.secrecy.iter().chain(&labels.integrity).chain(caps) {
             let Some((family, param)) = tenant(tag.trim_end_matches(['+', '-'])) else {
                 continue;
@@ -238,11 +247,11 @@ impl Validator<'_> {
                     help,
                 );
             } else if *chosen.entry(family).or_insert(param) != param {
-                let message = format!("`{family}` is used with two parameters here");
+                let message = format!("`{family}` is used for two different tenants here");
                 self.refuse(
                     message,
                     tag.span,
-                    "one thing belongs to one tenant of a family",
+                    "a thing has one tenant of a family, or the secrecy of all",
                 );
             }
         }

@@ -1,0 +1,135 @@
+//! Instances with parameters. Their labels stay folded, so one tag stands for whichever tenant is
+//! theirs. That is sound because of two rules on top of the labels: instances of different tenants
+//! never deal with each other, and the tags of a family are never given, taken or dropped.
+
+use std::collections::BTreeMap;
+
+use super::{Outcome, Refusal, Run, Standing, denied};
+use crate::check::names::Member;
+use crate::check::rules::{Direction, Mode};
+use crate::check::tenants::ANY;
+use crate::models::tags::{self, Tag};
+use crate::policy::params::tenant;
+use crate::{Labels, Name, Params};
+
+impl Standing {
+    /// The same, for an instance that is started with these parameters.
+    #[must_use]
+    pub fn with_params(&self, params: &Params) -> Self {
+        self.with(|subject| subject.params.clone_from(params))
+    }
+
+    pub(super) fn params(&self) -> &Params {
+        static NONE: Params = Params(BTreeMap::new());
+        self.subject().map_or(&NONE, |it| &it.params)
+    }
+
+    /// Refuses if it has another value for one of `params`. The flow graph has an edge between a
+    /// parent and its children whatever their tenants, and the proof of a `between` does not.
+    pub(super) fn agrees_with(&self, params: &Params) -> Outcome {
+        let differs = |(name, value): &(&String, &String)| {
+            self.params().get(name).is_some_and(|it| it != *value)
+        };
+        params.0.iter().find(differs).map_or(Ok(()), |(name, _)| {
+            denied(format!(
+                "that would join two values of the parameter `{name}`"
+            ))
+        })
+    }
+}
+
+impl Run {
+    /// The parameters of an instance of `domain` that `id` spawns with the values `given`.
+    ///
+    /// # Errors
+    /// As [`Domain::bind`](crate::Domain::bind).
+    pub fn bind(&self, id: u64, domain: usize, given: &[(String, String)]) -> Outcome<Params> {
+        let given = given.iter().map(|(name, value)| (&**name, &**value));
+        let bound = self.analysis.policy().domains[domain].bind(given, self.standing(id)?.params());
+        bound.map_err(|error| Refusal::Denied(error.message))
+    }
+
+    /// Records the parameters of an instance that has just been entered.
+    pub fn set_params(&mut self, id: u64, params: &Params) {
+        if let Some(live) = self.instances.get_mut(&id) {
+            live.standing = live.standing.with_params(params);
+        }
+    }
+
+    /// The tenant that an instance has in `family`, if its labels or capabilities name one.
+    fn tenant<'a>(&self, this: &'a Standing, family: &str) -> Option<&'a str> {
+        let stated = &self.analysis.policy().domains[this.domain()?];
+        let labels = &stated.labels;
+        let tags = labels
+            .secrecy
+            .iter()
+            .chain(&labels.integrity)
+            .chain(&stated.caps);
+        let mut named = tags.filter_map(|tag| tenant(tag.trim_end_matches(['+', '-'])));
+        this.params().get(named.find(|it| it.0 == family)?.1)
+    }
+
+    /// Each family, with its folded tag.
+    fn families(&self) -> impl Iterator<Item = (&str, Tag)> {
+        let tags = &self.analysis.policy().tags;
+        let folded = (tags.names.len() as u64..).map(Tag);
+        tags.families.iter().map(|it| it.as_str()).zip(folded)
+    }
+
+    /// Refuses what the folded labels would allow only by taking two tenants for one.
+    pub(super) fn keep_apart(&self, this: &Standing, mode: Mode, that: &Standing) -> Outcome {
+        this.agrees_with(that.params())?;
+        for (family, tag) in self.families() {
+            let has_all = |it: &Standing| {
+                let (party, tag) = (it.party(), Member::Tag(tag));
+                party.is_some_and(|party| party.carries(tag) && !party.waives(tag))
+            };
+            let is_mixed = match [this, that].map(|it| self.tenant(it, family)) {
+                [Some(ours), Some(theirs)] => ours != theirs,
+                [Some(_), None] => mode.moves(Direction::In) && has_all(that),
+                [None, Some(_)] => mode.moves(Direction::Out) && has_all(this),
+                [None, None] => false,
+            };
+            if is_mixed {
+                return denied(format!("that would join two tenants of `{family}`"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts an instance's own tenant in the name of a folded tag or capability, if the policy does.
+    pub(super) fn unfold(&self, this: &Standing, name: &mut String) {
+        let Some((family, rest)) = name.split_once(':') else {
+            return;
+        };
+        let stated = this
+            .domain()
+            .map(|it| &self.analysis.policy().domains[it].caps);
+        let is_for_all = stated.is_some_and(|caps| caps.iter().any(|it| it.value == *name));
+        if let Some(own) = self.tenant(this, family).filter(|_| !is_for_all) {
+            *name = format!("{family}:{}", rest.replacen(ANY, own, 1));
+        }
+    }
+
+    /// `labels` without the tags of families that an instance has, and those tags, which it keeps.
+    pub(super) fn split_off_families(
+        &self,
+        this: &Standing,
+        labels: &Labels,
+    ) -> (Labels, tags::Label) {
+        let (mut rest, (own, _)) = (labels.clone(), self.describe(this));
+        let is_kept = |own: &[Name], name: &Name| name.contains(':') && own.contains(name);
+        rest.secrecy.retain(|name| !is_kept(&own.secrecy, name));
+        rest.integrity.retain(|name| !is_kept(&own.integrity, name));
+        let held = this
+            .subject()
+            .map(|it| it.tags.label().clone())
+            .unwrap_or_default();
+        let [secrecy, integrity] = [held.secrecy(), held.integrity()].map(|side| {
+            self.families()
+                .map(|it| it.1)
+                .filter(|tag| side.contains(*tag))
+        });
+        (rest, tags::Label::new(secrecy, integrity))
+    }
+}
