@@ -24,14 +24,15 @@ typedef enum difc_status {
     DIFC_TOO_LARGE = 6,    /* The request exceeds the entry's max_message. */
     DIFC_MALFORMED = 7,    /* The callee rejected the request, or its reply was not valid. */
     DIFC_BAD_ADDRESS = 8,  /* Outside any region, misaligned, or not a block of this instance's. */
-    DIFC_FULL = 9,         /* The region has no room. */
+    DIFC_FULL = 9,         /* The region or tile has no room. */
     DIFC_NOT_A_DOMAIN = 10, /* Not run by difc, or given no regions, entries or calls. */
     DIFC_ENDED = 11,       /* The run has ended. */
     DIFC_OS = 12,          /* The operating system failed this process or the monitor. */
     DIFC_INVALID = 13,     /* A NULL argument, a name that is not UTF-8, or a mutex not held. */
     DIFC_TIMED_OUT = 14,   /* The mutex stayed locked. */
     DIFC_HOLDER_DIED = 15, /* You hold the mutex, but its last holder ended without unlocking. */
-    DIFC_REFUSED = 16      /* The entry's auth said no. */
+    DIFC_REFUSED = 16,     /* The entry's auth said no. */
+    DIFC_NO_KEY = 17       /* A tile that is per thread can have no protection key. */
 } difc_status;
 
 /* Maps this domain's regions and starts reporting violations. Whatever needs that does it too, so
@@ -103,9 +104,9 @@ difc_status difc_cond_broadcast(difc_cond *cond);
 
 typedef enum difc_access { DIFC_LOAD = 0, DIFC_STORE = 1, DIFC_EXECUTE = 2 } difc_access;
 
-/* Has handler run, as a signal handler, on each access to a region beyond this domain's right,
- * after the monitor has been told. It may leave by siglongjmp to a sigsetjmp(env, 1). If it
- * returns, the process dies of SIGSEGV. NULL removes the handler. */
+/* Has handler run, as a signal handler, on each access to a region beyond this domain's right
+ * or to a locked tile, after the monitor has been told. It may leave by siglongjmp to a
+ * sigsetjmp(env, 1). If it returns, the process dies of SIGSEGV. NULL removes the handler. */
 difc_status difc_on_violation(void (*handler)(void *address, difc_access access));
 
 /* ---- Calling ---- */
@@ -191,6 +192,56 @@ const void *difc_identity_public(const difc_identity *identity, size_t *size);
 difc_status difc_publish(const void *bytes, size_t size);
 /* Gives up system calls by name, for good: for every thread, later children and spawned domains. */
 difc_status difc_give_up(const char *const *calls, size_t count);
+
+/* ---- Restoring ---- */
+
+/* In a domain with `checkpoint = true`, makes this process a template and returns in one copy of it
+ * after another. The first function that needs the monitor does the same. DIFC_DENIED if the process
+ * has a second thread, a child, a shared writable mapping, or a descriptor other than its standard
+ * streams and files that are open only for reading. */
+difc_status difc_checkpoint(void);
+/* Flushes stdio and ends this instance, for a clean one to take its place. It returns only on
+ * failure. Within a handler, use the second, which waits until the call has been answered. */
+difc_status difc_restore(void);
+void difc_restore_after_reply(void);
+
+/* Waits for a free instance, and gives a client whose calls all go to it until difc_client_close.
+ * In a domain with `recycle`, the instance is then replaced. */
+difc_client *difc_session_open(const difc_client *client);
+/* The id of that instance, or 0 for a client that is no session. */
+uint64_t difc_session_instance(const difc_client *session);
+/* Passes a copy of an accepted TCP connection, whose port the callee has in `accept`. */
+difc_status difc_session_pass(const difc_client *session, int connection);
+/* Within a handler: the connection that the caller has passed, for you to close, or -1. */
+int difc_caller_take_connection(void);
+
+/* ---- Tiles ----
+ * Private memory that faults unless it is unlocked: for one thread if a protection key can be had,
+ * else for the whole process. They work outside domains too. */
+
+typedef struct difc_tile difc_tile;
+
+/* Fail with DIFC_NO_KEY rather than unlock for the whole process. */
+#define DIFC_TILE_PER_THREAD 1u
+
+/* A locked, zeroed tile. The name, of at most 32 bytes, is for the log of violations. */
+difc_tile *difc_tile_create(const char *name, size_t size, uint32_t flags);
+/* Not while another thread uses the tile. Its blocks go with it. */
+void difc_tile_destroy(difc_tile *tile);
+void *difc_tile_base(const difc_tile *tile);
+size_t difc_tile_size(const difc_tile *tile);
+/* What it is unlocked for in this thread. */
+difc_right difc_tile_right(const difc_tile *tile);
+
+/* Unlockings nest: locking undoes this thread's last one of that tile. A thread's end undoes all. */
+difc_status difc_tile_unlock(const difc_tile *tile, difc_right right);
+difc_status difc_tile_lock(const difc_tile *tile);
+/* A new thread inherits the keys that its parent had unlocked. This takes them away. */
+void difc_tile_lock_inherited(void);
+
+/* Zeroed blocks, aligned to 16 bytes, which are wiped when freed. The tile may be locked. */
+void *difc_tile_malloc(const difc_tile *tile, size_t size);
+difc_status difc_tile_free(const difc_tile *tile, void *block);
 
 #ifdef __cplusplus
 }

@@ -7,7 +7,9 @@ mod calls;
 mod compartment;
 mod locks;
 mod memory;
+mod restore;
 mod status;
+mod tiles;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::time::Duration;

@@ -59,6 +59,7 @@ fn status_of(error: &Error) -> c_int {
         Error::NotADomain => 10,
         Error::Ended => 11,
         Error::Refused { .. } => 16,
+        Error::NoKey => 17,
         _ => 12,
     }
 }

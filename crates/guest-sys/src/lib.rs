@@ -18,5 +18,6 @@ pub mod run;
 pub mod status;
 #[expect(unsafe_code, reason = "the crate's one boundary with the kernel")]
 pub mod sys;
+pub mod template;
 pub mod wait;
 pub mod wire;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
+pub use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// The version of these frames, and of the layout of channels and locks.
@@ -70,6 +70,21 @@ pub enum Request {
     Next,
     /// I made an access that the kernel refused. Not answered.
     Violation { address: usize, access: Access },
+    /// End me, and go on with a clean instance. Answered by [`Reply::Noted`], if at all.
+    Restore,
+    /// I am done with this instance of a recycled domain. Not answered.
+    Finish { instance: u64 },
+    /// Keep the connection that comes with this for my callee to take, in place of any earlier
+    /// one. With no descriptor, keep none. Answered by [`Reply::Noted`].
+    Pass { instance: u64 },
+    /// The connection that this caller has passed to me. Answered by [`Reply::Noted`], with it.
+    Take { caller: u64 },
+    /// I made an access to a locked tile, whose name is padded with NULs. Not answered.
+    TileViolation {
+        tile: [u8; 32],
+        offset: usize,
+        access: Access,
+    },
     /// A permit for one call above my level. Answered by [`Reply::NotYet`], or by [`Reply::Noted`]
     /// with a socket that gets a byte if the permit is given, and is closed either way.
     Authenticate {
@@ -114,8 +129,12 @@ pub enum Reply {
     Claimed(Option<Range<usize>>),
     /// Whether that instance runs.
     Alive(bool),
-    /// The size of the pool, and the entries that the guest may call.
-    Callee { slots: u32, entries: Vec<Entry> },
+    /// The size of the pool, the entries that the guest may call, and how long an instance lasts.
+    Callee {
+        slots: u32,
+        entries: Vec<Entry>,
+        recycle: Recycle,
+    },
     /// A channel, with the descriptors of its caller's end.
     Linked { slot: u32, instance: u64 },
     /// No instance in those slots serves yet.
@@ -123,7 +142,7 @@ pub enum Reply {
     /// No instance in those slots will ever serve.
     Gone,
     /// Comes with the guest's status page and the listener of its bell.
-    Serving,
+    Serving(Recycle),
     /// The oldest news for a guest that serves, if there is any.
     Notice(Option<Notice>),
     /// The monitor has done whatever it will do at once about a report.
@@ -155,6 +174,17 @@ pub enum Notice {
     Probe(u64),
     /// Every possible caller has ended for good.
     Done,
+}
+
+/// When a used instance makes way for a clean one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Recycle {
+    /// It serves all callers until it is restored.
+    Never,
+    /// It has one caller, and answers one call.
+    Call,
+    /// It has one caller, until that [finishes](Request::Finish).
+    Session,
 }
 
 /// An entry point, and the terms on which it is called.
@@ -235,6 +265,17 @@ pub enum Access {
     Write,
     /// A jump into it.
     Execute,
+}
+
+/// As a verb.
+impl std::fmt::Display for Access {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Execute => "execute",
+        })
+    }
 }
 
 /// A label under every model, by name.

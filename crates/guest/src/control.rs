@@ -22,6 +22,14 @@ pub(crate) struct Control {
 
 impl Control {
     pub(crate) fn greet(socket: OwnedFd) -> Result<Self> {
+        let hello = Request::Hello {
+            version: wire::VERSION,
+        };
+        Self::open(socket, Some(&hello))
+    }
+
+    /// Takes a socket on which the monitor's welcome answers `hello`, or else is already waiting.
+    pub(crate) fn open(socket: OwnedFd, hello: Option<&Request>) -> Result<Self> {
         let packet = Mutex::new(Vec::with_capacity(wire::MAX_FRAME));
         let control = Self {
             socket,
@@ -29,12 +37,7 @@ impl Control {
             instance: 0,
             window: 0..0,
         };
-        match control
-            .ask(&Request::Hello {
-                version: wire::VERSION,
-            })?
-            .0
-        {
+        match control.exchange(hello, &[])?.0 {
             Reply::Welcome { instance, window } => Ok(Self {
                 instance,
                 window,
@@ -46,9 +49,21 @@ impl Control {
 
     /// Sends a request and gives its answer, with refusals as errors.
     pub(crate) fn ask(&self, request: &Request) -> Result<(Reply, Vec<OwnedFd>)> {
-        let frame = wire::encode(request).ok_or(io::Error::from(ErrorKind::ArgumentListTooLong))?;
+        self.exchange(Some(request), &[])
+    }
+
+    pub(crate) fn exchange(
+        &self,
+        request: Option<&Request>,
+        fds: &[OwnedFd],
+    ) -> Result<(Reply, Vec<OwnedFd>)> {
+        let encode = |it| wire::encode(it).ok_or(io::Error::from(ErrorKind::ArgumentListTooLong));
+        let frame = request.map(encode).transpose()?;
         let mut packet = lock(&self.packet);
-        let fds = socket::send(self.socket.as_fd(), &frame, &[])
+        let fds = frame
+            .map_or(Ok(()), |frame| {
+                socket::send(self.socket.as_fd(), &frame, fds)
+            })
             .and_then(|()| socket::receive(self.socket.as_fd(), &mut packet))
             .map_err(|error| match error.kind() {
                 ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Error::Ended,

@@ -52,7 +52,8 @@ pub enum Error {
         /// The callee.
         domain: String,
     },
-    /// Every instance of the callee has ended for good. The call was not made.
+    /// Every instance of the callee, or the one that a session holds, has ended for good. The call
+    /// was not made.
     #[error("`{domain}` has ended and will not restart")]
     #[non_exhaustive]
     Gone {
@@ -82,13 +83,18 @@ pub enum Error {
     /// An offset or address is outside its memory, is misaligned, or starts no block.
     #[error("the address is out of bounds, misaligned, or not the start of a block")]
     BadAddress,
-    /// The region has no room for the block.
-    #[error("region `{region}` is full")]
+    /// The region or tile has no room for the block.
+    #[error("{} `{region}` is full", if *is_tile { "tile" } else { "region" })]
     #[non_exhaustive]
     Full {
-        /// The region.
+        /// Its name.
         region: String,
+        /// Whether it is a tile.
+        is_tile: bool,
     },
+    /// A tile that is [per thread](crate::Tile::per_thread) can have no protection key.
+    #[error("no protection key is free")]
+    NoKey,
     /// This process is not a domain, or its policy gives it no regions, entries or calls.
     #[error("this process is not a difc domain with regions, entries or calls")]
     NotADomain,

@@ -3,7 +3,7 @@
 //! [`service`] turns a trait into a client and a server. The domain that implements it hands the
 //! server to [`serve`], and a domain that the policy lets call it asks for a [`client`]:
 //!
-//! ```no_run
+//! ```
 //! #[difc_guest::service]
 //! trait Counter {
 //!     fn add(&mut self, amount: u64) -> u64;
@@ -24,16 +24,27 @@
 //!
 //! fn user() -> difc_guest::Result<()> {
 //!     let counter: CounterClient = difc_guest::client("counter")?;
-//!     println!("{}", counter.add(2)?);
+//!     assert_eq!(counter.add(2)? + counter.add(3)?, 7);
 //!     Ok(())
 //! }
 //!
-//! difc_guest::dispatch([("counter", counter), ("user", user)]);
+//! difc_guest::dispatch![("counter", counter), ("user", user)];
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let policy = r#"
+//!     version = 1
+//!     host.spawns = ["user"]
+//!     domains.counter = { exec = "self", entries.add = {} }
+//!     domains.user = { exec = "self", calls = ["counter"], start = "on-demand" }
+//! "#;
+//! let application = difc_monitor::Application::parse(policy, ".", &Default::default())?;
+//! let monitor = difc_monitor::Monitor::start(&application)?;
+//! assert!(monitor.command("user").output()?.status.success());
+//! # Ok(()) }
 //! ```
 //!
 //! Bulk data stays in a [`Region`], and calls pass a [`Buffer`] that points at it. Nothing here is
 //! trusted: the kernel and the monitor enforce the policy whether a program uses this crate or not.
-//! The examples that need a running monitor are in the documentation of `difc-monitor`.
 //!
 //! The `tokio` feature adds async clients.
 //!
@@ -45,6 +56,7 @@ mod control;
 mod dispatch;
 mod error;
 mod memory;
+mod restore;
 mod run;
 mod session;
 
@@ -57,8 +69,10 @@ pub use compartment::{Identity, give_up, identity, publish};
 pub use dispatch::dispatch;
 pub use error::{Error, Result};
 pub use memory::{
-    Block, Buffer, Condvar, Locked, Mutex, MutexGuard, Region, Violation, on_violation,
+    Block, Buffer, Condvar, Locked, Mutex, MutexGuard, Region, Tile, TileBlock, Unlocked,
+    Violation, on_violation,
 };
+pub use restore::{checkpoint, restore, restore_after_reply};
 pub use run::{Child, Communicator, Instance, Runtime, Spawn};
 use session::Session;
 

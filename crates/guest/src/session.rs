@@ -2,15 +2,17 @@
 
 use std::collections::HashMap;
 use std::env;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use difc_guest_sys::sys::socket;
+use difc_guest_sys::template::TEMPLATE_VAR;
 use difc_guest_sys::wire::CONTROL_VAR;
 
 use crate::calls::Pool;
 use crate::control::Control;
 use crate::memory::{Regions, report_violations};
+use crate::restore::take_checkpoint;
 use crate::{Client, Error, Region, Result, Runtime, lock};
 
 /// A guest has one session. A host has one for each monitor, and is served like any guest.
@@ -42,15 +44,21 @@ impl Session {
 
     #[cold]
     fn attach() -> Result<&'static Self> {
-        static ATTACHING: Mutex<()> = Mutex::new(());
-        let _turn = lock(&ATTACHING);
+        /// Holds the socket of a process whose checkpoint was refused, for it to try again.
+        static ATTACHING: Mutex<Option<OwnedFd>> = Mutex::new(None);
+        let mut kept = lock(&ATTACHING);
         if let Some(session) = GUEST.get() {
             return Ok(session);
         }
-        let socket = env::var(CONTROL_VAR)
-            .ok()
-            .and_then(|text| socket::adopt_inherited(&text));
-        let control = Control::greet(socket.ok_or(Error::NotADomain)?)?;
+        let inherited = || socket::adopt_inherited(&env::var(CONTROL_VAR).ok()?);
+        let socket = kept.take().or_else(inherited).ok_or(Error::NotADomain)?;
+        let control = if env::var_os(TEMPLATE_VAR).is_some() {
+            let own = take_checkpoint(kept.insert(socket).as_fd())?;
+            *kept = None;
+            Control::open(own, None)?
+        } else {
+            Control::greet(socket)?
+        };
         let regions = Regions::in_window(control)?;
         if !regions.control.window.is_empty() {
             report_violations()?;

@@ -1,4 +1,4 @@
-//! Calls into confined domains and the labelled heap, each beside a floor or a peer.
+//! Restores, calls into confined domains, the labelled heap and tiles, each beside a floor or a peer.
 //!
 //! The floors pass a word between two threads, by spinning or through a shared futex, with no
 //! message and no confinement.
@@ -15,11 +15,12 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use criterion::{Bencher, Criterion};
-use difc_guest::Buffer;
+use difc_guest::{Buffer, Right, Tile};
 use difc_guest_sys::sys::futex;
+use difc_guest_sys::sys::pages::Pages;
 use difc_monitor::{Application, Monitor};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::unistd::Pid;
+use nix::unistd::{ForkResult, Pid};
 
 #[difc_guest::service]
 trait Callee {
@@ -206,13 +207,77 @@ fn heap(criterion: &mut Criterion) {
     group.bench_function("malloc", |bench| churn(bench, Vec::<u8>::with_capacity));
 }
 
+/// Sustained calls that each get a clean instance, beside a fork of this small process.
+fn restore(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("restore");
+    group.bench_function("fork and wait", |bench| {
+        bench.iter(|| {
+            // SAFETY: the child only exits.
+            #[expect(unsafe_code, reason = "the peer is the bare system call")]
+            match unsafe { nix::unistd::fork() }.unwrap() {
+                ForkResult::Child => difc_guest_sys::sys::template::exit(0),
+                ForkResult::Parent { child } => nix::sys::wait::waitpid(child, None).unwrap(),
+            }
+        })
+    });
+    for (name, keys) in [
+        ("checkpoint", "checkpoint = true"),
+        (
+            "checkpoint, compute",
+            "checkpoint = true\nsyscalls = 'compute'",
+        ),
+        ("warm pool", ""),
+    ] {
+        let policy = format!(
+            "version = 1\nhost.calls = ['callee']\n[domains.callee]\nexec = 'self'\nrecycle = 'call'
+            instances = 4\nstdout = 'null'\nstderr = 'null'\nentries.next = {{}}\n{keys}"
+        );
+        group.bench_function(name, |bench| {
+            let application = Application::parse(&policy, "/", &Default::default()).unwrap();
+            let monitor = Monitor::start(&application).unwrap();
+            let client: CalleeClient = monitor.client("callee").unwrap();
+            // Uses up the instances that the pool started with.
+            (0..16).for_each(|_| _ = client.next(0).unwrap());
+            bench.iter(|| client.next(black_box(1)).unwrap())
+        });
+    }
+}
+
+/// Unlocks a tile, stores a byte and locks it again.
+fn tiles(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("tile");
+    let mut blocks = Vec::from_iter((0..64).map(|_| Tile::new("", 1).unwrap().alloc(1).unwrap()));
+    for (name, count) in [("one", 1), ("64 in turn", 64)] {
+        let mut turns = (0..count).cycle();
+        group.bench_function(name, |bench| {
+            bench.iter(|| {
+                blocks[turns.next().unwrap()]
+                    .write(|it| it[0] = black_box(1))
+                    .unwrap()
+            })
+        });
+    }
+    let pages = Pages::new(1).unwrap();
+    group.bench_function("mprotect", |bench| {
+        bench.iter(|| {
+            pages.protect(Right::ReadWrite, None).unwrap();
+            // SAFETY: the page is writable.
+            #[expect(unsafe_code, reason = "the peer is the bare system call")]
+            unsafe {
+                pages.as_ptr().write_volatile(1);
+            }
+            pages.protect(Right::None, None).unwrap();
+        })
+    });
+}
+
 fn main() {
     difc_guest::dispatch([("callee", || difc_guest::serve(CalleeServer(())))]);
     let criterion = Criterion::default().warm_up_time(Duration::from_secs(1));
     let mut criterion = criterion
         .measurement_time(Duration::from_secs(3))
         .configure_from_args();
-    for group in [hot, one_core, busy, heap] {
+    for group in [restore, hot, one_core, busy, heap, tiles] {
         group(&mut criterion);
     }
 }

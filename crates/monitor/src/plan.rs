@@ -345,6 +345,7 @@ pub(crate) fn syscalls(domain: &Domain) -> Result<Filter, Diagnostics> {
     };
     let filter = Filter {
         compute: *domain.syscalls.base != SyscallBase::Default,
+        checkpoint: *domain.checkpoint,
         allow: look_up(&domain.syscalls.allow, true),
         deny: look_up(&domain.syscalls.deny, false),
         ..Filter::default()

@@ -2,7 +2,7 @@
 
 use difc_guest::__private::was_dispatched;
 use difc_guest_sys::channel::MAX_CAPACITY;
-use difc_policy::{Diagnostic, Exec, Feature, Policy, Restart, Span, Start};
+use difc_policy::{Address, Diagnostic, Exec, Feature, Policy, Recycle, Restart, Span, Start};
 
 const ENFORCED: &[Feature] = &[
     Feature::Regions,
@@ -15,6 +15,8 @@ const ENFORCED: &[Feature] = &[
     Feature::Issuers,
     Feature::Pools,
     Feature::Restart,
+    Feature::Restore,
+    Feature::Accept,
     Feature::OnDemand,
     Feature::Controls,
     Feature::Delegates,
@@ -45,6 +47,23 @@ pub(crate) fn unenforced(policy: &Policy) -> Vec<(String, Span)> {
         }
         if let Some(one) = domain.limits.processes.filter(|most| **most == 1) {
             note("`processes = 1`", one.span);
+        }
+        let on_demand = *domain.start != Start::Launch;
+        if on_demand && *domain.recycle != Recycle::Never {
+            note("`recycle` in an on-demand domain", domain.recycle.span);
+        }
+        // Every copy would share these descriptors.
+        let shares = !domain.fds.is_empty() || *domain.ready == difc_policy::Ready::Notify;
+        if *domain.checkpoint && (on_demand || shares) {
+            let what = "a checkpoint with `fds`, `ready = \"notify\"` or `start = \"on-demand\"`";
+            note(what, domain.checkpoint.span);
+        }
+        for address in domain
+            .accept
+            .iter()
+            .filter(|it| !matches!(it.value, Address::Port(_)))
+        {
+            note("anything but a port in `accept`", address.span);
         }
         let sizes = domain.entries.iter().filter_map(|entry| entry.max_message);
         for size in sizes.filter(|size| size.value > MAX_CAPACITY as u64) {

@@ -15,6 +15,7 @@ mod paths;
 mod pipelines;
 mod policies;
 mod refusals;
+mod restore;
 mod signals;
 mod signing;
 mod support;

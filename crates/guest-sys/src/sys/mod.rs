@@ -4,8 +4,10 @@ pub mod fault;
 pub mod filter;
 pub mod futex;
 pub mod memory;
+pub mod pages;
 pub mod sealed;
 pub mod socket;
+pub mod template;
 
 /// The CPU that this thread is on, as a hint that may be stale at once.
 #[inline]

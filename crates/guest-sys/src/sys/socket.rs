@@ -24,6 +24,24 @@ pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], fds: &[OwnedFd]) -> io::Result
 /// Replaces `bytes` with the next packet, which has to fit its capacity, and gives the packet's
 /// descriptors. An empty packet means that the peer has gone.
 pub fn receive(socket: BorrowedFd<'_>, bytes: &mut Vec<u8>) -> io::Result<Vec<OwnedFd>> {
+    match receive_with(socket, bytes, 0)? {
+        (_, flags) if flags & libc::MSG_CTRUNC != 0 => Err(Errno::EMFILE.into()),
+        (_, flags) if flags & libc::MSG_TRUNC != 0 => Err(Errno::EMSGSIZE.into()),
+        (fds, _) => Ok(fds),
+    }
+}
+
+/// Copies of the next packet's descriptors, and whether they are all. The packet stays queued.
+pub fn peek_descriptors(socket: BorrowedFd<'_>) -> io::Result<(Vec<OwnedFd>, bool)> {
+    let (fds, flags) = receive_with(socket, &mut Vec::new(), libc::MSG_PEEK)?;
+    Ok((fds, flags & libc::MSG_CTRUNC == 0))
+}
+
+fn receive_with(
+    socket: BorrowedFd<'_>,
+    bytes: &mut Vec<u8>,
+    flags: i32,
+) -> io::Result<(Vec<OwnedFd>, i32)> {
     #[repr(C)]
     struct Rights {
         header: libc::cmsghdr,
@@ -43,7 +61,11 @@ pub fn receive(socket: BorrowedFd<'_>, bytes: &mut Vec<u8>) -> io::Result<Vec<Ow
     let len = retry(|| {
         // SAFETY: `message` points at buffers of the sizes that it states.
         Errno::result(unsafe {
-            libc::recvmsg(socket.as_raw_fd(), &raw mut message, libc::MSG_CMSG_CLOEXEC)
+            libc::recvmsg(
+                socket.as_raw_fd(),
+                &raw mut message,
+                flags | libc::MSG_CMSG_CLOEXEC,
+            )
         })
     })?;
     // SAFETY: the kernel wrote this many bytes.
@@ -57,11 +79,7 @@ pub fn receive(socket: BorrowedFd<'_>, bytes: &mut Vec<u8>) -> io::Result<Vec<Ow
     // truncation, so that a partial delivery leaks none.
     let adopt = |fd: &RawFd| unsafe { OwnedFd::from_raw_fd(*fd) };
     let fds = rights.fds.iter().take(count).map(adopt).collect();
-    match message.msg_flags {
-        flags if flags & libc::MSG_CTRUNC != 0 => Err(Errno::EMFILE.into()),
-        flags if flags & libc::MSG_TRUNC != 0 => Err(Errno::EMSGSIZE.into()),
-        _ => Ok(fds),
-    }
+    Ok((fds, message.msg_flags))
 }
 
 /// Whether a packet that was sent on `socket` still waits to be received.

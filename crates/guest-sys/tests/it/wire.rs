@@ -4,7 +4,6 @@ use std::time::Duration;
 use difc_guest_sys::wire::*;
 use proptest::prelude::*;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 fn frozen<T: Serialize + DeserializeOwned + PartialEq + Debug>(frame: T, bytes: &[u8]) {
     assert_eq!(encode(&frame).as_deref(), Some(bytes), "{frame:?}");
@@ -103,8 +102,9 @@ fn the_replies_of_version_1_are_frozen() {
         Reply::Callee {
             slots: 4,
             entries: entries.clone(),
+            recycle: Recycle::Session,
         },
-        b"\x09\x04\x01\x01a\x01\x02\x03",
+        b"\x09\x04\x01\x01a\x01\x02\x03\0\x02",
     );
     frozen(
         Reply::Linked {
@@ -115,7 +115,7 @@ fn the_replies_of_version_1_are_frozen() {
     );
     frozen(Reply::NotYet, b"\x0b");
     frozen(Reply::Gone, b"\x0c");
-    frozen(Reply::Serving, b"\x0d");
+    frozen(Reply::Serving(Recycle::Call), b"\x0d\x01");
     frozen(Reply::Noted, b"\x0f");
     frozen(Reply::Notice(Some(Notice::Done)), b"\x0e\x01\x03");
     frozen(
@@ -124,10 +124,41 @@ fn the_replies_of_version_1_are_frozen() {
             domain: None,
             entries,
         },
-        b"\0\x02\0\x01\x01a\x01\x02\x03",
+        b"\0\x02\0\x01\x01a\x01\x02\x03\0",
     );
     frozen(Notice::Hangup { instance: 2 }, b"\x01\x02");
     frozen(Notice::Probe(5), b"\x02\x05");
+}
+
+#[test]
+fn the_frames_of_a_template_are_frozen() {
+    use difc_guest_sys::template::{Order, Report};
+    frozen(
+        Report::Checkpoint {
+            version: 1,
+            pid: 2,
+            socket: 3,
+        },
+        b"\0\x01\x04\x06",
+    );
+    frozen(Report::Ready, b"\x01");
+    frozen(
+        Report::Ended {
+            status: 9,
+            clean: true,
+        },
+        b"\x02\x12\x01",
+    );
+    frozen(Order::Refused("a".into()), b"\0\x01a");
+    frozen(
+        Order::Accepted {
+            files: vec![4],
+            may_fork: true,
+        },
+        b"\x01\x01\x08\x01",
+    );
+    frozen(Order::Copy, b"\x02");
+    frozen(Order::Kill, b"\x03");
 }
 
 #[test]

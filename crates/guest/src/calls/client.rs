@@ -82,7 +82,7 @@ impl Client {
         }
     }
 
-    fn queue(&self) -> Result<Lease<'_>> {
+    pub(super) fn queue(&self) -> Result<Lease<'_>> {
         struct Unpark(Thread);
         impl Wake for Unpark {
             fn wake(self: Arc<Self>) {

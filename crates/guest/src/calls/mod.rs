@@ -3,6 +3,7 @@
 mod auth;
 mod client;
 mod codec;
+mod hold;
 mod lane;
 mod peer;
 mod pool;

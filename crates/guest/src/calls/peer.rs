@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 
 use difc_guest_sys::wire::{Reply, Request, Right};
@@ -126,6 +127,18 @@ impl Caller {
     /// The caller's report and public section.
     pub fn identity(&self) -> Result<Identity> {
         Identity::of(&self.0.regions.control, self.0.instance)
+    }
+
+    /// Takes the connection that the caller has [passed](crate::Client::pass) to this instance.
+    ///
+    /// # Errors
+    /// [`Error::Denied`] if none is waiting.
+    pub fn take_connection(&self) -> Result<TcpStream> {
+        let request = Request::Take {
+            caller: self.0.instance,
+        };
+        let (_, mut fds) = self.0.regions.control.ask(&request)?;
+        fds.pop().map(TcpStream::from).ok_or_else(unexpected)
     }
 
     /// What the caller itself may do to all of the `len` bytes at `address`. Ask before you act on

@@ -10,9 +10,10 @@ use std::time::Duration;
 use difc_guest_sys::channel::{self, CallerEnd};
 use difc_guest_sys::run;
 use difc_guest_sys::wait::now;
-use difc_guest_sys::wire::{Entry, Reply, Request};
+use difc_guest_sys::wire::{Entry, Recycle, Reply, Request};
 
 use super::Peer;
+use super::hold::Hold;
 use super::lane::{Lane, State};
 use crate::control::unexpected;
 use crate::memory::Regions;
@@ -33,6 +34,9 @@ pub(crate) struct Pool {
     pub(super) regions: Arc<Regions>,
     /// Present if the pool is of this one instance of an on-demand domain.
     instance: Option<u64>,
+    /// Unless it is `Never`, an instance is finished when its lane comes back.
+    recycle: Recycle,
+    pub(super) hold: Option<Hold>,
     lanes: Mutex<Lanes>,
 }
 
@@ -66,10 +70,32 @@ impl Pool {
         let request = Request::Callee {
             domain: domain.clone(),
         };
-        let Reply::Callee { slots, entries } = regions.control.ask(&request)?.0 else {
+        let Reply::Callee {
+            slots,
+            entries,
+            recycle,
+        } = regions.control.ask(&request)?.0
+        else {
             return Err(unexpected());
         };
-        Ok(Self::with_slots(regions, domain, entries, slots))
+        let mut pool = Self::with_slots(regions, domain, entries, slots);
+        pool.recycle = recycle;
+        Ok(pool)
+    }
+
+    pub(super) fn of_session(hold: Hold, mut lease: Lease<'_>) -> Self {
+        let (parent, free) = (lease.pool, Vec::from_iter(lease.lane.take()));
+        let (domain, entries) = (parent.domain.clone(), parent.entries.clone());
+        let mut pool = Self::with_slots(Arc::clone(&parent.regions), domain, entries, 1);
+        if parent.recycle == Recycle::Call {
+            pool.recycle = Recycle::Call;
+        }
+        pool.hold = Some(hold);
+        pool.lanes = Mutex::new(Lanes {
+            free,
+            ..Lanes::default()
+        });
+        pool
     }
 
     pub(crate) fn of_instance(
@@ -78,10 +104,9 @@ impl Pool {
         entries: Vec<Entry>,
         id: u64,
     ) -> Self {
-        Self {
-            instance: Some(id),
-            ..Self::with_slots(regions, domain, entries, 1)
-        }
+        let mut pool = Self::with_slots(regions, domain, entries, 1);
+        pool.instance = Some(id);
+        pool
     }
 
     fn with_slots(regions: Arc<Regions>, domain: String, entries: Vec<Entry>, slots: u32) -> Self {
@@ -95,6 +120,8 @@ impl Pool {
             slots,
             regions,
             instance: None,
+            recycle: Recycle::Never,
+            hold: None,
             lanes: lanes.into(),
         }
     }
@@ -130,6 +157,12 @@ impl Pool {
         }
     }
 
+    fn vacate(&self, slot: u32) {
+        let mut lanes = lock(&self.lanes);
+        lanes.vacant.push(slot);
+        lanes.look_again();
+    }
+
     pub(crate) fn nudge(&self) {
         lock(&self.lanes).look_again();
     }
@@ -155,6 +188,10 @@ impl Pool {
             updated?;
             if !lanes.free.is_empty() || lanes.vacant.is_empty() {
                 return Ok(lanes.free.pop());
+            }
+            if self.hold.is_some() {
+                (lanes.vacant, lanes.gone) = (Vec::new(), 1);
+                return Ok(None);
             }
             lanes.vacant.clone()
         };
@@ -182,6 +219,25 @@ impl Pool {
             }
             (Reply::NotYet, _) => Ok(None),
             _ => Err(unexpected()),
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let Some(mut hold) = self.hold.take() else {
+            return;
+        };
+        if *hold.has_passed.get_mut() && hold.parent.recycle == Recycle::Never {
+            // Or the instance's next call could take a connection that was meant for this session.
+            let _ = self.regions.control.ask(&Request::Pass {
+                instance: hold.instance,
+            });
+        }
+        let mut lanes = mem::take(&mut *lock(&self.lanes));
+        match lanes.free.pop().or(lanes.owed.pop()) {
+            Some(lane) => drop(hold.parent.lease(lane)),
+            None => hold.parent.vacate(hold.slot),
         }
     }
 }
@@ -313,6 +369,14 @@ impl Drop for Lease<'_> {
     #[inline]
     fn drop(&mut self) {
         let Some(lane) = self.lane.take() else { return };
+        if self.pool.recycle != Recycle::Never {
+            let instance = lane.peer.instance;
+            self.pool
+                .regions
+                .control
+                .tell(&Request::Finish { instance });
+            return self.pool.vacate(lane.slot);
+        }
         lane.abandon();
         let answered = lane.state == State::Answered;
         let mut lanes = lock(&self.pool.lanes);

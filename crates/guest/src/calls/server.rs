@@ -9,14 +9,16 @@ use std::time::Duration;
 
 use difc_guest_sys::channel::{self, CalleeEnd, Envelope, outcome};
 use difc_guest_sys::status::Status;
+use difc_guest_sys::sys::template::{exit, flush_streams};
 use difc_guest_sys::wait::{Waiter, now};
-use difc_guest_sys::wire::{Entry, Notice, Reply, Request};
+use difc_guest_sys::wire::{Entry, Notice, Recycle, Reply, Request};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 use super::Peer;
 use crate::Result;
 use crate::control::unexpected;
 use crate::memory::Regions;
+use crate::restore;
 use crate::session::Session;
 
 /// How long callers that keep the server awake can keep it from hearing the others.
@@ -99,6 +101,7 @@ struct Server<S> {
     /// Links whose callers will ring.
     cold: HashMap<u64, Link>,
     has_news: bool,
+    recycle: Recycle,
     last_cpu: u16,
     request: Vec<u8>,
     reply: Vec<u8>,
@@ -107,7 +110,10 @@ struct Server<S> {
 impl<S: Service> Server<S> {
     fn new(regions: Arc<Regions>, service: S) -> Result<Self> {
         let entries = service.entries().into_iter().map(str::to_owned).collect();
-        let (_, fds) = regions.control.ask(&Request::Serve { entries })?;
+        let (Reply::Serving(recycle), fds) = regions.control.ask(&Request::Serve { entries })?
+        else {
+            return Err(unexpected());
+        };
         let [status, bell] = fds.try_into().map_err(|_| unexpected())?;
         let bells = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map_err(io::Error::from)?;
         bells.add(&bell, edge(MONITOR)).map_err(io::Error::from)?;
@@ -120,6 +126,7 @@ impl<S: Service> Server<S> {
             hot: Vec::new(),
             cold: HashMap::new(),
             has_news: false,
+            recycle,
             last_cpu: 0,
             request: Vec::new(),
             reply: Vec::new(),
@@ -133,7 +140,7 @@ impl<S: Service> Server<S> {
             if self.has_news && self.take_notice()? {
                 return Ok(());
             }
-            self.answer_round();
+            self.answer_round()?;
             if STOPPING.load(Ordering::Relaxed) {
                 return Ok(());
             }
@@ -160,12 +167,16 @@ impl<S: Service> Server<S> {
 
     /// Answers at most one call from each hot link.
     #[inline]
-    fn answer_round(&mut self) {
+    fn answer_round(&mut self) -> Result<()> {
         for index in 0..self.hot.len() {
             let Some(envelope) = self.hot[index].end.begin() else {
                 continue;
             };
             let outcome = self.enter(index, &envelope);
+            if self.recycle != Recycle::Never {
+                // The caller may have this instance killed as soon as it has the answer.
+                flush_streams();
+            }
             let link = &mut self.hot[index];
             let reply: &[u8] = if outcome == outcome::DONE {
                 &self.reply
@@ -174,10 +185,26 @@ impl<S: Service> Server<S> {
             };
             // The reply is within its entry's limit, and so within the channel's capacity.
             let _ = link.end.answer(outcome, reply);
+            if self.recycle == Recycle::Call {
+                self.make_way();
+            } else if restore::is_wanted() {
+                return Err(restore::restore());
+            }
             link.called_since_glance = true;
             self.last_cpu = link.end.peer_cpu();
         }
         self.status.set_due(None);
+        Ok(())
+    }
+
+    /// Ends an instance that has answered its one call.
+    #[cold]
+    fn make_way(&self) -> ! {
+        // The caller can check a buffer in the reply only while its sender runs.
+        while self.regions.any_mapped() {
+            std::thread::park();
+        }
+        exit(0)
     }
 
     #[inline]
@@ -279,11 +306,13 @@ impl<S: Service> Server<S> {
                         .collect(),
                     called_since_glance: true,
                 });
+                // A recycled instance gets no other caller, and later news rings the bell again.
+                self.has_news = self.recycle == Recycle::Never;
             }
             Some(Notice::Hangup { instance }) => self.hang_up(instance),
             Some(Notice::Probe(probe)) => {
                 self.listen(EpollTimeout::ZERO)?;
-                self.answer_round();
+                self.answer_round()?;
                 self.status.set_probed(probe);
             }
             Some(Notice::Done) => return Ok(true),

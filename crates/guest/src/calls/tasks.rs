@@ -23,7 +23,7 @@ impl Client {
     /// [`call`](Self::call) for a tokio runtime with I/O and time enabled.
     ///
     /// The future may be dropped at any point. A call that has been sent then runs on under its
-    /// deadline, and its result is discarded.
+    /// deadline, and its result is discarded; but a recycled instance is ended at once.
     pub async fn call_async<R: DeserializeOwned>(
         &self,
         entry: &str,
@@ -60,6 +60,19 @@ impl Client {
         {
             0 => Err(self.pool.refused(entry)),
             _ => Ok(()),
+        }
+    }
+
+    /// [`session`](Self::session) for a tokio runtime.
+    pub async fn session_async(&self) -> Result<Self> {
+        loop {
+            let lane = match self.pool.try_lease() {
+                Some(lane) => lane,
+                None => self.queue_async().await?,
+            };
+            if let Some(session) = self.hold(lane)? {
+                return Ok(session);
+            }
         }
     }
 

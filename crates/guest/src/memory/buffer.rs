@@ -17,6 +17,18 @@ use crate::{Error, Region, Result, Right};
 ///
 /// A buffer that came in a call allows only what both its sender and its receiver may do. Neither
 /// can be tricked into reading or writing on the other's behalf.
+///
+/// ```
+/// # let policy = "version = 1\nhost = {}\nregions.shared.size = '1MiB'\ndomains.a.exec = ['true']";
+/// # let application = difc_monitor::Application::parse(policy, ".", &Default::default())?;
+/// # let monitor = difc_monitor::Monitor::start(&application)?;
+/// let region = monitor.region("shared")?; // In a domain: difc_guest::region("shared")
+/// let header = region.buffer().slice(..16)?;
+/// header.set(8, 42_u64)?;
+/// assert_eq!(header.get::<u64>(8)?, 42);
+/// assert!(header.get::<u64>(9).is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Buffer {
     region: Region,

@@ -25,6 +25,23 @@ const LONGEST_NAP: Duration = Duration::from_millis(100);
 /// which are zero when it is new.
 ///
 /// It orders domains that cooperate. A hostile writer can hold it for ever, or ignore it.
+///
+/// ```
+/// use difc_guest::{Locked, Mutex};
+///
+/// # let policy = "version = 1\nhost = {}\nregions.shared.size = '1MiB'\ndomains.a.exec = ['true']";
+/// # let application = difc_monitor::Application::parse(policy, ".", &Default::default())?;
+/// # let monitor = difc_monitor::Monitor::start(&application)?;
+/// let region = monitor.region("shared")?; // In a domain: difc_guest::region("shared")
+/// let shared = region.buffer();
+/// let mutex = Mutex::at(&shared, 0)?;
+/// let _guard = match mutex.lock()? {
+///     Locked::Clean(guard) => guard,
+///     Locked::HolderDied(guard) => shared.set(8, 0_u64).map(|()| guard)?,
+/// };
+/// assert!(mutex.lock_timeout(std::time::Duration::ZERO)?.is_none());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Mutex(Word);
 

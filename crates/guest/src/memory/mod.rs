@@ -1,4 +1,4 @@
-//! Regions, the heaps in them, and locks that work across domains.
+//! Regions, the heaps in them, locks that work across domains, and tiles.
 
 mod arena;
 mod block;
@@ -6,6 +6,7 @@ mod buffer;
 mod lock;
 mod region;
 mod regions;
+mod tile;
 #[expect(unsafe_code, reason = "signal handlers")]
 mod violation;
 
@@ -14,5 +15,6 @@ pub use buffer::Buffer;
 pub use lock::{Condvar, Locked, Mutex, MutexGuard};
 pub use region::Region;
 pub(crate) use regions::Regions;
+pub use tile::{Tile, TileBlock, Unlocked};
 pub(crate) use violation::report_violations;
 pub use violation::{Violation, on_violation};

@@ -14,6 +14,17 @@ use crate::{Block, Buffer, Error, Result, lock};
 ///
 /// Use a region either by offset, through [`buffer`](Self::buffer), or as a heap, through
 /// [`alloc`](Self::alloc). Clones are handles to the same memory.
+///
+/// ```
+/// # let policy = "version = 1\nhost = {}\nregions.shared.size = '1MiB'\ndomains.a.exec = ['true']";
+/// # let application = difc_monitor::Application::parse(policy, ".", &Default::default())?;
+/// # let monitor = difc_monitor::Monitor::start(&application)?;
+/// let region = monitor.region("shared")?; // In a domain: difc_guest::region("shared")
+/// let mut block = region.alloc_copy(b"hello")?;
+/// block.resize(4)?;
+/// assert_eq!(block.to_vec()?, b"hell");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Region(Arc<Shared>);
 
@@ -118,6 +129,7 @@ impl Region {
         let arena = arena.get_or_insert_with(|| Box::new(Arena::new(self.size())));
         arena.alloc(len, self)?.ok_or_else(|| Error::Full {
             region: self.name().to_owned(),
+            is_tile: false,
         })
     }
 

@@ -1,16 +1,17 @@
 //! Telling the monitor, and the program, about an access that the kernel refused.
 
-use std::io;
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::{mem, ptr};
 
 use difc_guest_sys::sys::fault;
 use difc_guest_sys::wire::{Access, Request};
 
+use super::tile::tile_at;
 use crate::Result;
 use crate::session::Session;
 
-/// An access to a region beyond this domain's right to it, which did not happen.
+/// An access to a region beyond this domain's right to it, or to a locked tile, which did not happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Violation {
@@ -45,16 +46,40 @@ pub(crate) fn report_violations() -> io::Result<()> {
 }
 
 fn observe(address: usize, access: Access) {
-    let Some(session) = Session::attached() else {
-        return;
-    };
-    let control = &session.regions.control;
-    if session.regions.watches(address) {
-        control.tell(&Request::Violation { address, access });
-        // SAFETY: it is null or a `Handler`, as an `Option<Handler>` is.
-        let handler: Option<Handler> = unsafe { mem::transmute(HANDLER.load(Ordering::Acquire)) };
-        if let Some(handler) = handler {
-            handler(Violation { address, access });
+    let regions = Session::attached().map(|session| &session.regions);
+    match (tile_at(address), regions) {
+        (Some((tile, offset)), Some(regions)) => {
+            regions.control.tell(&Request::TileViolation {
+                tile,
+                offset,
+                access,
+            });
         }
+        (Some((tile, offset)), None) => print(&tile, offset, access),
+        (None, Some(regions)) if regions.watches(address) => {
+            regions
+                .control
+                .tell(&Request::Violation { address, access });
+        }
+        (None, _) => return,
     }
+    // SAFETY: it is null or a `Handler`, as an `Option<Handler>` is.
+    let handler: Option<Handler> = unsafe { mem::transmute(HANDLER.load(Ordering::Acquire)) };
+    if let Some(handler) = handler {
+        handler(Violation { address, access });
+    }
+}
+
+/// For a process that has no monitor to tell. It takes no lock and allocates nothing.
+fn print(tile: &[u8], offset: usize, access: Access) {
+    let name = str::from_utf8(tile)
+        .unwrap_or_default()
+        .trim_end_matches('\0');
+    let mut line = io::Cursor::new([0; 128]);
+    let _ = writeln!(
+        line,
+        "difc: tried to {access} tile `{name}` at offset {offset}"
+    );
+    let len = usize::try_from(line.position()).unwrap_or(0);
+    let _ = nix::unistd::write(io::stderr(), &line.get_ref()[..len]);
 }

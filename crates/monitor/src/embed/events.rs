@@ -52,6 +52,8 @@ pub enum EventKind {
         /// What the monitor ended it for, if it did.
         offence: Option<Offence>,
     },
+    /// It has been ended to make way for a clean instance. This comes in place of `Ended`.
+    Restored,
     /// Its replacement could not be started, and will be tried again.
     NotReplaced(Arc<Error>),
 }
@@ -65,6 +67,7 @@ impl fmt::Display for Event {
             EventKind::Stranded(other) => write!(f, "was never ready, so `{other}` will not start"),
             EventKind::Reached(limit) => write!(f, "reached its `{limit}` limit"),
             EventKind::Serving => f.write_str("is serving"),
+            EventKind::Restored => f.write_str("made way for a clean one"),
             EventKind::Violation(violation) => write!(f, "{violation}"),
             EventKind::Authentication(record) => write!(f, "{record}"),
             EventKind::Ended {
@@ -101,7 +104,7 @@ impl Log {
     pub(super) fn publish(&self, event: Event) {
         let (domain, instance) = (event.domain.as_str(), event.instance);
         match &event.kind {
-            EventKind::Started | EventKind::Ready | EventKind::Serving => {
+            EventKind::Started | EventKind::Ready | EventKind::Serving | EventKind::Restored => {
                 tracing::debug!(domain, instance, "{event}")
             }
             EventKind::Ended { status, .. } if status.success() => {

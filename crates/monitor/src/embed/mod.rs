@@ -2,6 +2,7 @@
 
 mod command;
 mod events;
+mod restore;
 mod thread;
 
 use std::path::Path;

@@ -30,6 +30,12 @@ pub(super) enum Order {
         exited: mpsc::Sender<Exit>,
     },
     Kill(u64),
+    /// Each instance is reported once it is gone. The sender is dropped after the last.
+    Restore {
+        domain: usize,
+        only: Option<u64>,
+        gone: mpsc::Sender<u64>,
+    },
     Signal(i32),
     End,
 }
@@ -59,6 +65,8 @@ struct Run {
     session: Arc<OnceLock<Arc<Session>>>,
     /// Who waits for the exit of which instance.
     commands: HashMap<u64, mpsc::Sender<Exit>>,
+    /// Who waits for which instance to be gone.
+    restores: Vec<(u64, mpsc::Sender<u64>)>,
     ending: bool,
     first_failure: Option<Error>,
 }
@@ -80,6 +88,7 @@ pub(super) fn start(blueprint: Blueprint) -> Result<Monitor, Error> {
         log: Arc::clone(&log),
         session: Arc::clone(&shared_session),
         commands: HashMap::new(),
+        restores: Vec::new(),
         ending: false,
         first_failure: None,
     };
@@ -162,6 +171,12 @@ impl Run {
             Event::Authentication(who, record) => {
                 self.publish(who, EventKind::Authentication(record))
             }
+            Event::Exited(who, exit) if exit.restored => self.publish(who, EventKind::Restored),
+            Event::Gone(who) => {
+                for (id, waiting) in self.restores.extract_if(.., |(id, _)| *id == who.instance) {
+                    let _ = waiting.send(id);
+                }
+            }
             Event::Exited(who, exit) => {
                 self.publish(
                     who,
@@ -209,6 +224,15 @@ impl Run {
             }
             Order::Kill(id) => supervisor.kill(id, Duration::ZERO, None),
             Order::Signal(signal) => supervisor.signal_listers(signal),
+            Order::Restore { domain, only, gone } => {
+                let instances = supervisor.instances().iter().map(|it| it.who());
+                let chosen =
+                    |who: &Who| who.domain == domain && only.is_none_or(|id| id == who.instance);
+                for who in Vec::from_iter(instances.filter(chosen)) {
+                    supervisor.restore(who.instance);
+                    self.restores.push((who.instance, gone.clone()));
+                }
+            }
             Order::End => {
                 self.ending = true;
                 supervisor.end_all();

@@ -162,6 +162,7 @@ pub(crate) fn run(
                     error.diagnostics().iter().cloned().for_each(&mut *report)
                 }
                 Event::Started(_)
+                | Event::Gone(_)
                 | Event::Ready(_)
                 | Event::Serving(_)
                 | Event::Authentication(..) => {}

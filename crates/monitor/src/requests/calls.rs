@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use difc_guest_sys::bell::{self, Ringer};
 use difc_guest_sys::channel::{self, Lifeline, Parts};
 use difc_guest_sys::status::Status;
-use difc_guest_sys::wire::{Notice, Reply};
+use difc_guest_sys::wire::{Notice, Recycle, Reply};
 
 use super::table::{Granted, Refusal, plain};
 use super::trial::Trial;
 use super::{Broker, Finding, Party};
+use crate::aside::Aside;
 
 /// A caller needs a second channel to an instance only if it failed to open the first. This keeps
 /// a hostile one from occupying the callee with new channels.
@@ -23,6 +24,12 @@ pub(super) enum Slot {
     /// Its instance does not serve yet, or is to be replaced.
     Awaited,
     Serving(u64),
+    /// Its instance is recycled, and has its one caller.
+    Held {
+        instance: u64,
+        caller: u64,
+        party: Party,
+    },
     /// Its last instance has ended.
     Retired,
 }
@@ -46,11 +53,17 @@ struct Link {
     made: Instant,
     /// Whether the callee may have an earlier channel from the same caller.
     replaces: bool,
+    /// The connection that the caller has passed, until the callee takes it.
+    passed: Option<Aside<OwnedFd>>,
 }
 
 impl Server {
     pub(super) fn has_caller(&self, caller: u64) -> bool {
         self.links.contains_key(&caller)
+    }
+
+    pub(super) fn passed_by(&mut self, caller: u64) -> Option<&mut Option<Aside<OwnedFd>>> {
+        self.links.get_mut(&caller).map(|link| &mut link.passed)
     }
 
     /// Tells a caller that this instance has ended, ahead of the event.
@@ -146,7 +159,7 @@ impl Broker {
         self.findings.push((id, Finding::Serving));
         self.release_if_unwanted(domain);
         self.release_if_awaited(id);
-        Ok((Reply::Serving, vec![page, listener.0]))
+        Ok((Reply::Serving(self.recycle(domain)), vec![page, listener.0]))
     }
 
     /// Links the caller to whichever instance in `slots` has the fewest callers.
@@ -183,7 +196,9 @@ impl Broker {
                 .is_some_and(|link| link.made.elapsed() < RECONNECT_AFTER);
             (!too_soon).then_some((links.len(), *slot, instance))
         });
-        let Some((_, slot, instance)) = candidates.min() else {
+        let is_recycled = self.recycle(callee) != Recycle::Never;
+        let has_room = |_: &_| !is_recycled || self.may_hold_more(party, callee);
+        let Some((_, slot, instance)) = candidates.min().filter(has_room) else {
             // A caller that has a channel into the pool waits for that one.
             let is_linked = |it: &u64| {
                 self.guests[it]
@@ -210,6 +225,7 @@ impl Broker {
                 _lifeline: parts.lifeline,
                 made: Instant::now(),
                 replaces,
+                passed: None,
             },
         );
         server.notify(
@@ -220,24 +236,32 @@ impl Broker {
             },
             parts.callee,
         );
+        if is_recycled {
+            self.pools[callee][slot as usize] = Slot::Held {
+                instance,
+                caller: id,
+                party,
+            };
+        }
         Ok((Reply::Linked { slot, instance }, parts.caller))
     }
 
     /// Gives an instance no new callers.
-    pub(super) fn withdraw(&mut self, id: u64) {
+    pub(crate) fn withdraw(&mut self, id: u64) {
         let place = self
             .guests
             .get(&id)
             .and_then(|guest| Some((guest.party?, guest.slot)));
-        if let Some((domain, slot)) =
-            place.filter(|&(domain, slot)| self.pools[domain][slot] == Slot::Serving(id))
+        if let Some(slot) = place.and_then(|(domain, slot)| self.pools[domain].get_mut(slot))
+            && matches!(*slot, Slot::Serving(instance) | Slot::Held { instance, .. } if instance == id)
         {
-            self.pools[domain][slot] = Slot::Awaited;
+            *slot = Slot::Awaited;
         }
     }
 
     /// Takes down the channels of a caller that has ended.
     pub(super) fn hang_up(&mut self, id: u64, party: Party) {
+        self.finish(id, party, None);
         let callees = Vec::from_iter(
             self.rights
                 .callees(party)

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use difc_guest_sys::sys::socket;
-use difc_guest_sys::wire::{self, Reply, Request};
+use difc_guest_sys::wire::{self, DeserializeOwned, Reply};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{
@@ -12,23 +12,25 @@ use nix::sys::socket::{
     socketpair, sockopt,
 };
 
-use crate::aside;
+use crate::aside::{self, Aside};
 
 /// How many requests are still heard from an instance that has ended.
 pub(super) const LAST_WORDS: usize = 1024;
 
 #[derive(Debug)]
-pub(super) struct Control {
+pub(crate) struct Control {
     /// Absent only while it is being dropped.
     socket: Option<OwnedFd>,
     ignored: bool,
 }
 
-pub(super) enum Incoming {
+pub(crate) enum Incoming<T> {
     Nothing,
     Closed,
     Malformed,
-    Request(Request),
+    /// Its next packet carries descriptors.
+    Laden(T),
+    Frame(T),
 }
 
 /// What a request gets: a frame and its descriptors, or silence.
@@ -36,7 +38,7 @@ pub(super) type Answer = Option<(Reply, Vec<OwnedFd>)>;
 
 impl Control {
     /// Our end, and the guest's.
-    pub(super) fn pair() -> io::Result<(Self, OwnedFd)> {
+    pub(crate) fn pair() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = socketpair(
             AddressFamily::Unix,
             SockType::SeqPacket,
@@ -58,27 +60,46 @@ impl Control {
         let _ = shutdown(self.as_fd().as_raw_fd(), Shutdown::Both);
     }
 
-    pub(super) fn receive(&self, packet: &mut Vec<u8>) -> Incoming {
+    pub(crate) fn receive<T: DeserializeOwned>(&self, packet: &mut Vec<u8>) -> Incoming<T> {
         if self.ignored {
             return Incoming::Nothing;
         }
         packet.resize(wire::MAX_FRAME, 0);
         match self.peek(packet) {
             Err(Errno::EAGAIN | Errno::EINTR) => Incoming::Nothing,
-            Ok(None) => Incoming::Malformed,
-            Ok(Some(0)) | Err(_) => Incoming::Closed,
-            Ok(Some(len)) => {
-                let _ = recv(self.as_fd().as_raw_fd(), &mut [], MsgFlags::empty());
-                wire::decode(&packet[..len]).map_or(Incoming::Malformed, Incoming::Request)
+            Ok((len, true)) => {
+                wire::decode(&packet[..len]).map_or(Incoming::Malformed, Incoming::Laden)
+            }
+            Ok((0, _)) | Err(_) => Incoming::Closed,
+            Ok((len, false)) => {
+                self.skip();
+                wire::decode(&packet[..len]).map_or(Incoming::Malformed, Incoming::Frame)
             }
         }
     }
 
-    /// The length of the next packet, or `None` if it is too long or carries descriptors.
+    /// Takes the next packet, and closes its descriptors in this thread.
+    pub(super) fn skip(&self) {
+        let _ = recv(self.as_fd().as_raw_fd(), &mut [], MsgFlags::empty());
+    }
+
+    /// Takes a [laden](Incoming::Laden) packet, if it has exactly one descriptor and we have room.
+    pub(super) fn unload(&self) -> Option<Aside<OwnedFd>> {
+        let (mut fds, are_all) = socket::peek_descriptors(self.as_fd()).ok()?;
+        if !are_all || fds.len() != 1 {
+            aside::close(fds);
+            return None;
+        }
+        // With a copy held, this is not the last close.
+        self.skip();
+        fds.pop().map(Aside::new)
+    }
+
+    /// The length of the next packet, and whether it is too long or carries descriptors.
     ///
     /// Taking such a packet would close them in this thread, and a guest can make one that takes
     /// [for ever](aside) to close.
-    fn peek(&self, packet: &mut [u8]) -> nix::Result<Option<usize>> {
+    fn peek(&self, packet: &mut [u8]) -> nix::Result<(usize, bool)> {
         let mut parts = [io::IoSliceMut::new(packet)];
         let mut peek = || {
             let peeked = recvmsg::<()>(
@@ -90,7 +111,7 @@ impl Control {
             let cut = peeked
                 .flags
                 .intersects(MsgFlags::MSG_TRUNC | MsgFlags::MSG_CTRUNC);
-            Ok((!cut).then_some(peeked.bytes))
+            Ok((peeked.bytes, cut))
         };
         // A guest that ended with an answer unread leaves this error, once, before its packets.
         peek().or_else(|errno| {
@@ -145,7 +166,7 @@ impl Drop for Control {
         // With this on, even an empty packet comes with credentials, unlike the end of the input.
         let _ = setsockopt(&self.as_fd(), sockopt::PassCred, &true);
         // Packets that are still queued may carry descriptors.
-        if self.peek(&mut []) != Ok(Some(0)) {
+        if self.peek(&mut []) != Ok((0, false)) {
             aside::close(self.socket.take());
         }
     }

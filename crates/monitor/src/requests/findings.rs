@@ -11,6 +11,8 @@ pub(crate) enum Finding {
     Serving,
     Violation(Violation),
     Authentication(super::Authentication),
+    /// It has to make way for a clean one.
+    Restore,
     /// It has to be ended.
     Condemned(Offence),
     /// Its controller or its parent wants it to end.
@@ -19,15 +21,17 @@ pub(crate) enum Finding {
     Abandoned,
 }
 
-/// An access to a region that the kernel refused.
+/// An access to a region or a tile that the kernel refused.
 ///
 /// The guest library reports it, so a hostile guest can hide or invent its own violations. Only an
 /// instance's first hundred are passed on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Violation {
-    /// The region's name.
+    /// The name of the region, or the one that the guest gave its tile.
     pub region: String,
+    /// Whether it is a [tile](difc_guest::Tile).
+    pub is_tile: bool,
     /// Where in it.
     pub offset: usize,
     /// What was tried.
@@ -36,16 +40,10 @@ pub struct Violation {
 
 impl fmt::Display for Violation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verb = match self.access {
-            Access::Read => "read",
-            Access::Write => "write",
-            Access::Execute => "execute",
-        };
-        write!(
-            f,
-            "tried to {verb} region `{}` at offset {}",
-            self.region, self.offset
-        )
+        let verb = self.access;
+        let kind = if self.is_tile { "tile" } else { "region" };
+        let (name, offset) = (self.region.escape_debug(), self.offset);
+        write!(f, "tried to {verb} {kind} `{name}` at offset {offset}")
     }
 }
 

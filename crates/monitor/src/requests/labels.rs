@@ -82,7 +82,7 @@ impl Broker {
             }
             Request::Restore { instance } => {
                 self.run.may_control(id, instance)?;
-                return Err(Refusal::Denied("this monitor cannot restore".into()));
+                self.restore(instance).map_err(Refusal::Denied)?;
             }
 
             Request::Stage { offset, bytes } => return self.stage(id, offset, &bytes),

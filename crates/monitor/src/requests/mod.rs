@@ -6,6 +6,7 @@
 mod auth;
 mod calls;
 mod children;
+mod connections;
 mod control;
 mod files;
 mod findings;
@@ -14,6 +15,7 @@ mod labels;
 mod mirror;
 mod on_demand;
 mod regions;
+mod restore;
 mod rights;
 mod table;
 mod trial;
@@ -25,7 +27,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use difc_guest_sys::bell::Ringer;
-use difc_guest_sys::wire::Access;
+use difc_guest_sys::wire::{Access, Request};
 use difc_policy::run::{End, Run};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -34,13 +36,15 @@ pub use self::auth::Authentication;
 use self::auth::Gate;
 use self::calls::{Server, Slot};
 use self::children::{Child, Wish};
-use self::control::{Answer, Control, Incoming};
+use self::control::Answer;
+pub(crate) use self::control::{Control, Incoming};
 pub(crate) use self::findings::Finding;
 pub use self::findings::{Offence, Violation};
 use self::identity::Standing;
 pub(crate) use self::regions::RegionPlan;
 use self::regions::Regions;
 pub(crate) use self::rights::Rights;
+use crate::aside::Aside;
 use crate::auth::Authenticators;
 use crate::error::Error;
 
@@ -87,6 +91,8 @@ pub(crate) struct Broker {
     gate: Gate,
     sockets: Epoll,
     packet: Vec<u8>,
+    /// The connection that comes with the request at hand, or goes with its answer.
+    in_transit: Option<Aside<OwnedFd>>,
     findings: Vec<(u64, Finding)>,
 }
 
@@ -117,6 +123,7 @@ impl Broker {
             gate,
             sockets,
             packet: Vec::new(),
+            in_transit: None,
             findings: Vec::new(),
             rights,
         })
@@ -207,8 +214,9 @@ impl Broker {
                 let _ = self.sockets.delete(&guest.control);
                 return false;
             }
-            Incoming::Malformed => None,
-            Incoming::Request(request) => {
+            Incoming::Laden(request @ Request::Pass { .. }) => self.hear_laden(id, request),
+            Incoming::Malformed | Incoming::Laden(_) => None,
+            Incoming::Frame(request) => {
                 let party = guest.party;
                 self.answer(id, party, request)
             }
@@ -227,23 +235,31 @@ impl Broker {
         {
             self.condemn(id, Offence::MalformedRequest);
         }
+        self.in_transit = None;
     }
 
     fn hear_violation(&mut self, id: u64, address: usize, access: Access) {
+        if let Some((region, offset)) = self.regions.at(address) {
+            self.pass_on(
+                id,
+                Violation {
+                    region,
+                    is_tile: false,
+                    offset,
+                    access,
+                },
+            );
+        }
+    }
+
+    fn pass_on(&mut self, id: u64, violation: Violation) {
         let guest = self
             .guests
             .get_mut(&id)
             .filter(|guest| guest.violations < MAX_VIOLATIONS);
-        if let Some((guest, (region, offset))) = guest.zip(self.regions.at(address)) {
+        if let Some(guest) = guest {
             guest.violations += 1;
-            self.findings.push((
-                id,
-                Finding::Violation(Violation {
-                    region,
-                    offset,
-                    access,
-                }),
-            ));
+            self.findings.push((id, Finding::Violation(violation)));
         }
     }
 

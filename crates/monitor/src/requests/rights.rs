@@ -48,7 +48,9 @@ impl Rights {
             }
         }
 
-        let calls = |domain: &Domain| !domain.entries.is_empty() || !domain.calls.is_empty();
+        let calls = |domain: &Domain| {
+            !domain.entries.is_empty() || !domain.calls.is_empty() || *domain.checkpoint
+        };
         let mut linked: Vec<bool> = policy.domains.iter().map(calls).collect();
         let mut requestable = Vec::new();
         for (position, domain) in policy.domains.iter().enumerate() {
@@ -118,6 +120,22 @@ impl Rights {
     /// Whether the domain's instances get a control socket.
     pub(crate) fn is_linked(&self, position: usize) -> bool {
         self.linked[position]
+    }
+
+    /// Fails unless there is someone to ask for a clean instance, and a seat for it to take.
+    pub(crate) fn may_be_restored(&self, position: usize) -> Result<(), String> {
+        let (policy, domain) = (self.checked.policy(), self.domain(position));
+        let name = &domain.name;
+        if *domain.start != Start::Launch {
+            Err(format!(
+                "`{}` starts on demand: end it and start another",
+                name.value
+            ))
+        } else if self.linked[position] || policy.host.is_some() {
+            Ok(())
+        } else {
+            Err(format!("nothing can restore `{}`", name.value))
+        }
     }
 
     pub(super) fn name(&self, party: Party) -> Option<&str> {

@@ -9,7 +9,7 @@ use difc_guest_sys::wire::{self, Reply, Request, Right};
 
 use super::control::{Answer, failed};
 use super::labels::{wire_label, wire_right};
-use super::{Broker, Party};
+use super::{Broker, Party, Violation};
 
 /// Why a request is not granted. Only the last is held against the guest.
 pub(super) enum Refusal {
@@ -134,6 +134,38 @@ impl Broker {
                 return Ok(None);
             }
 
+            Request::TileViolation {
+                tile,
+                offset,
+                access,
+            } => {
+                let region = String::from_utf8_lossy(&tile)
+                    .trim_end_matches('\0')
+                    .to_owned();
+                self.pass_on(
+                    id,
+                    Violation {
+                        region,
+                        is_tile: true,
+                        offset,
+                        access,
+                    },
+                );
+                return Ok(None);
+            }
+
+            Request::Restore => {
+                legal(party.is_some())?;
+                self.restore(id).map_err(Refusal::Denied)?;
+                plain(Reply::Noted)
+            }
+            Request::Finish { instance } => {
+                self.finish(id, party, Some(instance));
+                return Ok(None);
+            }
+            Request::Pass { instance } => self.pass(id, instance),
+            Request::Take { caller } => self.take(id, caller),
+
             Request::Callee { domain } => {
                 let (callee, entries) = self
                     .rights
@@ -147,6 +179,7 @@ impl Broker {
                 plain(Reply::Callee {
                     slots: self.rights.domain(callee).instances.value,
                     entries,
+                    recycle: self.recycle(callee),
                 })
             }
             Request::Connect { domain, slots } => self.connect(id, party, &domain, &slots),

@@ -73,8 +73,8 @@ impl Broker {
     pub(super) fn hear_overdue(&mut self, caller: u64, callee: u64) {
         // The host is trusted, and if it is the only caller, nobody else's call was in the way.
         let domain = self.guests.get(&callee).and_then(|guest| guest.party);
-        let conclusive =
-            caller == HOST && domain.is_some_and(|domain| self.rights.callers(domain).len() == 1);
+        let is_alone = |domain| self.rights.callers(domain).len() == 1 || self.is_spent(callee);
+        let conclusive = caller == HOST && domain.is_some_and(is_alone);
         match self.server(callee) {
             Some(server) if conclusive && server.has_caller(caller) => {
                 // So that a late answer does not win a condemned instance another call.

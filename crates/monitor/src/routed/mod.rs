@@ -11,7 +11,7 @@ mod tmpfile;
 mod watch;
 
 use std::os::fd::AsFd;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -34,6 +34,15 @@ pub(crate) struct Grants {
     pub listen: Vec<u16>,
     /// Every process of the instance descends from this one.
     pub keeper: Pid,
+    /// The first process, once it has taken a checkpoint.
+    pub template: OnceLock<Pid>,
+}
+
+impl Grants {
+    /// The process whose descendants may act on each other.
+    fn root(&self) -> Pid {
+        *self.template.get().unwrap_or(&self.keeper)
+    }
 }
 
 /// Answers an instance's calls until it has no process left. If this returns early, the listener
@@ -74,12 +83,12 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, sockets: &mut Sockets) -> nix:
         Sysno::connect => Ok(sockets.before_connect(caller)),
         Sysno::listen => sockets.listen(caller, &grants.listen),
         Sysno::openat => tmpfile::open(caller, grants.scratch.as_deref()),
-        Sysno::setpgid => threads::admit_group(caller.int(1), grants.keeper),
+        Sysno::setpgid => threads::admit_group(caller.int(1), grants.root()),
         Sysno::inotify_add_watch => watch::add(caller, grants),
         call if calls::METADATA.contains(&call) => metadata::change(caller, &grants.writable),
-        call if calls::ON_A_THREAD.contains(&call) => threads::admit(caller.int(0), grants.keeper),
+        call if calls::ON_A_THREAD.contains(&call) => threads::admit(caller.int(0), grants.root()),
         call if calls::ON_A_TARGET.iter().any(|(other, _)| *other == call) => {
-            threads::admit(caller.int(1), grants.keeper)
+            threads::admit(caller.int(1), grants.root())
         }
         _ => Err(Errno::ENOSYS),
     }

@@ -85,6 +85,7 @@ fn attempt(plan: &Plan, launch: &Launch<'_>, listener: bool) -> Result<Spawned, 
         scratch,
         listen: plan.listen.clone(),
         keeper: keeper.pid(),
+        template: Default::default(),
     };
     Ok(Spawned {
         keeper,

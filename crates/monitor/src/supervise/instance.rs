@@ -9,12 +9,17 @@ use difc_policy::{Diagnostic, Name};
 use nix::unistd::{self, Pid};
 
 use super::Who;
+use super::template::Template;
 use crate::error::{Error, ErrorKind};
 use crate::procfs;
 use crate::requests::Offence;
+use crate::routed::Grants;
 use crate::service::Service;
 use crate::spawn::Spawned;
 use crate::sys::keeper::Report;
+
+/// How long a template has to kill its copy.
+const TEMPLATE_GRACE: Duration = Duration::from_secs(2);
 
 /// A place in a domain's pool, which one instance after another takes.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +54,11 @@ pub(crate) struct Instance {
     /// When it is to be killed, and for what.
     sentence: Option<(Instant, Option<Offence>)>,
     offence: Option<Offence>,
+    /// Whether it is being ended to make way for a clean one.
+    restoring: bool,
+    pub(super) template: Option<Template>,
+    /// When the template is killed, if it has not seen to its copy by then.
+    template_due: Option<Instant>,
 }
 
 impl Instance {
@@ -72,6 +82,9 @@ impl Instance {
             told_to_end: false,
             sentence: None,
             offence: None,
+            restoring: false,
+            template: None,
+            template_due: None,
         }
     }
 
@@ -161,14 +174,62 @@ impl Instance {
         self.tick(now);
     }
 
+    /// Kills it, for a clean one to take its place.
+    pub(super) fn restore(&mut self) {
+        self.restoring = true;
+        self.kill(Duration::ZERO, None);
+    }
+
+    pub(super) fn is_restoring(&self) -> bool {
+        self.restoring
+    }
+
+    /// Kills it now, with its template.
+    pub(super) fn abort(&mut self, offence: Option<Offence>) {
+        self.offence = self.offence.or(offence);
+        self.signal(libc::SIGKILL);
+    }
+
+    /// Kills it now, through no fault of its own.
+    pub(super) fn dismiss(&mut self) {
+        self.told_to_end = true;
+        self.abort(None);
+    }
+
+    /// Makes it stand for its template's next copy.
+    pub(super) fn renew(&mut self, id: u64) {
+        (self.id, self.started, self.restoring) = (id, Instant::now(), false);
+        (self.sentence, self.offence, self.template_due) = (None, None, None);
+    }
+
+    pub(super) fn first(&self) -> Pid {
+        self.spawned.keeper.first()
+    }
+
+    pub(super) fn grants(&self) -> &Grants {
+        &self.spawned.grants
+    }
+
     /// Does what is due, and says when the next thing will be.
     pub(super) fn tick(&mut self, now: Instant) -> Option<Instant> {
         if self.exited {
             return None;
         }
         if let Some((_, offence)) = self.sentence.take_if(|(when, _)| *when <= now) {
-            self.signal(libc::SIGKILL);
+            let spares_template = self.template.as_mut().is_some_and(Template::kill_copy);
+            let delay = if spares_template {
+                TEMPLATE_GRACE
+            } else {
+                Duration::ZERO
+            };
+            self.template_due = Some(
+                self.template_due
+                    .map_or(now + delay, |due| due.min(now + delay)),
+            );
             self.offence = self.offence.or(offence);
+        }
+        if self.template_due.take_if(|when| *when <= now).is_some() {
+            self.signal(libc::SIGKILL);
         }
         if let Some((_, signal)) = self.due.filter(|(when, _)| *when <= now) {
             self.signal(signal);
@@ -183,6 +244,7 @@ impl Instance {
             .map(|(when, _)| when)
             .into_iter()
             .chain(self.sentence.map(|(when, _)| when))
+            .chain(self.template_due)
             .min()
     }
 
@@ -195,7 +257,8 @@ impl Instance {
             Report::Gone => ExitStatus::from_raw(libc::SIGKILL),
         };
         self.exited = true;
-        Some(Change::Exited(status))
+        let of_copy = self.template.as_ref().and_then(Template::last_status);
+        Some(Change::Exited(of_copy.unwrap_or(status)))
     }
 
     /// After [`Change::Gone`], fails if the keeper did not do its work.

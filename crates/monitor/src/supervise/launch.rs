@@ -8,10 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use difc_guest_sys::sys::socket::describe_inherited;
+use difc_guest_sys::template::TEMPLATE_VAR;
 use difc_guest_sys::wire::{CONTROL_VAR, DOMAIN_VAR};
 use difc_policy::{Diagnostic, MAX_DOMAINS};
 
 use super::poller::Token;
+use super::template::Template;
 use super::workers::Job;
 use super::{Event, Instance, Seat, Supervisor, Who};
 use crate::aside;
@@ -135,9 +137,17 @@ impl Supervisor {
                 .iter()
                 .map(|_| ("NOTIFY_SOCKET", NOTIFY_PATH.into())),
         );
+        let mut template = None;
         let control = is_linked.then(|| {
-            self.broker
-                .admit(who.instance, Some(seat.domain), seat.slot)
+            if !*self.blueprint.rights.domain(seat.domain).checkpoint {
+                return self
+                    .broker
+                    .admit(who.instance, Some(seat.domain), seat.slot);
+            }
+            env.push((TEMPLATE_VAR, "1".to_owned()));
+            let (ours, theirs) = Template::new()?;
+            template = Some(ours);
+            Ok(theirs)
         });
         let control = control.transpose().map_err(failed)?;
         self.broker.vouch(who.instance, plan.attestation.as_ref());
@@ -195,13 +205,13 @@ impl Supervisor {
         }
         self.poller
             .add(spawned.keeper.as_fd(), Token::Keeper(who.instance))?;
-        self.instances.push(Instance::new(
-            &plan.name,
-            who.instance,
-            seat,
-            spawned,
-            foreground,
-        ));
+        if let Some(template) = &template {
+            self.poller
+                .add(template.as_fd(), Token::Template(who.instance))?;
+        }
+        let mut instance = Instance::new(&plan.name, who.instance, seat, spawned, foreground);
+        instance.template = template;
+        self.instances.push(instance);
         self.tend(who, seat, fittings, files)
     }
 }

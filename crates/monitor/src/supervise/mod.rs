@@ -1,10 +1,12 @@
 //! Starts an application's domains and watches them, in one epoll loop that never blocks on one.
 
+mod inspect;
 mod instance;
 mod launch;
 mod order;
 mod poller;
 mod succession;
+mod template;
 mod tending;
 mod workers;
 
@@ -56,6 +58,8 @@ pub(crate) struct Exit {
     pub status: ExitStatus,
     /// Whether that was neither a success nor what it was told to do.
     pub failed: bool,
+    /// Whether it ended only to make way for a clean one.
+    pub restored: bool,
     /// Why the monitor ended it, if it did.
     pub offence: Option<Offence>,
 }
@@ -76,6 +80,8 @@ pub(crate) enum Event {
     /// A domain's first process was stopped by this signal.
     Stopped(i32),
     Exited(Who, Exit),
+    /// After that exit, all of the instance's processes have ended.
+    Gone(Who),
     /// After that exit, the instance will not be replaced.
     Retired(Who, Exit),
     /// The instance's replacement could not be started, and will be tried again.
@@ -109,6 +115,7 @@ pub(crate) struct Supervisor {
     wiring: Wiring,
     workers: Workers,
     poller: Poller,
+    packet: Vec<u8>,
     events: Vec<Event>,
 }
 
@@ -142,6 +149,7 @@ impl Supervisor {
             wiring: Wiring::new(plans)?,
             workers: Workers::new(&mut poller)?,
             poller,
+            packet: Vec::new(),
             events: Vec::new(),
             blueprint: Arc::clone(&blueprint),
         };
@@ -213,6 +221,7 @@ impl Supervisor {
             match token {
                 Token::Keeper(id) => self.hear_keeper(id),
                 Token::Service(id) => self.hear_service(id),
+                Token::Template(id) => self.hear_template(id),
                 Token::Job(key) => self.workers.wake(key, flags, &self.poller)?,
                 Token::WorkerDone => self
                     .events
@@ -265,6 +274,7 @@ impl Supervisor {
                     }
                 }
                 Finding::Abandoned => self.kill(id, Duration::ZERO, None),
+                Finding::Restore => self.restore(id),
                 Finding::Condemned(offence) => self.kill(id, Duration::ZERO, Some(offence)),
             }
         }
@@ -287,7 +297,12 @@ impl Supervisor {
                 let instance = self.instances.remove(index);
                 self.poller.remove(instance.as_fd());
                 self.untend(id);
+                instance
+                    .template
+                    .iter()
+                    .for_each(|it| self.poller.remove(it.as_fd()));
                 self.gone(&instance);
+                self.events.push(Event::Gone(instance.who()));
                 self.events
                     .extend(instance.finish().err().map(Event::Failed));
             }

@@ -98,7 +98,8 @@ impl Supervisor {
                 launched.map_err(|error| (domain, error))?;
             }
             self.order.waiting.remove(&domain);
-            self.renewable[domain] = plan.restart;
+            self.renewable[domain] =
+                plan.restart || blueprint.rights.may_be_restored(domain).is_ok();
         }
     }
 

@@ -14,6 +14,8 @@ use crate::error::Error;
 pub(super) enum Token {
     /// The keeper of the instance with this id.
     Keeper(u64),
+    /// The template of the instance with this id.
+    Template(u64),
     /// A job that waits for its first input.
     Job(u64),
     /// The alarm or the notices of the instance with this id.
@@ -50,6 +52,11 @@ impl Poller {
             .epoll
             .add(fd, EpollEvent::new(EpollFlags::EPOLLIN, key(fd)));
         added.map_err(|errno| Error::cannot("watch a descriptor", errno))
+    }
+
+    /// Changes the token of a descriptor that has been added.
+    pub(super) fn rename(&mut self, fd: BorrowedFd<'_>, token: Token) {
+        self.tokens.insert(key(fd), token);
     }
 
     /// Closing is not enough: a process that is being spawned holds copies of our descriptors.

@@ -38,26 +38,48 @@ impl Restart {
 }
 
 impl Supervisor {
-    pub(super) fn exited(&mut self, index: usize, status: ExitStatus) {
+    /// Kills an instance, for a clean one to take its seat.
+    pub(crate) fn restore(&mut self, id: u64) {
+        if let Some(index) = self.index(id) {
+            self.broker.withdraw(id);
+            self.instances[index].restore();
+        }
+    }
+
+    pub(super) fn judge(&self, index: usize, status: ExitStatus) -> Exit {
         let instance = &self.instances[index];
-        let (who, seat, offence) = (instance.who(), instance.seat(), instance.offence());
+        let (who, offence) = (instance.who(), instance.offence());
         let plan = &self.blueprint.plans[who.domain];
         // A writer that dies because the next domain has stopped reading has not failed.
         let cut_off = status.signal() == Some(libc::SIGPIPE) && plan.readers().next().is_some();
-        let failed =
-            offence.is_some() || !(status.success() || cut_off || instance.was_told_to_end());
-        let exit = Exit {
+        let is_done = status.success() && self.broker.is_spent(who.instance);
+        let restored = offence.is_none() && (instance.is_restoring() || is_done);
+        let excused = status.success() || cut_off || restored || instance.was_told_to_end();
+        Exit {
             status,
-            failed,
+            failed: offence.is_some() || !excused,
+            restored,
             offence,
-        };
+        }
+    }
+
+    /// Until the broker has dismissed the instance.
+    pub(super) fn is_replaced(&self, who: Who, exit: Exit) -> bool {
+        let restarts = exit.failed && self.blueprint.plans[who.domain].restart;
+        self.renewable[who.domain]
+            && (restarts || exit.restored || self.broker.is_spent(who.instance))
+    }
+
+    pub(super) fn exited(&mut self, index: usize, status: ExitStatus) {
+        let (instance, exit) = (&self.instances[index], self.judge(index, status));
+        let (who, seat) = (instance.who(), instance.seat());
         self.events.push(Event::Exited(who, exit));
         self.broker.exited(who.instance, exit);
-        let restarts = failed && plan.restart && self.renewable[who.domain];
-        if status.success() && !failed && !instance.was_told_to_end() {
+        let restarts = self.is_replaced(who, exit);
+        if status.success() && !exit.failed && !restarts && !instance.was_told_to_end() {
             self.ready_by(who.instance, Ready::Exit);
         }
-        if restarts && !self.is_hopeless(seat) {
+        if restarts && !(exit.failed && self.is_hopeless(seat)) {
             self.restarts.push(Restart {
                 seat,
                 previous: who,
@@ -86,7 +108,7 @@ impl Supervisor {
             .find(|restart| restart.previous.instance == id)
         {
             // Else whoever can send a worker bad input could keep its seat empty.
-            if had_callers || instance.age() >= PROVEN_AFTER {
+            if had_callers || restart.exit.restored || instance.age() >= PROVEN_AFTER {
                 restart.seat.delay = Duration::ZERO;
             }
             restart.schedule();

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Weak;
 use std::time::Duration;
 
@@ -32,6 +32,14 @@ pub(super) struct Tended {
     listening: HashSet<String>,
 }
 
+impl Tended {
+    fn watched(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let Fittings { alarm, notices, .. } = &self.fittings;
+        let alarm = alarm.iter().map(AsFd::as_fd);
+        alarm.chain(notices.iter().map(|(ours, _)| ours.as_fd()))
+    }
+}
+
 impl Supervisor {
     /// For an instance that has just been started.
     pub(super) fn tend(
@@ -49,17 +57,30 @@ impl Supervisor {
             is_ready: false,
             listening: HashSet::new(),
         });
-        let Fittings { alarm, notices, .. } = &tended.fittings;
-        let alarm = alarm.iter().map(AsFd::as_fd);
-        for fd in alarm.chain(notices.iter().map(|(ours, _)| ours.as_fd())) {
+        for fd in tended.watched() {
             self.poller.add(fd, Token::Service(who.instance))?;
         }
+        self.start_clock(who);
+        self.ready_by(who.instance, Ready::Started);
+        Ok(())
+    }
+
+    /// For the next copy of a checkpoint, which takes over the fittings of the `previous`.
+    pub(super) fn tend_next(&mut self, previous: u64, who: Who) {
+        if let Some(tended) = self.tended.remove(&previous) {
+            for fd in tended.watched() {
+                self.poller.rename(fd, Token::Service(who.instance));
+            }
+            self.tended.insert(who.instance, Tended { who, ..tended });
+        }
+        self.start_clock(who);
+    }
+
+    fn start_clock(&mut self, who: Who) {
         let wall = self.blueprint.plans[who.domain].service.limits.wall;
         if let Some(wall) = wall {
             self.kill(who.instance, *wall, Some(Offence::Exceeded(Limit::Wall)));
         }
-        self.ready_by(who.instance, Ready::Started);
-        Ok(())
     }
 
     /// Notes that an instance has done `what`, which may be how its domain becomes ready.

@@ -17,6 +17,10 @@ mod hostile;
 mod hosting;
 mod locks;
 mod regions;
+mod restore;
 mod run_time;
+mod sessions;
 mod support;
 mod tasks;
+#[expect(unsafe_code, reason = "guests misbehave on purpose")]
+mod tenant;

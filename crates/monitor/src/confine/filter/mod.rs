@@ -27,6 +27,8 @@ pub(crate) struct Filter {
     pub compute: bool,
     pub allow: Vec<Sysno>,
     pub deny: Vec<Sysno>,
+    /// It forks its copies, each of which gives that up again unless it [may fork](Self::may_fork).
+    pub checkpoint: bool,
     pub tcp: bool,
     /// Landlock limits UDP to name look-ups.
     pub udp: bool,
@@ -91,8 +93,16 @@ impl Filter {
         !self.compute || self.allow.contains(&call)
     }
 
+    /// Whether the policy lets it start processes.
+    pub(crate) fn may_fork(&self) -> bool {
+        self.has(Sysno::clone)
+    }
+
     fn processes(&self, rules: &mut Rules, route: impl Fn(Errno) -> Action) {
-        let required = if self.has(Sysno::clone) {
+        if self.checkpoint {
+            rules.set([Sysno::wait4, Sysno::waitid], Allow);
+        }
+        let required = if self.may_fork() || self.checkpoint {
             0
         } else {
             libc::CLONE_THREAD
