@@ -16,6 +16,7 @@ pub(crate) mod parties;
 pub(crate) mod regions;
 mod resolve;
 pub(crate) mod rules;
+mod scope;
 mod services;
 mod streams;
 mod tamper;

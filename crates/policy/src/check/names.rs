@@ -1,8 +1,9 @@
 //! From the names in a policy to positions and to members of the models.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::Path;
 
+use super::scope::Scope;
 use super::tenants::ANY;
 use crate::diagnostic::suggest;
 use crate::models::categories::Category;
@@ -11,115 +12,8 @@ use crate::models::tags::{Capability, Tag};
 use crate::policy::params::reference;
 use crate::{Diagnostic, Diagnostics, Endpoint, Levels, Name, Node, Policy, Selector, Span};
 
-const MAX_NAME_CHARS: usize = 64;
-
 /// Words that mean something else wherever a domain's name may stand.
 const KEYWORDS: [&str; 4] = ["host", "net", "null", "terminal"];
-
-/// The declared names of one kind, in the order of their declaration.
-#[derive(Debug, Clone)]
-pub(crate) struct Scope {
-    kind: &'static str,
-    declared_in: &'static str,
-    names: Vec<Name>,
-    positions: HashMap<String, usize>,
-}
-
-impl Scope {
-    fn new<'a>(
-        kind: &'static str,
-        declared_in: &'static str,
-        names: impl IntoIterator<Item = &'a Name>,
-        found: &mut Diagnostics,
-    ) -> Self {
-        let mut scope = Self {
-            kind,
-            declared_in,
-            names: Vec::new(),
-            positions: HashMap::new(),
-        };
-        for name in names {
-            if let Some(first) = scope
-                .positions
-                .insert(name.value.clone(), scope.names.len())
-            {
-                let error = Diagnostic::error(format!("{kind} `{}` is declared twice", name.value));
-                found.push(
-                    error
-                        .at(name.span, "")
-                        .at(scope.names[first].span, "also declared here"),
-                );
-            }
-            scope.names.push(name.clone());
-        }
-        scope
-    }
-
-    fn check_spelling(&self, found: &mut Diagnostics) {
-        for name in self.names.iter().filter(|name| !is_name(name)) {
-            let help = "use up to 64 letters, digits, `_` and `-`, and do not start with `-`";
-            let error = format!("`{}` is not a valid {} name", name.value, self.kind);
-            found.push(Diagnostic::error(error).at(name.span, "").help(help));
-        }
-    }
-
-    /// Gives each name from `first` on, which is that of a family, the name of its folded tag.
-    fn fold_from(&mut self, first: usize) {
-        for (position, name) in self.names.iter_mut().enumerate().skip(first) {
-            self.positions.remove(&name.value);
-            name.value = format!("{}:{ANY}", name.value);
-            self.positions.insert(name.value.clone(), position);
-        }
-    }
-
-    pub fn len(&self) -> usize {
-        self.names.len()
-    }
-
-    pub fn get(&self, name: &str) -> Option<usize> {
-        self.positions.get(name).copied()
-    }
-
-    pub fn name(&self, position: usize) -> Option<&str> {
-        self.names.get(position).map(|name| name.as_str())
-    }
-
-    /// The position of a name that is used at `span`, or else an error in `found`.
-    pub fn find_at(&self, name: &str, span: Span, found: &mut Diagnostics) -> Option<usize> {
-        let position = self.get(name);
-        if position.is_none() {
-            let error = Diagnostic::error(format!("unknown {} `{name}`", self.kind))
-                .at(span, "")
-                .help(format!("declare it in {}", self.declared_in));
-            suggest(
-                found,
-                error,
-                name,
-                self.names.iter().map(|name| name.as_str()),
-            );
-        }
-        position
-    }
-
-    pub fn find(&self, name: &Name, found: &mut Diagnostics) -> Option<usize> {
-        self.find_at(name, name.span, found)
-    }
-
-    pub fn find_all(&self, names: &[Name], found: &mut Diagnostics) -> Vec<usize> {
-        names
-            .iter()
-            .filter_map(|name| self.find(name, found))
-            .collect()
-    }
-}
-
-fn is_name(name: &str) -> bool {
-    (1..=MAX_NAME_CHARS).contains(&name.chars().count())
-        && !name.starts_with('-')
-        && name
-            .chars()
-            .all(|c| c.is_alphanumeric() || c == '_' || c == '-')
-}
 
 /// Set in every tag and category that is made at run time, so that none is a declared one.
 pub(crate) const MINTED: u64 = 1 << 63;
@@ -309,7 +203,7 @@ impl Names {
                 .help(format!(
                     "a stream goes to a domain, \"terminal\", \"null\" or `{{ file = {name:?} }}`"
                 ));
-            let domains = self.domains.names.iter().map(|name| name.as_str());
+            let domains = self.domains.all();
             suggest(found, error, name, domains.chain(["terminal", "null"]));
         }
     }

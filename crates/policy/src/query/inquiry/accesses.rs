@@ -1,208 +1,17 @@
-//! The grants and the rules that bear on one question.
+//! What each kind of access needs.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::edit::{Change, Table};
-use super::explain::{Action, Object, Question};
+use super::Inquiry;
 use crate::check::exceptions::is_in;
 use crate::check::links::{Link, Peer, Target, targets};
-use crate::check::names::Selection;
-use crate::check::rules::{Direction, Mode, Reason};
-use crate::check::words::Other;
-use crate::models::Verdict;
-use crate::{
-    Address, Analysis, Annotation, Diagnostic, Diagnostics, Feed, Node, Selector, Span, Start, Via,
-};
+use crate::check::rules::{Direction, Mode};
+use crate::query::edit::{Change, Table};
+use crate::query::explain::{Action, Object};
+use crate::{Address, Feed, Node, Span, Start, Via};
 
-/// What the policy says for and against a question.
-#[derive(Debug)]
-pub(super) struct Inquiry<'a> {
-    pub analysis: &'a Analysis,
-    /// The domain whose access is judged. `None` is the host.
-    pub actor: Option<usize>,
-    /// The real path that is asked about.
-    pub path: Option<PathBuf>,
-    /// The domain and the entry that are asked about.
-    pub entry: Option<(usize, usize)>,
-    /// What grants it, before labels.
-    grounds: Vec<Annotation>,
-    /// What is not granted, each with the change that would grant it.
-    pub missing: Vec<(String, Option<Change>)>,
-    /// What the rules deny or waive.
-    pub findings: Vec<(Peer, Verdict<Reason>)>,
-}
-
-impl<'a> Inquiry<'a> {
-    pub fn new(analysis: &'a Analysis, question: &Question) -> Result<Self, Diagnostics> {
-        let facts = &analysis.facts;
-        let mut found = Diagnostics::new();
-        let object = Selector::Node(match &question.object {
-            Object::Node(node) => node.clone(),
-            Object::Address(_) => Node::Net,
-            Object::Entry(domain, _) => Node::Domain(domain.clone()),
-        });
-        let ends = [Selector::Node(question.actor.clone()), object];
-        let [Some(actor), Some(object)] = ends.each_ref().map(|end| {
-            facts
-                .names
-                .resolve(&facts.policy, end, Span::NONE, &mut found)
-        }) else {
-            return Err(found);
-        };
-        let actor = match (actor, question.action) {
-            (Selection::Domain(domain), _) => Some(domain),
-            (Selection::Host, Action::Call | Action::Spawn) => None,
-            _ => {
-                let error = Diagnostic::error(format!("`{}` is not a domain", question.actor));
-                return Err(error
-                    .help("the policy limits the host only in `call` and `spawn`")
-                    .into());
-            }
-        };
-        let (grounds, missing, findings) = Default::default();
-        let mut inquiry = Self {
-            analysis,
-            actor,
-            path: None,
-            entry: None,
-            grounds,
-            missing,
-            findings,
-        };
-        let writes = question.action == Action::Write;
-        match (&question.object, object, actor) {
-            (Object::Entry(_, entry), Selection::Domain(callee), _) => {
-                let entry = facts.names.entries[callee].find_at(entry, Span::NONE, &mut found);
-                inquiry.call(callee, entry.ok_or(found)?);
-            }
-            (_, Selection::Domain(child), _) if question.action == Action::Spawn => {
-                inquiry.spawn(child)
-            }
-            (_, Selection::Domain(other), Some(domain)) if writes => inquiry.pipe(domain, other),
-            (_, Selection::Domain(other), Some(domain)) => inquiry.pipe(other, domain),
-            (_, Selection::File(path), Some(domain)) => inquiry.file(domain, writes, path),
-            (_, Selection::Region(region), Some(domain)) => inquiry.region(domain, writes, region),
-            (_, Selection::Terminal, Some(domain)) => inquiry.terminal(domain, writes),
-            (object, Selection::Net | Selection::Endpoint(_), Some(domain)) => {
-                inquiry.net(domain, question.action, object)
-            }
-            _ => {
-                let error = Diagnostic::error(
-                    "a domain meets the host only when the host calls or spawns it",
-                );
-                return Err(error.help("ask about `host call DOMAIN.ENTRY`").into());
-            }
-        }
-        Ok(inquiry)
-    }
-
-    pub fn is_allowed(&self) -> bool {
-        self.missing.is_empty()
-            && self
-                .findings
-                .iter()
-                .all(|(_, verdict)| verdict.is_allowed())
-    }
-
-    pub fn other(&self, peer: Peer) -> Other<'_> {
-        Other {
-            peer,
-            path: self.path.as_deref(),
-        }
-    }
-
-    pub fn reasons(&self) -> Vec<Annotation> {
-        let (facts, allowed) = (&self.analysis.facts, self.is_allowed());
-        let missing = self.missing.iter().map(|(text, _)| Annotation {
-            span: Span::NONE,
-            text: text.clone(),
-        });
-        let mut reasons: Vec<Annotation> = if allowed {
-            self.grounds.clone()
-        } else {
-            missing.collect()
-        };
-        for &(peer, verdict) in self
-            .findings
-            .iter()
-            .filter(|(_, it)| it.is_allowed() == allowed)
-        {
-            let Some(reason) = verdict.reason() else {
-                continue;
-            };
-            let because = facts.because(self.actor.map(Peer::Domain), self.other(peer), reason);
-            let text = match reason {
-                _ if !allowed => because,
-                Reason::Level(_) => format!("{because}, so the entry's `auth` decides"),
-                Reason::Flow(_, crossing) => {
-                    let ends = self.actor.map(Peer::Domain).into_iter().chain([peer]);
-                    let mut waivers =
-                        ends.filter(|&end| facts.party(end).waives(crossing.member()));
-                    let waiver = waivers
-                        .next()
-                        .map(|end| facts.noun(end.into()))
-                        .unwrap_or_default();
-                    format!("{because}, but {waiver} has the privilege to disregard it")
-                }
-                _ => continue,
-            };
-            let span = self
-                .actor
-                .and_then(|domain| facts.origin(domain, peer, reason))
-                .unwrap_or_default();
-            reasons.push(Annotation { span, text });
-        }
-        reasons.dedup();
-        reasons
-    }
-
-    fn ground(&mut self, span: Span, text: String) {
-        self.grounds.push(Annotation { span, text });
-    }
-
-    fn name(&self, domain: usize) -> &'a str {
-        self.analysis.facts.domain_name(domain)
-    }
-
-    /// Judges `wanted` as the policy would. Its mode is that of the link which grants it, if one does.
-    fn judge(
-        &mut self,
-        wanted: Link,
-        grants: impl Fn(&Link) -> bool,
-        lack: (String, Option<Change>),
-    ) {
-        let facts = &self.analysis.facts;
-        let granting = self
-            .analysis
-            .links
-            .iter()
-            .filter(|link| link.domain == wanted.domain && grants(link));
-        let judged = granting.map(|link| {
-            let asked = Link {
-                target: wanted.target.clone(),
-                ..link.clone()
-            };
-            (link, facts.judge(&asked))
-        });
-        // Of several grants, one that the labels accept is enough.
-        let best = judged
-            .min_by_key(|(_, findings)| findings.iter().filter(|(_, it)| !it.is_allowed()).count());
-        let Some((link, findings)) = best else {
-            self.findings.extend(facts.judge(&wanted));
-            return self.missing.push(lack);
-        };
-        self.findings.extend(findings);
-        self.ground(
-            link.span,
-            format!(
-                "the `{}` of `{}` grants it",
-                link.via.as_str(),
-                self.name(link.domain)
-            ),
-        );
-    }
-
-    fn file(&mut self, domain: usize, writes: bool, named: &Path) {
+impl Inquiry<'_> {
+    pub(super) fn file(&mut self, domain: usize, writes: bool, named: &Path) {
         let facts = &self.analysis.facts;
         let (real, stated) = (facts.locate(named), &facts.policy.domains[domain]);
         let (mode, via, way) = if writes {
@@ -266,7 +75,7 @@ impl<'a> Inquiry<'a> {
         self.path = Some(real);
     }
 
-    fn terminal(&mut self, domain: usize, writes: bool) {
+    pub(super) fn terminal(&mut self, domain: usize, writes: bool) {
         let (mode, via, way) = if writes {
             (Mode::Send, Via::Stdout, Direction::Out)
         } else {
@@ -289,7 +98,7 @@ impl<'a> Inquiry<'a> {
         );
     }
 
-    fn pipe(&mut self, writer: usize, reader: usize) {
+    pub(super) fn pipe(&mut self, writer: usize, reader: usize) {
         self.actor = Some(writer);
         let lack = format!(
             "`{}` does not pipe into `{}`",
@@ -309,7 +118,7 @@ impl<'a> Inquiry<'a> {
         );
     }
 
-    fn net(&mut self, domain: usize, action: Action, object: &Object) {
+    pub(super) fn net(&mut self, domain: usize, action: Action, object: &Object) {
         let stated = &self.analysis.policy().domains[domain];
         let lists = [
             (Action::Connect, &stated.connect),
@@ -361,7 +170,7 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    fn region(&mut self, domain: usize, writes: bool, region: usize) {
+    pub(super) fn region(&mut self, domain: usize, writes: bool, region: usize) {
         let (facts, name) = (&self.analysis.facts, self.name(domain));
         if facts.parties.considered[region]
             .as_ref()
@@ -388,7 +197,7 @@ impl<'a> Inquiry<'a> {
             .extend(findings.map(|verdict| (peer, verdict)));
     }
 
-    fn call(&mut self, callee: usize, entry: usize) {
+    pub(super) fn call(&mut self, callee: usize, entry: usize) {
         let facts = &self.analysis.facts;
         self.entry = Some((callee, entry));
         let calls = &facts.parties.requests(self.actor).calls;
@@ -417,7 +226,7 @@ impl<'a> Inquiry<'a> {
         }
     }
 
-    fn spawn(&mut self, child: usize) {
+    pub(super) fn spawn(&mut self, child: usize) {
         let (facts, name) = (&self.analysis.facts, self.name(child));
         if facts.policy.domains[child].start.value != Start::OnDemand {
             let change = Change::Set(child, "start", "on-demand".into());
