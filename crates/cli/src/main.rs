@@ -6,6 +6,7 @@ mod ask;
 mod check;
 mod doctor;
 mod init;
+mod learn;
 mod load;
 mod output;
 mod run;
@@ -46,6 +47,8 @@ enum Command {
     Sign(signing::Sign),
     /// Check a report's signature, and show what it says
     Verify(signing::Verify),
+    /// Run a command that you trust, unconfined, and write the policy that it needs
+    Learn(learn::Args),
     /// Write a starter policy
     Init(init::Args),
     /// Show what this kernel can enforce
@@ -83,6 +86,7 @@ fn main() -> ExitCode {
             Command::Keygen(args) => signing::status(signing::keygen(&args)),
             Command::Sign(args) => signing::status(signing::sign(&args)),
             Command::Verify(args) => signing::status(signing::verify(&args)),
+            Command::Learn(args) => learn::run(args),
             Command::Init(args) => init::run(&args),
             Command::Doctor(args) => doctor::run(&args),
             Command::Schema => print(difc_policy::SCHEMA),

@@ -8,7 +8,7 @@ use std::process::{ExitCode, ExitStatus};
 
 use clap::value_parser;
 use difc_monitor::{Application, Error, ErrorKind, RunOptions};
-use difc_policy::{Address, Domain, Exec, PathGrant, Policy, Spanned};
+use difc_policy::{Address, Diagnostic, Domain, Exec, PathGrant, Policy, Spanned};
 
 use crate::load::Settings;
 use crate::output;
@@ -20,7 +20,7 @@ const NOT_FOUND: u8 = 127;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    override_usage = "difc run <POLICY> [--set NAME=VALUE]... [-- ARGS...]\n       difc run [GRANTS] -- <COMMAND>...",
+    override_usage = "difc run <POLICY> [OPTIONS] [-- ARGS...]\n       difc run [OPTIONS] [GRANTS] -- <COMMAND>...",
     after_help = "The exit status is the program's own, or 128 plus the signal that ended it; 125 if \
                   difc fails, 126 if the program cannot be run, and 127 if it is not found.",
     mut_arg("set", |set| set.requires("policy"))
@@ -31,6 +31,12 @@ pub struct Args {
     policy: Option<PathBuf>,
     #[command(flatten)]
     settings: Settings,
+    /// Report each file, address and system call that is denied, with the line that would allow it
+    #[arg(long)]
+    trace: bool,
+    /// Append launches, exits, decisions and resource use to a file, as JSON Lines
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    audit: Option<PathBuf>,
     /// Arguments for the policy's `main` domain; without a policy, the command to confine
     #[arg(last = true, value_name = "ARGS")]
     words: Vec<OsString>,
@@ -47,12 +53,12 @@ struct Grants {
     /// Allow reading, creating, changing, renaming and removing there
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
-    /// Allow connecting to a TCP port on any host, and looking up names
-    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
-    connect: Vec<u16>,
-    /// Allow listening on a TCP port
-    #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
-    listen: Vec<u16>,
+    /// Allow connecting to HOST:PORT, to unix:PATH, or to a TCP port on any host
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    connect: Vec<Address>,
+    /// Allow listening on HOST:PORT, on unix:PATH, or on a TCP port
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    listen: Vec<Address>,
     /// Pass on an environment variable
     #[arg(long, value_name = "NAME")]
     pass_env: Vec<OsString>,
@@ -61,27 +67,31 @@ struct Grants {
     keep_fd: Vec<RawFd>,
 }
 
+fn address(text: &str) -> Result<Address, String> {
+    text.parse()
+        .map_err(|error: Diagnostic| error.help.unwrap_or(error.message))
+}
+
 impl Grants {
     fn into_policy(self, command: Vec<OsString>) -> Policy {
         let paths = |paths: Vec<PathBuf>| paths.into_iter().map(PathGrant::new).collect();
-        let ports = |ports: Vec<u16>| {
-            ports
-                .into_iter()
-                .map(|port| Address::Port(port).into())
-                .collect()
-        };
         let mut domain = Domain::new("main", Exec::command(command));
         domain.read = paths(self.read);
         domain.write = paths(self.write);
-        domain.connect = ports(self.connect);
-        domain.listen = ports(self.listen);
+        domain.connect = self.connect.into_iter().map(Spanned::new).collect();
+        domain.listen = self.listen.into_iter().map(Spanned::new).collect();
         domain.pass_env = self.pass_env.into_iter().map(Spanned::new).collect();
         Policy::single(domain)
     }
 }
 
 pub fn run(args: Args) -> ExitCode {
-    let code = match launch(args) {
+    exit_code(launch(args))
+}
+
+/// Reports an error, and gives the status of a run as a shell would.
+pub fn exit_code(outcome: Result<ExitStatus, Error>) -> ExitCode {
+    let code = match outcome {
         Ok(status) => {
             let code = status.code().or(status.signal().map(|signal| 128 + signal));
             code.and_then(|code| code.try_into().ok())
@@ -101,6 +111,8 @@ pub fn run(args: Args) -> ExitCode {
 
 fn launch(mut args: Args) -> Result<ExitStatus, Error> {
     let mut options = RunOptions::default();
+    options.trace = args.trace;
+    options.audit = args.audit.take();
     options.keep_fds = std::mem::take(&mut args.grants.keep_fd);
     let application = match args.policy {
         Some(policy) => {

@@ -185,7 +185,7 @@ impl Application {
                 .filter(|found| found.urgent)
                 .cloned()
                 .for_each(&mut report);
-            job::run(blueprint, options, &mut report)
+            job::run_observed(blueprint, &self.analysis, options, &mut report)
         };
         self.blueprint(false)
             .and_then(run)

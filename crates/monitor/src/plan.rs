@@ -7,15 +7,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use difc_policy::{
-    Address, Analysis, Diagnostic, Diagnostics, Domain, DomainView, Exec, Feed, Name, PathGrant,
-    Region, Restart, Right, Sink, Spanned, Start, SyscallBase,
+    Analysis, Diagnostic, Diagnostics, Domain, DomainView, Exec, Feed, Name, PathGrant, Region,
+    Restart, Right, Sink, Start, SyscallBase,
 };
 use syscalls::Sysno;
 
 use crate::auth::{self, Authenticators, Callback};
 use crate::confine::calls::{self, Named};
 use crate::confine::filter::Filter;
+use crate::decision::Watch;
 use crate::limits;
+use crate::net::Network;
 use crate::requests::{RegionPlan, Rights};
 use crate::resolve::{Place, Program, Resolution, System};
 use crate::service::Service;
@@ -54,8 +56,8 @@ pub(crate) struct Plan {
     pub write: Vec<Arc<Place>>,
     pub system: Option<Arc<System>>,
     pub scratch_base: Option<PathBuf>,
-    pub connect: Vec<u16>,
-    pub listen: Vec<u16>,
+    pub network: Arc<Network>,
+    pub watch: Watch,
     /// The part of the filter that the policy states.
     pub syscalls: Filter,
     pub input: Inlet,
@@ -116,6 +118,11 @@ impl Blueprint {
         })
     }
 
+    /// Has the monitor see more of what domains do than it has to.
+    pub(crate) fn watch(&mut self, watch: Watch) {
+        self.plans.iter_mut().for_each(|plan| plan.watch = watch);
+    }
+
     /// About how many descriptors the monitor may come to hold.
     pub(crate) fn descriptors(&self) -> usize {
         let instances: usize = self.plans.iter().map(|plan| plan.instances).sum();
@@ -164,6 +171,7 @@ fn all(analysis: &Analysis, resolution: &Resolution) -> Result<Vec<Plan>, Diagno
         .collect();
     let positions = analysis.domains().map(DomainView::name).zip(0..).collect();
     let planner = Planner {
+        analysis,
         resolution,
         inherited,
         positions,
@@ -191,6 +199,7 @@ fn is_always_passed(name: &OsStr) -> bool {
 }
 
 struct Planner<'a> {
+    analysis: &'a Analysis,
     resolution: &'a Resolution,
     inherited: BTreeMap<OsString, OsString>,
     positions: HashMap<&'a str, usize>,
@@ -255,8 +264,8 @@ impl Planner<'_> {
             write: self.places(&domain.write)?,
             system: domain.has_system().then(|| Arc::clone(&resolution.system)),
             scratch_base: resolution.layout.scratch.clone(),
-            connect: ports(&domain.connect)?,
-            listen: ports(&domain.listen)?,
+            network: Arc::new(Network::new(domain, self.analysis)?),
+            watch: Watch::Needed,
             syscalls,
             input: match streams.stdin {
                 Feed::Terminal => Inlet::Terminal,
@@ -314,14 +323,6 @@ impl Planner<'_> {
             _ => return None,
         })
     }
-}
-
-fn ports(addresses: &[Spanned<Address>]) -> Option<Vec<u16>> {
-    let port = |address: &Spanned<Address>| match address.value {
-        Address::Port(port) => Some(port),
-        _ => None,
-    };
-    addresses.iter().map(port).collect()
 }
 
 /// Reads a domain's `syscalls` table.

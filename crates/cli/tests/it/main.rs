@@ -2,13 +2,18 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod addresses;
 mod analysis;
 mod calendar;
 mod calls;
 mod cases;
+mod deployments;
 mod gaps;
+mod island;
+mod learn;
 mod lifecycle;
 mod limits;
+mod names;
 mod network;
 mod order;
 mod paths;
@@ -19,3 +24,4 @@ mod restore;
 mod signals;
 mod signing;
 mod support;
+mod trace;

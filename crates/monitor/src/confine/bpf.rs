@@ -82,6 +82,29 @@ impl Rule {
         self.cases.insert(0, (tests, action));
     }
 
+    /// What the compiled rule does with these arguments.
+    pub(crate) fn decide(&self, args: &[u64; 6]) -> Action {
+        let holds = |test: &Test| {
+            let at = test.offset - offset_of!(seccomp_data, args);
+            let bytes = args[at / 8].to_le_bytes();
+            let half = u32::from_le_bytes(std::array::from_fn(|byte| bytes[at % 8 + byte]));
+            test.values.contains(&(half & test.mask))
+        };
+        let case = self.cases.iter().find(|(tests, _)| tests.iter().all(holds));
+        case.map_or(self.otherwise, |(_, action)| *action)
+    }
+
+    /// Sends the monitor the calls whose action is `chosen`.
+    pub(crate) fn route(&mut self, chosen: impl Fn(Action) -> bool) {
+        let actions = self.cases.iter_mut().map(|(_, action)| action);
+        for action in actions
+            .chain([&mut self.otherwise])
+            .filter(|it| chosen(**it))
+        {
+            *action = Action::Route;
+        }
+    }
+
     fn emit(&self, code: &mut Vec<sock_filter>) {
         for (tests, action) in &self.cases {
             let size = |test: &Test| 2 + test.values.len();

@@ -115,6 +115,12 @@ pub(crate) const OPENING: &[(Sysno, Option<usize>, usize)] = &[
     (Sysno::mknod, None, 1),
 ];
 
+/// Besides those that open a file, the calls on whose paths Landlock rules.
+pub(crate) const ON_A_PATH: &[Sysno] = calls! {
+    execve execveat truncate mkdirat symlinkat unlinkat linkat renameat renameat2;
+    x86_64: mkdir symlink unlink rmdir link rename
+};
+
 /// Left out: leases, which stall whoever else opens a file; write hints, which are stored in a file
 /// that is open only for reading; and F_NOTIFY, which tells when others read.
 pub(crate) const FCNTL: &[i32] = &[

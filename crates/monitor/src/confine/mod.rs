@@ -3,4 +3,5 @@
 pub(crate) mod bpf;
 pub(crate) mod calls;
 pub(crate) mod filter;
+pub(crate) mod ledger;
 pub(crate) mod ruleset;

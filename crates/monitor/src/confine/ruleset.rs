@@ -1,10 +1,13 @@
 //! The Landlock ruleset: which files and ports an instance may open.
 
+use std::cell::RefCell;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
 
+use super::ledger::Ledger;
 use crate::kernel::Kernel;
+use crate::net::DNS_PORT;
 use crate::sys::landlock::{self, Handled, READ_DIR, READ_FILE};
 
 const EXECUTE: u64 = 1 << 0;
@@ -28,8 +31,6 @@ const SEND_UDP: u64 = 1 << 3;
 
 /// Abstract Unix sockets and signals.
 const SCOPES: u64 = 0b11;
-
-const DNS_PORT: u16 = 53;
 
 /// What may be done at or beneath a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,10 +65,12 @@ impl Access {
 pub(crate) struct Ruleset {
     fd: OwnedFd,
     kernel: Kernel,
+    /// Kept only for an instance that is traced.
+    ledger: Option<RefCell<Ledger>>,
 }
 
 impl Ruleset {
-    pub(crate) fn new(kernel: Kernel) -> nix::Result<Self> {
+    pub(crate) fn new(kernel: Kernel, traced: bool) -> nix::Result<Self> {
         let unix = if kernel.limits_unix_sockets() {
             RESOLVE_UNIX
         } else {
@@ -86,7 +89,25 @@ impl Ruleset {
         Ok(Self {
             fd: landlock::create(&handled)?,
             kernel,
+            ledger: traced.then(RefCell::default),
         })
+    }
+
+    /// For `learn`: the same record of file rules, with no rule on files or ports in force.
+    pub(crate) fn lifted(self) -> nix::Result<Self> {
+        let handled = Handled {
+            files: 0,
+            network: 0,
+            scopes: SCOPES,
+        };
+        Ok(Self {
+            fd: landlock::create(&handled)?,
+            ..self
+        })
+    }
+
+    pub(crate) fn into_ledger(self) -> Option<Ledger> {
+        self.ledger.map(RefCell::into_inner)
     }
 
     pub(crate) fn allow(
@@ -96,6 +117,9 @@ impl Ruleset {
         access: Access,
     ) -> nix::Result<()> {
         let rights = access.rights() & if is_folder { FILE_SYSTEM } else { ON_A_FILE };
+        if let Some(ledger) = &self.ledger {
+            ledger.borrow_mut().note(object, rights);
+        }
         match landlock::allow_beneath(self.fd.as_raw_fd(), object.as_raw_fd(), rights) {
             // Pipes, sockets and memfds are on no mounted file system, and need no rule.
             Err(Errno::EBADFD) => Ok(()),

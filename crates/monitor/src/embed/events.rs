@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use crate::{Authentication, Error, Limit, Offence, Violation};
+use crate::{Authentication, Decision, Error, Limit, Offence, Violation};
 
 /// How many events are kept for readers that are late or slow.
 const KEPT: usize = 4096;
@@ -44,6 +44,8 @@ pub enum EventKind {
     Violation(Violation),
     /// It called above its level, and the entry's `auth` has decided.
     Authentication(Authentication),
+    /// The monitor allowed or denied one of its system calls, such as a `connect` to an address.
+    Decided(Decision),
     /// Its first process has ended.
     #[non_exhaustive]
     Ended {
@@ -68,6 +70,7 @@ impl fmt::Display for Event {
             EventKind::Reached(limit) => write!(f, "reached its `{limit}` limit"),
             EventKind::Serving => f.write_str("is serving"),
             EventKind::Restored => f.write_str("made way for a clean one"),
+            EventKind::Decided(decision) => write!(f, "{decision}"),
             EventKind::Violation(violation) => write!(f, "{violation}"),
             EventKind::Authentication(record) => write!(f, "{record}"),
             EventKind::Ended {
@@ -105,6 +108,9 @@ impl Log {
         let (domain, instance) = (event.domain.as_str(), event.instance);
         match &event.kind {
             EventKind::Started | EventKind::Ready | EventKind::Serving | EventKind::Restored => {
+                tracing::debug!(domain, instance, "{event}")
+            }
+            EventKind::Decided(decision) if decision.allowed => {
                 tracing::debug!(domain, instance, "{event}")
             }
             EventKind::Ended { status, .. } if status.success() => {

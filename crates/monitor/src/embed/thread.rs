@@ -167,6 +167,7 @@ impl Run {
                     .inspect(|session| session.nudge(self.name(who)));
                 self.publish(who, EventKind::Serving);
             }
+            Event::Decided(who, decision) => self.publish(who, EventKind::Decided(decision)),
             Event::Violation(who, violation) => self.publish(who, EventKind::Violation(violation)),
             Event::Authentication(who, record) => {
                 self.publish(who, EventKind::Authentication(record))
@@ -202,7 +203,7 @@ impl Run {
                     self.obey(order, supervisor);
                 }
             }
-            Event::Stopped(_) | Event::Retired(..) => {}
+            Event::Stopped(_) | Event::Used(..) | Event::Retired(..) => {}
         }
     }
 

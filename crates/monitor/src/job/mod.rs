@@ -1,5 +1,6 @@
 //! Runs an application as a shell runs a command: in the foreground, to its end, with one status.
 
+mod observer;
 mod routing;
 mod signals;
 mod systemd;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use difc_policy::{Diagnostic, Policy};
 use nix::sys::signal::Signal;
 
+pub(crate) use self::observer::{Observer, Report, run_observed};
 use self::signals::Forwarder;
 use self::systemd::Phase;
 use crate::error::Error;
@@ -29,6 +31,11 @@ pub struct RunOptions {
     /// Descriptors above 2 that this process inherited, to pass on under the same numbers. They
     /// are outside the flow analysis, so the policy must consist of its `main` alone.
     pub keep_fds: Vec<RawFd>,
+    /// Whether to report each file, address and system call that a domain is denied.
+    pub trace: bool,
+    /// A file to which launches, exits, decisions and resource use are appended, as JSON Lines. It
+    /// is refused if a domain could write it.
+    pub audit: Option<std::path::PathBuf>,
 }
 
 impl RunOptions {
@@ -51,6 +58,7 @@ impl RunOptions {
 pub(crate) fn run(
     blueprint: Blueprint,
     options: &RunOptions,
+    observers: &mut [&mut dyn Observer],
     report: &mut dyn FnMut(Diagnostic),
 ) -> Result<ExitStatus, Error> {
     let kept = options
@@ -91,6 +99,9 @@ pub(crate) fn run(
             phase.reach(Phase::Ready).into_iter().for_each(&mut *report);
         }
         for event in supervisor.wait(None)? {
+            for observer in observers.iter_mut() {
+                observer.see(&event, plans, report)?;
+            }
             let instances = supervisor.instances();
             match event {
                 Event::Failed(error) => return Err(error),
@@ -163,6 +174,8 @@ pub(crate) fn run(
                 }
                 Event::Started(_)
                 | Event::Gone(_)
+                | Event::Decided(..)
+                | Event::Used(..)
                 | Event::Ready(_)
                 | Event::Serving(_)
                 | Event::Authentication(..) => {}
@@ -185,6 +198,9 @@ pub(crate) fn run(
     }
     supervisor.finish()?;
     drop(supervisor);
+    for observer in observers {
+        observer.end(status, report)?;
+    }
     if status.signal() == Some(libc::SIGINT) {
         signals.follow_interrupt();
     }

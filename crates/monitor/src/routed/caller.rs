@@ -14,15 +14,22 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use syscalls::Sysno;
 
-use crate::sys::notify::Listener;
+use crate::decision::{Act, Decision, Reporter, Watch};
+use crate::resolve::Place;
+use crate::sys::notify::{Answer, Listener};
 use crate::sys::process;
 
 const PATH_MAX: usize = 4096;
 
+/// Not for the guest: the call is to be made again from the start, on a thread that may wait.
+pub(super) const MUST_WAIT: Errno = Errno::ENOTRECOVERABLE;
+
 #[derive(Debug)]
-pub(super) struct Caller<'a> {
+pub(crate) struct Caller<'a> {
     pub call: Sysno,
     pub thread: Pid,
+    pub reporter: &'a Reporter,
+    may_wait: bool,
     args: [u64; 6],
     id: u64,
     listener: &'a Listener,
@@ -40,7 +47,12 @@ pub(super) enum Target {
 }
 
 impl<'a> Caller<'a> {
-    pub(super) fn new(listener: &'a Listener, call: &libc::seccomp_notif) -> nix::Result<Self> {
+    pub(super) fn new(
+        listener: &'a Listener,
+        call: &libc::seccomp_notif,
+        reporter: &'a Reporter,
+        may_wait: bool,
+    ) -> nix::Result<Self> {
         Ok(Self {
             call: call
                 .data
@@ -50,13 +62,59 @@ impl<'a> Caller<'a> {
                 .and_then(Sysno::new)
                 .ok_or(Errno::ENOSYS)?,
             thread: Pid::from_raw(call.pid.cast_signed()),
+            reporter,
+            may_wait,
             args: call.data.args,
             id: call.id,
             listener,
         })
     }
 
-    pub(super) fn pointer(&self, index: usize) -> u64 {
+    pub(crate) fn args(&self) -> &[u64; 6] {
+        &self.args
+    }
+
+    pub(crate) fn is_learning(&self) -> bool {
+        self.reporter.watch() == Watch::Learning
+    }
+
+    /// Reports a denial and fails the call. Under `learn`, what a grant would allow goes ahead.
+    pub(super) fn refuse(&self, act: Act, errno: Errno) -> nix::Result<Answer> {
+        let decision = Decision::denied(act);
+        let goes_ahead = self.is_learning() && decision.remedy.is_some();
+        self.reporter.report(decision);
+        if goes_ahead {
+            Ok(Answer::Proceed)
+        } else {
+            Err(errno)
+        }
+    }
+
+    /// The same for a file, which no grant would help with unless it is an ordinary one or a folder.
+    pub(super) fn refuse_on(
+        &self,
+        object: BorrowedFd<'_>,
+        act: fn(PathBuf) -> Act,
+        errno: Errno,
+    ) -> nix::Result<Answer> {
+        match Place::open(&crate::resolve::own_link(object)) {
+            Ok(it) if (it.is_file() || it.is_folder()) && it.real.exists() => {
+                self.refuse(act(it.real), errno)
+            }
+            _ => Err(errno),
+        }
+    }
+
+    /// To be called before each wait. It fails if this thread may not, or the caller has gone.
+    pub(super) fn before_waiting(&self) -> nix::Result<()> {
+        if self.may_wait {
+            self.vouched(())
+        } else {
+            Err(MUST_WAIT)
+        }
+    }
+
+    pub(crate) fn pointer(&self, index: usize) -> u64 {
         self.args[index]
     }
 
@@ -64,12 +122,12 @@ impl<'a> Caller<'a> {
         clippy::cast_possible_truncation,
         reason = "the kernel ignores the upper half too"
     )]
-    pub(super) fn int(&self, index: usize) -> i32 {
+    pub(crate) fn int(&self, index: usize) -> i32 {
         self.args[index] as i32
     }
 
     /// Passes on what was got through the thread's id, once sure that the id was still its own.
-    fn vouched<T>(&self, value: T) -> nix::Result<T> {
+    pub(super) fn vouched<T>(&self, value: T) -> nix::Result<T> {
         self.listener.still_waiting(self.id).map(|()| value)
     }
 
@@ -81,6 +139,12 @@ impl<'a> Caller<'a> {
             len: buffer.len(),
         }];
         process_vm_readv(self.thread, &mut [IoSliceMut::new(buffer)], &remote)
+    }
+
+    pub(crate) fn bytes(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let is_whole = self.read(address, &mut bytes)? == length;
+        is_whole.then_some(bytes).ok_or(Errno::EFAULT)
     }
 
     /// An array of `long`, or `None` for a null pointer. Opening the target vouches for it.
@@ -96,7 +160,7 @@ impl<'a> Caller<'a> {
         Ok(Some(longs.map(i64::from_ne_bytes)))
     }
 
-    pub(super) fn path(&self, address: u64) -> nix::Result<PathBuf> {
+    pub(crate) fn path(&self, address: u64) -> nix::Result<PathBuf> {
         let mut buffer = [0; PATH_MAX];
         let filled = self.read(address, &mut buffer)?;
         match buffer[..filled].iter().position(|&byte| byte == 0) {
@@ -107,7 +171,7 @@ impl<'a> Caller<'a> {
     }
 
     /// Where /proc shows one of the caller's descriptors, or its working folder.
-    pub(super) fn link(&self, fd: RawFd) -> String {
+    pub(crate) fn link(&self, fd: RawFd) -> String {
         match fd {
             libc::AT_FDCWD => format!("/proc/{}/cwd", self.thread),
             _ => format!("/proc/{}/fd/{fd}", self.thread),
@@ -141,6 +205,19 @@ impl<'a> Caller<'a> {
             } => self.open_path(from, &self.path(address)?, flags),
         };
         self.vouched(object?)
+    }
+
+    /// A handle on what a path leads to from the caller's working folder.
+    pub(super) fn follow(&self, path: &Path) -> nix::Result<OwnedFd> {
+        self.vouched(self.open_path(libc::AT_FDCWD, path, 0)?)
+    }
+
+    /// A path by which we reach what the caller names. It is good for reports, not for decisions.
+    pub(crate) fn as_seen_here(&self, from: RawFd, path: &Path) -> PathBuf {
+        let (from, path) = through_descriptor(path).unwrap_or((from, path));
+        let mut whole = PathBuf::from(self.link(from));
+        whole.extend(path);
+        whole
     }
 
     fn open_path(&self, from: RawFd, path: &Path, flags: i32) -> nix::Result<OwnedFd> {
@@ -185,7 +262,7 @@ impl<'a> Caller<'a> {
     }
 
     /// Ends the call by giving the caller `fd`, and returns its number there.
-    pub(super) fn give(&self, fd: BorrowedFd<'_>, cloexec: bool) -> nix::Result<RawFd> {
+    pub(crate) fn give(&self, fd: BorrowedFd<'_>, cloexec: bool) -> nix::Result<RawFd> {
         self.listener.answer_with(self.id, fd, cloexec)
     }
 }

@@ -10,6 +10,7 @@ use nix::unistd::{self, Gid, Uid};
 use syscalls::Sysno;
 
 use super::caller::{Caller, Target};
+use crate::decision::Act;
 use crate::resolve::{Place, own_link};
 use crate::sys::notify::Answer;
 use crate::sys::process;
@@ -26,7 +27,7 @@ pub(super) fn change(caller: &Caller<'_>, writable: &[Arc<Place>]) -> nix::Resul
     let (target, change) = decode(caller)?;
     let object = caller.open(&target)?;
     if !Place::any_holds(writable, object.as_fd())? {
-        return Err(Errno::EPERM);
+        return caller.refuse_on(object.as_fd(), Act::Write, Errno::EPERM);
     }
     match change {
         Change::Mode(mode) => set_mode(&object, mode),

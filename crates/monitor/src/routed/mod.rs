@@ -1,29 +1,48 @@
 //! The system calls that need a decision for each object, which the filter routes to the monitor.
 //!
-//! Each instance that makes one gets a thread, so a call that stalls delays no other instance.
-//! The thread has no capabilities, so a guest of root's borrows none.
+//! Each instance that makes one gets a thread, so a call that stalls delays no other instance, and a
+//! call that has to wait gets a thread of its own. None has capabilities, so a guest of root's
+//! borrows none.
 
+mod address;
 mod caller;
+mod connecting;
+mod copies;
+mod hosts;
 mod metadata;
 mod sockets;
 mod threads;
 mod tmpfile;
+mod unix;
 mod watch;
 
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
+use std::thread;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 use syscalls::Sysno;
 
-use self::caller::Caller;
-use self::sockets::Sockets;
+pub(crate) use self::address::Where;
+pub(crate) use self::caller::Caller;
+use self::caller::MUST_WAIT;
+use self::copies::Copies;
+pub(crate) use self::copies::{inode_at, remember};
+use self::unix::Sockets;
 use crate::confine::calls;
+use crate::decision::{Act, Reporter};
+use crate::net::Network;
 use crate::resolve::Place;
 use crate::sys::notify::{Answer, Listener};
 use crate::sys::process;
+use crate::trace::Tracer;
+
+/// How many of one instance's calls may be waiting at once.
+const WAITING_LIMIT: usize = 256;
+const STACK_BYTES: usize = 256 << 10;
 
 /// What an instance's routed calls are checked against.
 #[derive(Debug)]
@@ -31,7 +50,14 @@ pub(crate) struct Grants {
     pub readable: Vec<Arc<Place>>,
     pub writable: Vec<Arc<Place>>,
     pub scratch: Option<Arc<Place>>,
-    pub listen: Vec<u16>,
+    pub network: Arc<Network>,
+    /// Whether the monitor judges the addresses of `bind` and `connect`.
+    pub by_address: bool,
+    /// False if the instance can have Unix sockets on a kernel with no rules for them.
+    pub landlock_sees_connect: bool,
+    pub is_java: bool,
+    pub sockets: Sockets,
+    pub tracer: Option<Tracer>,
     /// Every process of the instance descends from this one.
     pub keeper: Pid,
     /// The first process, once it has taken a checkpoint.
@@ -45,27 +71,57 @@ impl Grants {
     }
 }
 
+/// What lasts from one call of an instance to the next.
+#[derive(Debug, Default)]
+struct State {
+    copies: Copies,
+    waiting: AtomicUsize,
+}
+
 /// Answers an instance's calls until it has no process left. If this returns early, the listener
 /// closes, and the kernel fails the calls.
-pub(crate) fn serve(listener: &Listener, grants: &Weak<Grants>) -> nix::Result<()> {
+pub(crate) fn serve(
+    listener: &Listener,
+    grants: &Weak<Grants>,
+    reporter: &Reporter,
+) -> nix::Result<()> {
     process::drop_capabilities()?;
-    let mut sockets = Sockets::default();
-    loop {
-        match listener.receive() {
-            Ok(call) => {
-                // The grants end with the instance, which a process outlives if its keeper is killed.
-                let Some(grants) = grants.upgrade() else {
-                    return Ok(());
-                };
-                let answer = Caller::new(listener, &call)
-                    .and_then(|caller| dispatch(&caller, &grants, &mut sockets));
+    let state = &State::default();
+    let attempt = move |call: &libc::seccomp_notif, grants: &Grants, may_wait: bool| {
+        let caller = Caller::new(listener, call, reporter, may_wait)?;
+        let traced = grants.tracer.as_ref();
+        let traced = traced.and_then(|tracer| tracer.observe(&caller, &grants.network.names));
+        traced.unwrap_or_else(|| dispatch(&caller, grants, state))
+    };
+    thread::scope(|scope| {
+        loop {
+            let call = match listener.receive() {
+                Ok(call) => call,
+                Err(Errno::ENOENT) if is_deserted(listener) => return Ok(()),
+                Err(Errno::ENOENT | Errno::EINTR) => continue,
+                Err(errno) => return Err(errno),
+            };
+            // The grants end with the instance, which a process outlives if its keeper is killed.
+            let Some(grants) = grants.upgrade() else {
+                return Ok(());
+            };
+            let answer = attempt(&call, &grants, false);
+            if !matches!(answer, Err(MUST_WAIT)) {
                 listener.answer(call.id, answer);
+                continue;
             }
-            Err(Errno::ENOENT) if is_deserted(listener) => return Ok(()),
-            Err(Errno::ENOENT | Errno::EINTR) => {}
-            Err(errno) => return Err(errno),
+            let again = move || {
+                listener.answer(call.id, attempt(&call, &grants, true));
+                state.waiting.fetch_sub(1, Ordering::Relaxed);
+            };
+            let thread = thread::Builder::new().stack_size(STACK_BYTES);
+            let has_room = state.waiting.fetch_add(1, Ordering::Relaxed) < WAITING_LIMIT;
+            if !(has_room && thread.spawn_scoped(scope, again).is_ok()) {
+                state.waiting.fetch_sub(1, Ordering::Relaxed);
+                listener.answer(call.id, Err(Errno::EAGAIN));
+            }
         }
-    }
+    })
 }
 
 fn is_deserted(listener: &Listener) -> bool {
@@ -76,19 +132,33 @@ fn is_deserted(listener: &Listener) -> bool {
         .is_some_and(|events| events.contains(PollFlags::POLLHUP))
 }
 
-fn dispatch(caller: &Caller<'_>, grants: &Grants, sockets: &mut Sockets) -> nix::Result<Answer> {
+fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
+    let on_another = |answer: nix::Result<Answer>| match answer {
+        Err(Errno::EPERM) => {
+            let act = Act::Call(format!("{}, on another's process", caller.call.name()));
+            caller.refuse(act, Errno::EPERM)
+        }
+        answer => answer,
+    };
     match caller.call {
-        Sysno::socket => sockets.create(caller),
-        Sysno::bind => Ok(sockets.before_bind()),
-        Sysno::connect => Ok(sockets.before_connect(caller)),
-        Sysno::listen => sockets.listen(caller, &grants.listen),
+        Sysno::socket => state.copies.create(caller),
+        Sysno::bind => sockets::bind(caller, grants, state),
+        Sysno::connect => sockets::connect(caller, grants, state),
+        Sysno::listen => sockets::listen(caller, grants, state),
+        Sysno::openat if caller.int(2) & libc::O_ACCMODE == libc::O_RDONLY => {
+            hosts::open(caller, grants, 1)
+        }
+        #[cfg(target_arch = "x86_64")]
+        Sysno::open => hosts::open(caller, grants, 0),
         Sysno::openat => tmpfile::open(caller, grants.scratch.as_deref()),
-        Sysno::setpgid => threads::admit_group(caller.int(1), grants.root()),
+        Sysno::setpgid => on_another(threads::admit_group(caller.int(1), grants.root())),
         Sysno::inotify_add_watch => watch::add(caller, grants),
         call if calls::METADATA.contains(&call) => metadata::change(caller, &grants.writable),
-        call if calls::ON_A_THREAD.contains(&call) => threads::admit(caller.int(0), grants.root()),
+        call if calls::ON_A_THREAD.contains(&call) => {
+            on_another(threads::admit(caller.int(0), grants.root()))
+        }
         call if calls::ON_A_TARGET.iter().any(|(other, _)| *other == call) => {
-            threads::admit(caller.int(1), grants.root())
+            on_another(threads::admit(caller.int(1), grants.root()))
         }
         _ => Err(Errno::ENOSYS),
     }

@@ -1,137 +1,185 @@
-//! `listen`, which on an unbound socket picks a port that Landlock never sees.
+//! `connect`, `bind` and `listen`.
 //!
-//! The monitor checks and listens on its own copy of the socket. It borrows that from the caller.
-//! Where the host forbids borrowing, it makes each TCP socket itself, and keeps a copy until the
-//! socket listens or connects.
+//! Landlock knows only ports, and does not see the port that `listen` picks for an unbound socket.
+//! So it is told only of bare ports, and the monitor performs what an address allows, on its own
+//! copies of the socket and the address. A call that is let through can gain nothing by changing
+//! its arguments afterwards, because Landlock then judges it.
 
-use std::collections::VecDeque;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use difc_policy::{Address, Endpoint};
 use nix::errno::Errno;
-use nix::sys::socket::{
-    self, AddressFamily, Shutdown, SockFlag, SockType, SockaddrLike, SockaddrStorage,
-};
-use nix::sys::stat;
+use nix::sys::socket::{self, Shutdown, SockType, SockaddrStorage, sockopt};
 
+use super::address::{Where, in_family_of};
 use super::caller::Caller;
+use super::copies::Use;
+use super::{Grants, State, connecting, hosts};
+use crate::decision::Act;
+use crate::net::{Addresses, DNS_PORT, Verdict};
 use crate::sys::notify::Answer;
 use crate::sys::process;
 
-/// How many sockets are remembered for one instance. The oldest makes way.
-const KEPT_LIMIT: usize = 64;
-
-#[derive(Debug, Default)]
-pub(super) struct Sockets {
-    kept: VecDeque<Kept>,
-    /// The inodes of kept sockets that went on to listen.
-    listening: VecDeque<u64>,
+fn judge(
+    caller: &Caller<'_>,
+    grants: &Grants,
+    list: &Addresses,
+    address: SocketAddr,
+) -> nix::Result<Verdict> {
+    let network = &grants.network;
+    network.judge(list, address, || hosts::table(caller, &network.names))
 }
 
-#[derive(Debug)]
-struct Kept {
-    socket: OwnedFd,
-    inode: u64,
-    /// Where /proc showed the guest's copy when it was made.
-    link: String,
-}
-
-/// The inode of the socket that a link in /proc refers to.
-fn inode_at(link: &str) -> Option<u64> {
-    let file = stat::stat(link).ok()?;
-    (file.st_mode & libc::S_IFMT == libc::S_IFSOCK).then_some(file.st_ino)
-}
-
-fn remember<T>(queue: &mut VecDeque<T>, item: T) {
-    queue.truncate(KEPT_LIMIT - 1);
-    queue.push_front(item);
-}
-
-impl Sockets {
-    /// The filter routes only plain TCP here.
-    pub(super) fn create(&mut self, caller: &Caller<'_>) -> nix::Result<Answer> {
-        let family = AddressFamily::from_i32(caller.int(0)).ok_or(Errno::EAFNOSUPPORT)?;
-        let flags = SockFlag::from_bits(caller.int(1) & !libc::SOCK_STREAM).ok_or(Errno::EINVAL)?;
-        let socket = socket::socket(
-            family,
-            SockType::Stream,
-            flags | SockFlag::SOCK_CLOEXEC,
-            None,
-        )?;
-        let inode = stat::fstat(&socket)?.st_ino;
-        let number = caller.give(socket.as_fd(), flags.contains(SockFlag::SOCK_CLOEXEC))?;
-        remember(
-            &mut self.kept,
-            Kept {
-                socket,
-                inode,
-                link: caller.link(number),
-            },
-        );
-        Ok(Answer::Sent)
-    }
-
-    /// Our copy of a socket that the guest bound and closed must not keep the port taken.
-    pub(super) fn before_bind(&mut self) -> Answer {
-        self.kept.retain(|kept| {
-            matches!(address(&kept.socket), Ok(Address::Port(0)))
-                || inode_at(&kept.link) == Some(kept.inode)
-        });
-        Answer::Proceed
-    }
-
-    /// Our copy must not keep a connection open. Landlock checks the port.
-    pub(super) fn before_connect(&mut self, caller: &Caller<'_>) -> Answer {
-        let inode = inode_at(&caller.link(caller.int(0)));
-        self.kept.retain(|kept| Some(kept.inode) != inode);
-        Answer::Proceed
-    }
-
-    pub(super) fn listen(&mut self, caller: &Caller<'_>, ports: &[u16]) -> nix::Result<Answer> {
-        let (fd, backlog) = (caller.int(0), caller.int(1));
-        let inode = inode_at(&caller.link(fd));
-        if let Some(index) = self.kept.iter().position(|kept| Some(kept.inode) == inode) {
-            listen(&self.kept[index].socket, backlog, ports)?;
-            if let Some(kept) = self.kept.remove(index) {
-                remember(&mut self.listening, kept.inode);
-            }
-        } else if !inode.is_some_and(|inode| self.listening.contains(&inode)) {
-            listen(&caller.borrow(fd)?, backlog, ports)?;
-        }
-        Ok(Answer::Value(0))
-    }
-}
-
-#[derive(Debug)]
-enum Address {
-    Port(u16),
-    /// Landlock allowed the file to be made, and keeps other domains from connecting.
-    Path,
-    Other,
-}
-
-fn address(socket: &OwnedFd) -> nix::Result<Address> {
-    let address: SockaddrStorage = socket::getsockname(socket.as_raw_fd())?;
-    let found = match address.family() {
-        Some(AddressFamily::Inet) => address.as_sockaddr_in().map(|v4| Address::Port(v4.port())),
-        Some(AddressFamily::Inet6) => address.as_sockaddr_in6().map(|v6| Address::Port(v6.port())),
-        _ => address
-            .as_unix_addr()
-            .and_then(|unix| unix.path())
-            .map(|_| Address::Path),
+/// An address as the policy would best name it.
+fn named(grants: &Grants, address: SocketAddr, verdict: &Verdict) -> Address {
+    let names = &grants.network.names;
+    let by_name = || {
+        let name = names.last().name_of(names, address.ip().to_canonical())?;
+        format!("{name}:{}", address.port()).parse().ok()
     };
-    Ok(found.unwrap_or(Address::Other))
-}
-
-fn listen(socket: &OwnedFd, backlog: i32, ports: &[u16]) -> nix::Result<()> {
-    let check = || match address(socket)? {
-        Address::Port(port) if ports.contains(&port) => Ok(()),
-        Address::Path => Ok(()),
-        Address::Port(_) | Address::Other => Err(Errno::EACCES),
-    };
-    check()?;
-    process::listen(socket.as_fd(), backlog)?;
-    // A port that the kernel lent to a connection is given up when that ends, yet still reported.
-    check().inspect_err(|_| {
-        let _ = socket::shutdown(socket.as_raw_fd(), Shutdown::Both);
+    Address::Endpoint(match verdict {
+        Verdict::ByEndpoint(endpoint, _) if endpoint.name().is_some() => endpoint.clone(),
+        Verdict::Fenced(endpoint) => endpoint.clone(),
+        Verdict::Denied => by_name().unwrap_or_else(|| Endpoint::from(address)),
+        _ => address.into(),
     })
+}
+
+fn is_udp(caller: &Caller<'_>) -> bool {
+    process::socket_protocol(&caller.link(caller.int(0))).is_ok_and(|it| it.starts_with("UDP"))
+}
+
+/// Leaves a `connect` to Landlock, where that covers every socket that the guest can have.
+pub(super) fn leave_to_landlock(grants: &Grants) -> nix::Result<Answer> {
+    match grants.landlock_sees_connect {
+        true => Ok(Answer::Proceed),
+        false => Err(Errno::EACCES),
+    }
+}
+
+pub(super) fn connect(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
+    if !grants.by_address {
+        state.copies.release(caller, Use::Connecting);
+        return leave_to_landlock(grants);
+    }
+    let given = match Where::given(caller)? {
+        Where::Internet(address) if !is_udp(caller) => address,
+        Where::Internet(_) | Where::Other => return leave_to_landlock(grants),
+        unix => return grants.sockets.connect(caller, grants, state, &unix),
+    };
+    let list = &grants.network.connect;
+    let verdict = match given.port() == DNS_PORT && !list.ports.is_empty() {
+        true => Verdict::ByPort,
+        false => judge(caller, grants, list, given)?,
+    };
+    let act = Act::Connect(named(grants, given, &verdict));
+    let address = match verdict {
+        Verdict::ByPort => given,
+        Verdict::ByEndpoint(_, address) => address,
+        Verdict::Fenced(_) | Verdict::Denied => {
+            if caller.is_learning() {
+                state.copies.release(caller, Use::Connecting);
+            }
+            return caller.refuse(act, Errno::EACCES);
+        }
+    };
+    if let Some(answer) = connecting::resume(caller, state) {
+        return answer;
+    }
+    caller.reporter.allow(act);
+    match state.copies.get(caller) {
+        Ok(socket) if socket::getsockopt(&*socket, sockopt::SockType)? != SockType::Stream => {
+            Err(Errno::EACCES)
+        }
+        Ok(socket) => connecting::connect(caller, state, &socket, &in_family_of(given, address)),
+        Err(_) if verdict == Verdict::ByPort => leave_to_landlock(grants),
+        Err(errno) => Err(errno),
+    }
+}
+
+pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
+    state.copies.free_ports();
+    if !grants.by_address {
+        return Ok(Answer::Proceed);
+    }
+    let given = match Where::given(caller)? {
+        Where::Internet(address) if !is_udp(caller) => address,
+        Where::Internet(_) | Where::Other => return Ok(Answer::Proceed),
+        unix => return grants.sockets.bind(caller, grants, state, &unix),
+    };
+    let network = &grants.network;
+    let mut verdict = judge(caller, grants, &network.listen, given)?;
+    if verdict == Verdict::Denied && given.ip() == Ipv6Addr::UNSPECIFIED {
+        // Go, Java and Node bind `[::]` to mean every address. They get those of IPv4.
+        let narrowed = SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), given.port());
+        let is_dual = |it: &OwnedFd| socket::getsockopt(it, sockopt::Ipv6V6Only) == Ok(false);
+        if state
+            .copies
+            .get(caller)
+            .is_ok_and(|socket| is_dual(&socket))
+        {
+            verdict = judge(caller, grants, &network.listen, narrowed)?;
+        }
+    }
+    let address = match verdict {
+        Verdict::ByPort => return Ok(Answer::Proceed),
+        Verdict::ByEndpoint(_, address) => address,
+        // A client that chooses its own address leaves the port to the kernel.
+        _ if given.port() == 0 && !network.connect.endpoints.is_empty() => given,
+        _ if given.port() == 0 => return Ok(Answer::Proceed),
+        verdict => {
+            return caller.refuse(Act::Listen(named(grants, given, &verdict)), Errno::EACCES);
+        }
+    };
+    let socket = state.copies.get(caller)?;
+    if socket::getsockopt(&*socket, sockopt::SockType)? != SockType::Stream {
+        return Err(Errno::EACCES);
+    }
+    socket::bind(socket.as_raw_fd(), &in_family_of(given, address)).map(|()| Answer::Value(0))
+}
+
+pub(super) fn listen(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
+    if state.copies.released(caller, Use::Listening).is_some() {
+        return Ok(Answer::Value(0));
+    }
+    let socket = state.copies.get(caller)?;
+    let before = bound(&socket)?;
+    let address = match &before {
+        Where::Internet(address) => {
+            match judge(caller, grants, &grants.network.listen, *address)? {
+                verdict @ (Verdict::ByPort | Verdict::ByEndpoint(..)) => {
+                    Ok(named(grants, *address, &verdict))
+                }
+                // `bind` refuses any other port, so the kernel picked this one and no line allows it.
+                _ if !caller.is_learning() || address.port() == 0 => {
+                    Err(Act::Call("listen, on a port that the kernel picks".into()))
+                }
+                _ => {
+                    state.copies.release(caller, Use::Listening);
+                    return Ok(Answer::Proceed);
+                }
+            }
+        }
+        // Landlock or a grant allowed the file to be made, and no other domain connects ungranted.
+        Where::Path(path) => Ok(Address::Unix(grants.sockets.path_of(caller, &socket, path))),
+        _ => Err(Act::Call("listen, on a Unix socket with no path".into())),
+    };
+    let address = match address {
+        Ok(address) => address,
+        Err(act) => return caller.refuse(act, Errno::EACCES),
+    };
+    process::listen(socket.as_fd(), caller.int(1))?;
+    // A port that the kernel lent to a connection is given up when that ends, yet still reported.
+    if bound(&socket).as_ref() != Ok(&before) {
+        let _ = socket::shutdown(socket.as_raw_fd(), Shutdown::Both);
+        return Err(Errno::EACCES);
+    }
+    state.copies.release(caller, Use::Listening);
+    caller.reporter.allow(Act::Listen(address));
+    Ok(Answer::Value(0))
+}
+
+fn bound(socket: &OwnedFd) -> nix::Result<Where> {
+    socket::getsockname::<SockaddrStorage>(socket.as_raw_fd()).map(|own| Where::of(&own))
 }

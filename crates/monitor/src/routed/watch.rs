@@ -8,6 +8,7 @@ use nix::errno::Errno;
 
 use super::Grants;
 use super::caller::{Caller, Target};
+use crate::decision::Act;
 use crate::resolve::{Place, own_link};
 use crate::sys::notify::Answer;
 use crate::sys::process;
@@ -29,7 +30,7 @@ pub(super) fn add(caller: &Caller<'_>, grants: &Grants) -> nix::Result<Answer> {
     if !(Place::any_holds(&grants.writable, object.as_fd())?
         || Place::any_holds(&grants.readable, object.as_fd())?)
     {
-        return Err(Errno::EACCES);
+        return caller.refuse_on(object.as_fd(), Act::Read, Errno::EACCES);
     }
     // Where the host will not lend us the descriptor, ENOSYS tells the program to poll.
     let inotify = caller.borrow(caller.int(0)).map_err(|errno| {

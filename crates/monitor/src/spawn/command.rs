@@ -32,9 +32,13 @@ pub(super) fn environment(
         // It takes user id 0 to mean that it can give files away, and fails when it cannot.
         env.insert(OsStr::new("TAR_OPTIONS"), OsStr::new("--no-same-owner"));
     }
-    if !plan.connect.is_empty() && !launch.kernel.limits_udp() {
+    if !plan.network.connect.ports.is_empty() && !launch.kernel.limits_udp() {
         // Tells glibc to look names up over TCP.
         env.insert(OsStr::new("RES_OPTIONS"), OsStr::new("use-vc"));
+    }
+    if !plan.network.names.is_empty() {
+        // Or glibc may take only the first of a name's addresses from /etc/hosts.
+        env.insert(OsStr::new("RESOLV_MULTI"), OsStr::new("on"));
     }
     env.extend(
         plan.env

@@ -11,6 +11,7 @@ use nix::sys::stat::fstat;
 use super::Launch;
 use crate::confine::filter::Filter;
 use crate::confine::ruleset::{Access, Ruleset};
+use crate::decision::Watch;
 use crate::kernel::{self, Kernel};
 use crate::plan::Plan;
 use crate::resolve::{Piece, Place};
@@ -25,7 +26,7 @@ pub(super) fn ruleset(
         read: true,
         write: true,
     };
-    let ruleset = Ruleset::new(kernel)?;
+    let ruleset = Ruleset::new(kernel, plan.watch >= Watch::Denials)?;
     let allow = |place: &Place, access: Access| {
         place.pieces(&mut |piece| match piece {
             Piece::Whole(place) => ruleset.allow(place.as_fd(), place.is_folder(), access),
@@ -57,17 +58,32 @@ pub(super) fn ruleset(
             ruleset.allow(*fd, false, access)?;
         }
     }
-    ruleset.allow_connecting(&plan.connect)?;
-    ruleset.allow_binding(&plan.listen)?;
-    Ok(ruleset)
+    ruleset.allow_connecting(&plan.network.connect.ports)?;
+    ruleset.allow_binding(&plan.network.listen.ports)?;
+    if plan.watch == Watch::Learning {
+        ruleset.lifted()
+    } else {
+        Ok(ruleset)
+    }
 }
 
 pub(super) fn filter(plan: &Plan, launch: &Launch<'_>) -> Filter {
+    let (network, learning) = (&plan.network, plan.watch == Watch::Learning);
+    let traced = plan.watch >= Watch::Denials;
+    // A socket that can neither connect nor listen is harmless, and shows where it was meant to go.
+    let tcp = network.has_tcp() || traced && !plan.syscalls.compute;
+    let by_address = network.is_by_address() || tcp && plan.watch >= Watch::Network;
     Filter {
-        tcp: !plan.connect.is_empty() || !plan.listen.is_empty(),
-        udp: !plan.connect.is_empty() && launch.kernel.limits_udp(),
-        unix: launch.kernel.limits_unix_sockets(),
-        monitor_makes_sockets: !plan.listen.is_empty() && !kernel::can_borrow_descriptors(),
+        tcp,
+        udp: learning || !network.connect.ports.is_empty() && launch.kernel.limits_udp(),
+        unix: learning || launch.kernel.limits_unix_sockets(),
+        unix_grants: network.has_unix(),
+        by_address,
+        hosts: !network.names.is_empty()
+            || network.is_by_address() && plan.program.path.ends_with("java"),
+        traced,
+        monitor_makes_sockets: (by_address || network.listen.has_tcp())
+            && !kernel::can_borrow_descriptors(),
         // A terminal's modes can be read by all who hold it, and so carry data.
         terminal_control: plan.has_terminal() || !launch.stdio.iter().any(IsTerminal::is_terminal),
         foreground: launch.foreground,

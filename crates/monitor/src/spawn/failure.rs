@@ -59,7 +59,7 @@ impl Attempt {
             ),
             (Step::Seccomp, Errno::EBUSY) => (
                 ErrorKind::Unsupported,
-                "get the seccomp listener that `listen` needs".into(),
+                "get the seccomp listener that `listen`, addresses and tracing need".into(),
                 Some("a process can have only one, and whatever confines difc has taken it"),
             ),
             (Step::Seccomp, _) => (

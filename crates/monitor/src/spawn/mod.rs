@@ -15,6 +15,9 @@ use nix::errno::Errno;
 use self::command::{arguments, environment};
 use self::confinement::{filter, ruleset};
 use self::failure::Attempt;
+use crate::confine::filter::Filter;
+use crate::confine::ledger::Ledger;
+use crate::decision::Watch;
 use crate::error::Error;
 use crate::kernel::Kernel;
 use crate::plan::Plan;
@@ -26,6 +29,7 @@ use crate::sys::keeper::Keeper;
 use crate::sys::notify::Listener;
 use crate::sys::process;
 use crate::sys::signals::SignalState;
+use crate::trace::Tracer;
 
 /// What one instance gets on top of its domain's plan.
 #[derive(Debug)]
@@ -60,10 +64,18 @@ pub(crate) fn spawn(plan: &Plan, launch: &Launch<'_>) -> Result<Spawned, Error> 
         Err(Attempt::Child(Failure {
             step: Step::Seccomp,
             errno: Errno::EBUSY,
-        })) if plan.listen.is_empty() => attempt(plan, launch, false),
+        })) if !needs_listener(plan) => attempt(plan, launch, false),
         result => result,
     }
     .map_err(|failure| failure.explain(plan))
+}
+
+fn needs_listener(plan: &Plan) -> bool {
+    let network = &plan.network;
+    network.listen.has_tcp()
+        || network.is_by_address()
+        || plan.watch >= Watch::Denials
+        || plan.watch == Watch::Network && network.has_tcp()
 }
 
 fn attempt(plan: &Plan, launch: &Launch<'_>, listener: bool) -> Result<Spawned, Attempt> {
@@ -72,18 +84,26 @@ fn attempt(plan: &Plan, launch: &Launch<'_>, listener: bool) -> Result<Spawned, 
         .then(|| make_scratch(plan))
         .transpose()
         .map_err(Attempt::Scratch)?;
-    let started = start(plan, launch, scratch.as_deref(), listener);
+    let filter = filter(plan, launch);
+    let started = start(plan, launch, &filter, scratch.as_deref(), listener);
     if let (Err(_), Some(scratch)) = (&started, &scratch) {
         // No program has run, so it is empty, if the keeper has not removed it already.
         let _ = std::fs::remove_dir(&scratch.real);
     }
-    let (keeper, listener) = started.map_err(Attempt::Child)?;
+    let (keeper, listener, ledger) = started.map_err(Attempt::Child)?;
     let system = plan.system.iter().flat_map(|system| &system.readable);
     let grants = Grants {
         readable: plan.read.iter().chain(system).cloned().collect(),
         writable: plan.write.iter().cloned().chain(scratch.clone()).collect(),
         scratch,
-        listen: plan.listen.clone(),
+        network: Arc::clone(&plan.network),
+        by_address: filter.by_address,
+        landlock_sees_connect: filter.unix || !filter.unix_grants,
+        is_java: plan.program.path.ends_with("java"),
+        sockets: Default::default(),
+        tracer: ledger.map(|ledger| {
+            Tracer::new(filter, ledger, plan.system.as_ref().map(|_| keeper.first()))
+        }),
         keeper: keeper.pid(),
         template: Default::default(),
     };
@@ -105,9 +125,10 @@ fn make_scratch(plan: &Plan) -> nix::Result<Arc<Place>> {
 fn start(
     plan: &Plan,
     launch: &Launch<'_>,
+    filter: &Filter,
     scratch: Option<&Place>,
     listener: bool,
-) -> Result<(Keeper, Option<Listener>), Failure> {
+) -> Result<(Keeper, Option<Listener>, Option<Ledger>), Failure> {
     let stdio = (0..).zip(launch.stdio.iter().map(AsFd::as_fd));
     let mut descriptors: Vec<_> = stdio.chain(launch.descriptors.iter().copied()).collect();
     let mut program = plan.program.path.clone();
@@ -139,8 +160,8 @@ fn start(
         cwd: plan.cwd.as_fd(),
         descriptors: &descriptors,
         ruleset: ruleset.as_fd(),
-        own_proc: plan.system.is_some(),
-        filter: &filter(plan, launch).compile(key, listener),
+        own_proc: plan.system.is_some() && plan.watch != Watch::Learning,
+        filter: &filter.compile(key, listener),
         key,
         listener,
         foreground: launch.foreground,
@@ -151,7 +172,7 @@ fn start(
         listen_pid: launch.env.iter().any(|(name, _)| *name == "LISTEN_FDS"),
     };
     let (keeper, listener) = Keeper::spawn(&image, scratch.map(c_string).transpose()?)?;
-    Ok((keeper, listener.map(Listener::new)))
+    Ok((keeper, listener.map(Listener::new), ruleset.into_ledger()))
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> Result<CString, Failure> {

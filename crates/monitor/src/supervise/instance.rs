@@ -261,6 +261,11 @@ impl Instance {
         Some(Change::Exited(of_copy.unwrap_or(status)))
     }
 
+    /// After [`Change::Gone`], what all its processes have used.
+    pub(super) fn usage(&self) -> Option<libc::rusage> {
+        crate::sys::process::usage(self.spawned.keeper.pid()).ok()
+    }
+
     /// After [`Change::Gone`], fails if the keeper did not do its work.
     pub(super) fn finish(self) -> Result<(), Error> {
         if self.spawned.keeper.finish() {

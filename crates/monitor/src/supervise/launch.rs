@@ -191,10 +191,13 @@ impl Supervisor {
             aside::close((streams.stdio, streams.further));
         }
         fittings.watch(plan, &spawned.keeper)?;
-        let calls = spawned
-            .listener
-            .take()
-            .map(|listener| Job::calls(listener, &spawned.grants));
+        let calls = spawned.listener.take().map(|listener| {
+            Job::calls(
+                listener,
+                &spawned.grants,
+                self.workers.reporter(who, plan.watch),
+            )
+        });
         let relays = streams
             .outputs
             .into_iter()

@@ -25,6 +25,7 @@ use self::poller::{Poller, Token};
 use self::succession::Restart;
 use self::tending::Tended;
 use self::workers::Workers;
+use crate::decision::{Decision, Watch};
 use crate::error::Error;
 use crate::kernel::Kernel;
 use crate::limits;
@@ -77,6 +78,9 @@ pub(crate) enum Event {
     Serving(Who),
     Violation(Who, Violation),
     Authentication(Who, Authentication),
+    Decided(Who, Decision),
+    /// All its processes are gone, and have used this. Only a run that is watched is told.
+    Used(Who, Box<libc::rusage>),
     /// A domain's first process was stopped by this signal.
     Stopped(i32),
     Exited(Who, Exit),
@@ -223,9 +227,11 @@ impl Supervisor {
                 Token::Service(id) => self.hear_service(id),
                 Token::Template(id) => self.hear_template(id),
                 Token::Job(key) => self.workers.wake(key, flags, &self.poller)?,
-                Token::WorkerDone => self
-                    .events
-                    .extend(self.workers.collect().map(Event::Failed)),
+                Token::WorkerDone => {
+                    self.events
+                        .extend(self.workers.collect().map(Event::Failed));
+                    self.hear_decisions();
+                }
                 Token::Requests => {
                     self.broker.serve();
                     self.start_children();
@@ -291,11 +297,18 @@ impl Supervisor {
                 self.broker.drain(id);
                 self.take_findings();
                 self.hear_service(id);
+                self.hear_decisions();
                 self.exited(index, status);
             }
             Some(Change::Gone) => {
                 let instance = self.instances.remove(index);
                 self.poller.remove(instance.as_fd());
+                self.hear_decisions();
+                let who = instance.who();
+                if self.blueprint.plans[who.domain].watch != Watch::Needed {
+                    self.events
+                        .extend(instance.usage().map(|it| Event::Used(who, Box::new(it))));
+                }
                 self.untend(id);
                 instance
                     .template

@@ -12,6 +12,7 @@ use difc_policy::Ready;
 use super::order::Settling;
 use super::poller::Token;
 use super::{Event, Seat, Supervisor, Who};
+use crate::decision::Act;
 use crate::error::Error;
 use crate::requests::Offence;
 use crate::service::{Fittings, Limit};
@@ -99,9 +100,25 @@ impl Supervisor {
         }
     }
 
+    /// Passes on what the threads that serve routed calls have decided.
+    pub(super) fn hear_decisions(&mut self) {
+        for (who, decision) in self.workers.decisions() {
+            let grant = match &decision.act {
+                Act::Listen(address) if decision.allowed => self.blueprint.plans[who.domain]
+                    .network
+                    .listen
+                    .grant_of(address),
+                _ => None,
+            };
+            self.events.push(Event::Decided(who, decision));
+            grant
+                .into_iter()
+                .for_each(|grant| self.listens(who.instance, grant.to_string()));
+        }
+    }
+
     /// Notes that an instance listens on the address of one of its grants.
-    #[expect(dead_code, reason = "`ready = \"listen\"` is refused")]
-    pub(super) fn listens(&mut self, id: u64, address: String) {
+    fn listens(&mut self, id: u64, address: String) {
         let Some(tended) = self.tended.get_mut(&id) else {
             return;
         };

@@ -9,8 +9,10 @@ use std::sync::{Arc, Weak, mpsc};
 use nix::sys::epoll::EpollFlags;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use super::Who;
 use super::poller::{Poller, Token};
 use crate::aside;
+use crate::decision::{Decision, Reporter, Watch};
 use crate::error::Error;
 use crate::routed::{self, Grants};
 use crate::streams::Relay;
@@ -24,18 +26,18 @@ pub(super) enum Job {
     /// The run is not over until this has delivered everything.
     Output(Relay),
     Input(Relay),
-    Calls(Listener, Weak<Grants>),
+    Calls(Listener, Weak<Grants>, Box<Reporter>),
 }
 
 impl Job {
-    pub(super) fn calls(listener: Listener, grants: &Arc<Grants>) -> Self {
-        Self::Calls(listener, Arc::downgrade(grants))
+    pub(super) fn calls(listener: Listener, grants: &Arc<Grants>, reporter: Reporter) -> Self {
+        Self::Calls(listener, Arc::downgrade(grants), Box::new(reporter))
     }
 
     fn source(&self) -> BorrowedFd<'_> {
         match self {
             Self::Output(relay) | Self::Input(relay) => relay.from.as_fd(),
-            Self::Calls(listener, _) => listener.as_fd(),
+            Self::Calls(listener, ..) => listener.as_fd(),
         }
     }
 
@@ -47,9 +49,9 @@ impl Job {
         let (what, result) = match self {
             Self::Output(relay) => ("deliver the output", relay.run()),
             Self::Input(relay) => ("read the input", relay.run()),
-            Self::Calls(listener, grants) => (
+            Self::Calls(listener, grants, reporter) => (
                 "serve the calls",
-                routed::serve(&listener, &grants).map_err(Into::into),
+                routed::serve(&listener, &grants, &reporter).map_err(Into::into),
             ),
         };
         result.map_err(|error| Error::cannot(format!("{what} of domain `{domain}`"), error))
@@ -58,6 +60,7 @@ impl Job {
 
 /// Whether the job was an output, and how it went.
 type Done = (bool, Result<(), Error>);
+type Decided = (Who, Decision);
 
 #[derive(Debug)]
 pub(super) struct Workers {
@@ -67,6 +70,7 @@ pub(super) struct Workers {
     /// Outputs that have not ended, be they waiting or running.
     outputs: usize,
     done: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
+    decisions: (mpsc::Sender<Decided>, mpsc::Receiver<Decided>),
     doorbell: Arc<EventFd>,
 }
 
@@ -81,6 +85,7 @@ impl Workers {
             last_key: 0,
             outputs: 0,
             done: mpsc::channel(),
+            decisions: mpsc::channel(),
             doorbell,
         })
     }
@@ -143,6 +148,15 @@ impl Workers {
             self.outputs = self.outputs.saturating_sub(was_output.into());
             result.err()
         })
+    }
+
+    pub(super) fn reporter(&self, who: Who, watch: Watch) -> Reporter {
+        Reporter::new(who, watch, self.decisions.0.clone(), &self.doorbell)
+    }
+
+    /// What has been decided since the last call. Each decision rings as a job that ends does.
+    pub(super) fn decisions(&self) -> Vec<Decided> {
+        self.decisions.1.try_iter().collect()
     }
 
     pub(super) fn is_idle(&self) -> bool {

@@ -10,7 +10,7 @@ pub(crate) mod child;
 pub(crate) mod keeper;
 pub(crate) mod landlock;
 pub(crate) mod notify;
-mod own_proc;
+pub(crate) mod own_proc;
 pub(crate) mod pam;
 pub(crate) mod process;
 mod raw;

@@ -53,6 +53,8 @@ pub(crate) enum Answer {
     Proceed,
     /// The call has been answered with a descriptor.
     Sent,
+    /// A signal is pending for the caller, whose handler decides whether the call starts again.
+    Interrupted,
 }
 
 #[derive(Debug)]
@@ -99,9 +101,11 @@ impl Listener {
     /// Answers a call. A caller that has died needs no answer, so there is no error.
     pub(crate) fn answer(&self, id: u64, answer: nix::Result<Answer>) {
         const PROCEED: u32 = 1;
+        const ERESTARTSYS: i32 = 512;
         let (val, error, flags) = match answer {
             Ok(Answer::Value(value)) => (value.into(), 0, 0),
             Ok(Answer::Proceed) => (0, 0, PROCEED),
+            Ok(Answer::Interrupted) => (0, -ERESTARTSYS, 0),
             Ok(Answer::Sent) => return,
             Err(errno) => (0, -(errno as i32), 0),
         };

@@ -29,6 +29,12 @@ const ENTRIES: [&CStr; 17] = [
     c"status",
 ];
 
+/// Whether the rules cover this path beneath the process's folder.
+pub(crate) fn includes(path: &std::path::Path) -> bool {
+    let first = path.iter().next().unwrap_or_default().as_encoded_bytes();
+    ENTRIES.iter().any(|entry| entry.to_bytes() == first)
+}
+
 /// Adds the rules for the calling process.
 pub(super) fn allow(ruleset: RawFd) -> nix::Result<()> {
     let folder = raw::open(libc::AT_FDCWD, c"/proc/self", libc::O_PATH)?;

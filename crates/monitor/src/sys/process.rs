@@ -102,3 +102,40 @@ pub(crate) fn listen(socket: BorrowedFd<'_>, backlog: i32) -> nix::Result<()> {
     // SAFETY: takes only numbers.
     unsafe { call!(listen, socket.as_raw_fd(), backlog) }.map(drop)
 }
+
+/// The kernel's name for the protocol of the socket at a link in /proc, such as `UDPv6`.
+pub(crate) fn socket_protocol(link: &str) -> nix::Result<String> {
+    let link = std::ffi::CString::new(link).map_err(|_| Errno::EINVAL)?;
+    let (key, mut name) = (c"system.sockprotoname", [0_u8; 32]);
+    // SAFETY: two C strings, and a pointer and length that describe `name`.
+    unsafe {
+        call!(
+            getxattr,
+            link.as_ptr(),
+            key.as_ptr(),
+            name.as_mut_ptr(),
+            name.len()
+        )
+    }?;
+    Ok(String::from_utf8_lossy(&name)
+        .trim_end_matches('\0')
+        .to_owned())
+}
+
+/// Waits for a child to exit, and says what it and all that it reaped have used. It stays unreaped.
+pub(crate) fn usage(child: Pid) -> nix::Result<libc::rusage> {
+    let options = libc::WEXITED | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: the structure is plain integers, and the one that the last argument takes.
+    unsafe {
+        let mut usage = std::mem::zeroed::<libc::rusage>();
+        call!(
+            waitid,
+            libc::P_PID,
+            child.as_raw(),
+            0,
+            options,
+            &raw mut usage
+        )
+        .map(|_| usage)
+    }
+}

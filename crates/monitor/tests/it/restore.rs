@@ -22,7 +22,10 @@ fn nothing_of_the_previous_use_is_left() {
             tenant.says("traces"),
             r#"["descriptor", "files", "memory", "mode", "offset", "region", "streams", "time"]"#
         );
-        assert_eq!(monitor.restore("tenant").unwrap(), [id.parse().unwrap()]);
+        assert_eq!(
+            monitor.restore("tenant").unwrap(),
+            [id.parse::<u64>().unwrap()]
+        );
         assert_eq!(tenant.says("traces"), "[]");
         assert_ne!(tenant.says("id"), id);
         assert_eq!(tenant.says("origin") == origin, checkpoint);

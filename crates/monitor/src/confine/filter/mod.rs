@@ -1,8 +1,9 @@
 //! The seccomp rule for every system call: what closes the gaps that Landlock leaves.
 
-use nix::errno::Errno::{
-    self, EACCES, EAFNOSUPPORT, EBUSY, EINVAL, ENOSYS, ENOTTY, EOPNOTSUPP, EPERM,
-};
+mod sockets;
+mod traced;
+
+use nix::errno::Errno::{self, EACCES, EBUSY, EINVAL, ENOSYS, ENOTTY, EOPNOTSUPP, EPERM};
 use syscalls::Sysno;
 
 use super::bpf::Action::{Allow, Fail, Route};
@@ -10,8 +11,12 @@ use super::bpf::{self, Action, Rule, Test};
 use super::calls;
 use crate::sys::child::{LAUNCH_CALLS, LaunchKey};
 
-/// The part of a socket's type that is not flags.
-const SOCKET_TYPE: i32 = 0xf;
+/// The kernel's O_LARGEFILE, which musl passes and glibc defines as 0.
+const LARGE_FILE: i32 = if cfg!(target_arch = "x86_64") {
+    0o100_000
+} else {
+    0o400_000
+};
 
 const NAMESPACES: i32 = libc::CLONE_NEWNS
     | libc::CLONE_NEWCGROUP
@@ -34,7 +39,15 @@ pub(crate) struct Filter {
     pub udp: bool,
     /// Landlock limits Unix sockets to those that the instance serves itself.
     pub unix: bool,
-    /// The monitor makes the TCP sockets, because it cannot borrow them when it has to `listen`.
+    /// It has a grant on a Unix socket, which only the monitor can connect to.
+    pub unix_grants: bool,
+    /// The monitor judges the addresses of `bind` and `connect`.
+    pub by_address: bool,
+    /// The monitor serves it /etc/hosts, and the like.
+    pub hosts: bool,
+    /// The monitor is to see what is denied.
+    pub traced: bool,
+    /// The monitor makes the sockets, because it cannot borrow them when it has to act on one.
     pub monitor_makes_sockets: bool,
     /// It may set the modes of the terminals that it holds.
     pub terminal_control: bool,
@@ -59,6 +72,22 @@ impl Filter {
 
     /// With no `listener`, the calls that would go to the monitor fail.
     pub(crate) fn compile(&self, key: LaunchKey, listener: bool) -> Vec<libc::sock_filter> {
+        let mut rules = self.rules(listener);
+        if self.traced {
+            self.trace(&mut rules);
+        }
+        for call in LAUNCH_CALLS {
+            // Nobody answers a routed call before the launch is over.
+            if self.deny.contains(&call) || self.traced && call == Sysno::execve {
+                let keyed = [Test::exactly(4, key[0]), Test::exactly(5, key[1])].concat();
+                rules.except(call, keyed, Allow);
+            }
+        }
+        bpf::compile(&rules.0)
+    }
+
+    /// What becomes of each call, whether or not the domain is traced.
+    pub(crate) fn rules(&self, listener: bool) -> Rules {
         let route = |errno: Errno| if listener { Route } else { Fail(errno) };
         let mut rules = Rules::new();
         rules.set(calls::ABSENT.iter().copied(), Fail(ENOSYS));
@@ -81,12 +110,8 @@ impl Filter {
             .filter(|call| !calls::ABSENT.contains(call))
         {
             rules.set([call], Fail(EPERM));
-            if LAUNCH_CALLS.contains(&call) {
-                let keyed = [Test::exactly(4, key[0]), Test::exactly(5, key[1])].concat();
-                rules.except(call, keyed, Allow);
-            }
         }
-        bpf::compile(&rules.0)
+        rules
     }
 
     fn has(&self, call: Sysno) -> bool {
@@ -149,72 +174,6 @@ impl Filter {
         }
     }
 
-    fn sockets(&self, rules: &mut Rules) {
-        let internet = || Test::one_of(0, &[libc::AF_INET, libc::AF_INET6]);
-        let unix = || Test::one_of(0, &[libc::AF_UNIX]);
-        let of_type = |types: &[i32]| Test::masked(1, SOCKET_TYPE, types);
-        // Landlock's port rules do not see MPTCP, SCTP and the like.
-        let plain = |kind: i32, protocol: i32| {
-            [
-                internet(),
-                of_type(&[kind]),
-                Test::one_of(2, &[0, protocol]),
-            ]
-        };
-
-        rules.set([Sysno::socket], Fail(EAFNOSUPPORT));
-        rules.except(Sysno::socket, [internet()], Fail(EACCES));
-        let allow_unix = self.unix && !self.compute;
-        rules.except(
-            Sysno::socket,
-            [unix()],
-            if allow_unix { Allow } else { Fail(EACCES) },
-        );
-        if self.tcp {
-            // Programs that prefer MPTCP fall back on this error.
-            let stream = [internet(), of_type(&[libc::SOCK_STREAM])];
-            rules.except(Sysno::socket, stream, Fail(Errno::EPROTONOSUPPORT));
-            let action = if self.monitor_makes_sockets {
-                Route
-            } else {
-                Allow
-            };
-            rules.except(
-                Sysno::socket,
-                plain(libc::SOCK_STREAM, libc::IPPROTO_TCP),
-                action,
-            );
-        }
-        if self.udp {
-            rules.except(
-                Sysno::socket,
-                plain(libc::SOCK_DGRAM, libc::IPPROTO_UDP),
-                Allow,
-            );
-        }
-        if self.monitor_makes_sockets {
-            rules.set([Sysno::bind, Sysno::connect], Route);
-        }
-
-        rules.set([Sysno::socketpair], Fail(EACCES));
-        if self.has(Sysno::socketpair) {
-            // A datagram socket can send to any address, even when it is half of a pair.
-            let any = [libc::SOCK_STREAM, libc::SOCK_SEQPACKET, libc::SOCK_DGRAM];
-            let types = if self.unix { &any[..] } else { &any[..2] };
-            rules.except(Sysno::socketpair, [unix(), of_type(types)], Allow);
-        }
-
-        // Fast Open connects without `connect`, which is where Landlock looks.
-        for (call, flags) in [
-            (Sysno::sendto, 3),
-            (Sysno::sendmsg, 2),
-            (Sysno::sendmmsg, 3),
-        ] {
-            rules.set([call], Fail(EOPNOTSUPP));
-            rules.except(call, [Test::lacks(flags, libc::MSG_FASTOPEN)], Allow);
-        }
-    }
-
     fn opening(&self, rules: &mut Rules, listener: bool) {
         const CREATES: i32 = libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY);
         const AS_TMPFILE: i32 = libc::O_TMPFILE | libc::O_EXCL | libc::O_RDWR;
@@ -230,6 +189,11 @@ impl Filter {
             rules.except(call, [Test::lacks(flags, CREATES)], Allow);
             // This mode asks Landlock for no right, yet opens the file for ioctl, lseek and poll.
             rules.except(call, [Test::masked(flags, 3, &[3])], Fail(EACCES));
+            if self.hosts {
+                // As resolvers open it: for reading, and with no other flags but these.
+                let plain = Test::lacks(flags, !(libc::O_CLOEXEC | LARGE_FILE));
+                rules.except(call, [plain], Route);
+            }
             if call == Sysno::openat && listener && !self.compute {
                 let nameless = Test::masked(flags, AS_TMPFILE | 3, &[AS_TMPFILE]);
                 rules.except(call, [nameless, harmless()], Route);
@@ -262,7 +226,7 @@ pub(crate) fn without(calls: &[Sysno]) -> Vec<libc::sock_filter> {
 
 /// By call number.
 #[derive(Debug)]
-struct Rules(Vec<Rule>);
+pub(crate) struct Rules(Vec<Rule>);
 
 impl Rules {
     /// Every call is denied, and a number that no call has does not exist.
@@ -274,6 +238,12 @@ impl Rules {
                 .map(|number| Rule::always(Fail(errno(number))))
                 .collect(),
         )
+    }
+
+    pub(crate) fn decide(&self, call: Sysno, args: &[u64; 6]) -> Action {
+        self.0
+            .get(call as usize)
+            .map_or(Fail(ENOSYS), |rule| rule.decide(args))
     }
 
     fn of(&mut self, call: Sysno) -> &mut Rule {

@@ -186,3 +186,55 @@ fn without_a_listener_nothing_is_routed() {
     );
     assert_eq!(evaluate(&code, number(Sysno::fchmod), [0; 6]), Fail(EPERM));
 }
+
+#[test]
+fn tracing_changes_no_verdict() {
+    for compute in [false, true] {
+        let plain = Filter {
+            compute,
+            tcp: !compute,
+            by_address: !compute,
+            hosts: !compute,
+            root: true,
+            deny: vec![Sysno::mlock, Sysno::execve],
+            ..Filter::default()
+        };
+        let traced = Filter {
+            traced: true,
+            ..plain.clone()
+        };
+        let (before, after) = (plain.compile(KEY, true), traced.compile(KEY, true));
+        let rules = traced.rules(true);
+        let values = [0, 1, 2, 4, 41, 0o4755, 0x5412, u64::MAX];
+        for call in Sysno::iter() {
+            for at in 0..values.len().pow(3) {
+                let args = std::array::from_fn(|arg| values[(at >> (arg % 3 * 3)) % values.len()]);
+                let answered = match evaluate(&after, number(call), args) {
+                    Route => rules.decide(call, &args),
+                    action => action,
+                };
+                assert_eq!(
+                    answered,
+                    evaluate(&before, number(call), args),
+                    "{call} {args:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_unix_grant_brings_no_socket_that_can_send_without_connecting() {
+    let filter = Filter {
+        unix_grants: true,
+        by_address: true,
+        ..Filter::default()
+    };
+    let socket = |kind: i32| verdict(&filter, Sysno::socket, &[libc::AF_UNIX, kind]);
+    assert_eq!(socket(libc::SOCK_STREAM), Allow);
+    assert_eq!(
+        [libc::SOCK_DGRAM, libc::SOCK_RAW].map(socket),
+        [Fail(EACCES); 2]
+    );
+    assert_eq!(verdict(&filter, Sysno::connect, &[]), Route);
+}

@@ -1,0 +1,149 @@
+//! The audit log: the supervisor's events as JSON Lines.
+
+mod guard;
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::SystemTime;
+
+use difc_policy::Analysis;
+use serde_json::{Value, json};
+
+use crate::error::Error;
+use crate::job::{Observer, Report};
+use crate::plan::Plan;
+use crate::supervise::Event;
+
+/// Keys and events may be added without a change of this version.
+const VERSION: u32 = 1;
+
+#[derive(Debug)]
+pub(crate) struct Audit {
+    file: File,
+    path: PathBuf,
+}
+
+impl Audit {
+    /// Opens the log for appending, if no domain can reach it, and records the start of a run.
+    pub(crate) fn begin(path: &Path, analysis: &Analysis, traced: bool) -> Result<Self, Error> {
+        let mut audit = Self {
+            file: guard::open(path, analysis)?,
+            path: path.into(),
+        };
+        let policy = analysis
+            .layout()
+            .policy_file
+            .as_deref()
+            .map(Path::to_string_lossy);
+        let user = nix::unistd::geteuid().as_raw();
+        audit.write(
+            "run",
+            json!({ "policy": policy, "uid": user, "traced": traced }),
+        )?;
+        Ok(audit)
+    }
+
+    /// Records why a run did not come to its end. There is another error to report if this fails.
+    pub(crate) fn fail(&mut self, error: &Error) {
+        let _ = self.write("end", json!({ "error": message(error) }));
+    }
+
+    fn write(&mut self, event: &str, mut record: Value) -> Result<(), Error> {
+        record["version"] = VERSION.into();
+        record["time"] = humantime::format_rfc3339_millis(SystemTime::now())
+            .to_string()
+            .into();
+        record["run"] = std::process::id().into();
+        record["event"] = event.into();
+        // JSON leaves some control characters as they are, and a terminal would act on those.
+        let mut line = String::new();
+        for unit in record.to_string().encode_utf16() {
+            match u8::try_from(unit) {
+                Ok(byte @ ..0x7f) => line.push(byte.into()),
+                _ => line += &format!("\\u{unit:04x}"),
+            }
+        }
+        // In one write, so that runs can share a log.
+        let written = self.file.write_all((line + "\n").as_bytes());
+        written.map_err(|error| Error::cannot(format!("write `{}`", self.path.display()), error))
+    }
+}
+
+fn message(error: &Error) -> Option<&str> {
+    error.diagnostics().first().map(|it| it.message.as_str())
+}
+
+fn ending(status: ExitStatus) -> Value {
+    json!({ "code": status.code(), "signal": status.signal() })
+}
+
+impl Observer for Audit {
+    fn see(&mut self, event: &Event, plans: &[Plan], _: Report<'_>) -> Result<(), Error> {
+        let micros = |time: libc::timeval| time.tv_sec * 1_000_000 + time.tv_usec;
+        let (name, who, mut record) = match event {
+            Event::Started(who) => {
+                let program = plans[who.domain].program.path.to_string_lossy();
+                ("launch", who, json!({ "program": program }))
+            }
+            Event::Exited(who, exit) => {
+                let mut record = ending(exit.status);
+                record["offence"] = exit.offence.map(|it| it.to_string()).into();
+                ("exit", who, record)
+            }
+            Event::Used(who, usage) => {
+                let record = json!({
+                    "user_us": micros(usage.ru_utime),
+                    "system_us": micros(usage.ru_stime),
+                    "peak_memory_bytes": usage.ru_maxrss * 1024,
+                    "disk_read_bytes": usage.ru_inblock * 512,
+                    "disk_written_bytes": usage.ru_oublock * 512,
+                });
+                ("usage", who, record)
+            }
+            Event::Decided(who, decision) => {
+                let (action, target) = decision.act.parts();
+                let mut record = decided(action, &target, decision.allowed);
+                record["probe"] = decision.probe.into();
+                record["remedy"] = decision.remedy.clone().into();
+                ("decision", who, record)
+            }
+            Event::Authentication(who, attempt) => {
+                let mut record = decided("authenticate", &attempt.entry, attempt.refusal.is_none());
+                record["user"] = attempt.user.clone().into();
+                record["reason"] = attempt.refusal.clone().into();
+                ("decision", who, record)
+            }
+            Event::Ready(who) => ("ready", who, json!({})),
+            Event::Reached(who, limit) => ("limit", who, json!({ "limit": limit.to_string() })),
+            Event::Violation(who, violation) => (
+                "violation",
+                who,
+                json!({ "message": violation.to_string() }),
+            ),
+            Event::NotReplaced(who, error) => {
+                ("not_replaced", who, json!({ "message": message(error) }))
+            }
+            Event::Serving(_)
+            | Event::Stranded(..)
+            | Event::Stopped(_)
+            | Event::Retired(..)
+            | Event::Failed(_)
+            | Event::Gone(_)
+            | Event::Readable => return Ok(()),
+        };
+        record["domain"] = plans[who.domain].name.value.clone().into();
+        record["instance"] = who.instance.into();
+        self.write(name, record)
+    }
+
+    fn end(&mut self, status: ExitStatus, _: Report<'_>) -> Result<(), Error> {
+        self.write("end", ending(status))
+    }
+}
+
+fn decided(action: &str, target: &str, allowed: bool) -> Value {
+    json!({ "action": action, "target": target, "allowed": allowed })
+}

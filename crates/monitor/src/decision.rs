@@ -1,0 +1,215 @@
+//! What the monitor allowed or denied an instance, on its way from the thread that decided it to
+//! the supervisor.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
+
+use difc_policy::{Address, printable};
+use nix::sys::eventfd::EventFd;
+use toml_writer::ToTomlValue;
+
+use crate::supervise::Who;
+use crate::trace::probes;
+
+/// How much of what a run's domains do reaches the monitor.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Watch {
+    /// What it has to decide.
+    #[default]
+    Needed,
+    /// Every connection too.
+    Network,
+    /// And everything that the kernel denies.
+    Denials,
+    /// The same, but what a grant could allow goes ahead.
+    Learning,
+}
+
+/// Something that an instance tried. Paths are absolute, with symbolic links resolved.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Act {
+    /// Reading, running or watching a file, or listing a folder.
+    Read(PathBuf),
+    /// Changing a file's content, mode, owner or times.
+    Write(PathBuf),
+    /// Creating, renaming or removing this name in its folder.
+    Entry(PathBuf),
+    /// Connecting.
+    Connect(Address),
+    /// Binding or listening.
+    Listen(Address),
+    /// Asking a name server about a host.
+    LookUp(String),
+    /// A system call, with the argument that mattered if one did.
+    Call(String),
+    /// So many different things of this verdict that no more are reported.
+    TooMany,
+}
+
+impl Act {
+    /// One word for it, and what it was aimed at.
+    pub(crate) fn parts(&self) -> (&'static str, String) {
+        match self {
+            Self::Read(path) => ("read", path.display().to_string()),
+            Self::Write(path) => ("write", path.display().to_string()),
+            Self::Entry(path) => ("entry", path.display().to_string()),
+            Self::Connect(address) => ("connect", address.to_string()),
+            Self::Listen(address) => ("listen", address.to_string()),
+            Self::LookUp(name) => ("lookup", name.clone()),
+            Self::Call(call) => ("syscall", call.clone()),
+            Self::TooMany => ("overflow", String::new()),
+        }
+    }
+
+    /// The key and the path of the narrowest grant that allows it, if it is about a file.
+    pub(crate) fn grant(&self) -> Option<(&'static str, &Path)> {
+        let (key, path) = match self {
+            Self::Read(path) => ("read", path.as_path()),
+            Self::Write(path) => ("write", path.as_path()),
+            Self::Entry(path) => ("write", path.parent()?),
+            _ => return None,
+        };
+        // A process's folder does not exist before the launch.
+        let is_process = path.strip_prefix("/proc").is_ok_and(|rest| {
+            let first = rest.iter().next().and_then(|name| name.to_str());
+            first.is_some_and(|name| name == "self" || name.parse::<u32>().is_ok())
+        });
+        Some((key, if is_process { Path::new("/proc") } else { path }))
+    }
+}
+
+/// What to put after "may not", safe for a terminal.
+impl fmt::Display for Act {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verb = match self {
+            Self::Read(_) => "read",
+            Self::Write(_) => "write",
+            Self::Entry(_) => "create or remove",
+            Self::Connect(_) => "connect to",
+            Self::Listen(_) => "listen on",
+            Self::LookUp(_) => "look up",
+            Self::Call(_) => "call",
+            Self::TooMany => return f.write_str("do more things than are reported"),
+        };
+        write!(f, "{verb} {}", printable(&self.parts().1))
+    }
+}
+
+/// A verdict on an [`Act`]. An instance gets each reported once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Decision {
+    /// What was tried. The instance chose its text.
+    pub act: Act,
+    /// Whether the policy allows it.
+    pub allowed: bool,
+    /// Whether it is a denial that programs usually do without.
+    pub probe: bool,
+    /// For a denial, the line of the domain's table that would grant it, if any would.
+    pub remedy: Option<String>,
+}
+
+impl Decision {
+    pub(crate) fn denied(act: Act) -> Self {
+        let remedy = match &act {
+            Act::Connect(address) => Some(format!("connect = [{}]", address.to_toml())),
+            Act::Listen(address) => Some(format!("listen = [{}]", address.to_toml())),
+            // The port is not known yet, and this is the likeliest.
+            Act::LookUp(name) => Some(format!("connect = [\"{name}:443\"]")),
+            _ => act.grant().map(|(key, path)| grant_line(key, path)),
+        };
+        Self {
+            probe: probes::is_probe(&act),
+            allowed: false,
+            act,
+            remedy,
+        }
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let modal = if self.allowed { "may" } else { "may not" };
+        write!(f, "{modal} {}", self.act)
+    }
+}
+
+/// `text` as a string of a policy, in which it expands to itself.
+pub(crate) fn literal(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
+pub(crate) fn grant_line(key: &str, path: &Path) -> String {
+    let path = literal(&path.to_string_lossy()).to_toml_value();
+    format!("{key} = [{path}]")
+}
+
+/// One instance's way to the supervisor.
+#[derive(Debug)]
+pub(crate) struct Reporter {
+    who: Who,
+    watch: Watch,
+    sender: mpsc::Sender<(Who, Decision)>,
+    bell: Weak<EventFd>,
+    /// The denied and the allowed, apart, so that a flood of the one hides none of the other.
+    seen: Mutex<[Seen; 2]>,
+}
+
+#[derive(Debug, Default)]
+struct Seen {
+    acts: HashSet<Act>,
+    bytes: usize,
+}
+
+impl Reporter {
+    pub(crate) fn new(
+        who: Who,
+        watch: Watch,
+        sender: mpsc::Sender<(Who, Decision)>,
+        bell: &Arc<EventFd>,
+    ) -> Self {
+        Self {
+            who,
+            watch,
+            sender,
+            bell: Arc::downgrade(bell),
+            seen: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn watch(&self) -> Watch {
+        self.watch
+    }
+
+    pub(crate) fn allow(&self, act: Act) {
+        self.report(Decision {
+            act,
+            allowed: true,
+            probe: false,
+            remedy: None,
+        });
+    }
+
+    pub(crate) fn report(&self, mut decision: Decision) {
+        // What an instance can make the monitor hold.
+        let budget = match self.watch {
+            Watch::Needed if decision.probe => return,
+            Watch::Needed => 64 << 10,
+            Watch::Network | Watch::Denials => 4 << 20,
+            Watch::Learning => 256 << 20,
+        };
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let seen = &mut seen[usize::from(decision.allowed)];
+        if seen.bytes > budget && !seen.acts.contains(&decision.act) {
+            (decision.act, decision.probe, decision.remedy) = (Act::TooMany, false, None);
+        }
+        if seen.acts.insert(decision.act.clone()) {
+            seen.bytes += size_of::<Act>() + decision.act.parts().1.len();
+            let _ = self.sender.send((self.who, decision));
+            let _ = self.bell.upgrade().map(|bell| bell.write(1));
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! What follows a job's events besides the job itself: the trace, the audit log, and `learn`.
+
+use std::process::ExitStatus;
+
+use difc_policy::{Analysis, Diagnostic};
+
+use super::RunOptions;
+use crate::audit::Audit;
+use crate::decision::Watch;
+use crate::error::Error;
+use crate::plan::{Blueprint, Plan};
+use crate::supervise::Event;
+use crate::trace::report::Denials;
+
+/// Tells the user something.
+pub(crate) type Report<'a> = &'a mut dyn FnMut(Diagnostic);
+
+/// An error from either method ends the run.
+pub(crate) trait Observer {
+    fn see(&mut self, event: &Event, plans: &[Plan], report: Report<'_>) -> Result<(), Error>;
+
+    /// Every process is gone. The launcher may die of Ctrl-C right after this.
+    fn end(&mut self, status: ExitStatus, report: Report<'_>) -> Result<(), Error>;
+}
+
+/// Runs a job with the observers that its options ask for.
+pub(crate) fn run_observed(
+    mut blueprint: Blueprint,
+    analysis: &Analysis,
+    options: &RunOptions,
+    report: Report<'_>,
+) -> Result<ExitStatus, Error> {
+    let begin = |path| Audit::begin(path, analysis, options.trace);
+    let mut audit = options.audit.as_deref().map(begin).transpose()?;
+    let (mut denials, mut observers) = (Denials::default(), Vec::<&mut dyn Observer>::new());
+    if let Some(audit) = &mut audit {
+        blueprint.watch(Watch::Network);
+        observers.push(audit);
+    }
+    if options.trace {
+        blueprint.watch(Watch::Denials);
+        observers.push(&mut denials);
+    }
+    let result = super::run(blueprint, options, &mut observers, report);
+    if let (Err(error), Some(audit)) = (&result, &mut audit) {
+        audit.fail(error);
+    }
+    result
+}

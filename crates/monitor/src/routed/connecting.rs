@@ -1,0 +1,116 @@
+//! Connects a guest's socket as the guest's own call would have, without blocking on it.
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::socket::{self, AddressFamily, SockaddrLike, sockopt};
+use nix::sys::time::TimeValLike;
+
+use super::State;
+use super::caller::Caller;
+use super::copies::{Use, progress};
+use crate::procfs;
+use crate::sys::notify::Answer;
+
+/// How often a waiting call looks for signals, and for room at a Unix socket.
+const TICK_MILLIS: u8 = 20;
+
+pub(super) fn connect(
+    caller: &Caller<'_>,
+    state: &State,
+    socket: &OwnedFd,
+    address: &dyn SockaddrLike,
+) -> nix::Result<Answer> {
+    let flags = OFlag::from_bits_retain(fcntl(socket, FcntlArg::F_GETFL)?);
+    let result = if flags.contains(OFlag::O_NONBLOCK) {
+        // A guest that clears the flag at this moment stalls only its own calls.
+        socket::connect(socket.as_raw_fd(), address).map(|()| Answer::Value(0))
+    } else {
+        wait_for(caller, socket, address, flags)
+    };
+    if matches!(result, Ok(Answer::Value(_)) | Err(Errno::EINPROGRESS)) {
+        state.copies.release(caller, Use::Connecting);
+    } else if matches!(result, Ok(Answer::Interrupted) | Err(Errno::EINTR))
+        && address.family() != Some(AddressFamily::Unix)
+    {
+        state.copies.release(caller, Use::Interrupted);
+    }
+    result
+}
+
+/// Answers another `connect` on a TCP socket whose copy we have let go of, if this is one.
+pub(super) fn resume(caller: &Caller<'_>, state: &State) -> Option<nix::Result<Answer>> {
+    if let Some(inode) = state.copies.released(caller, Use::Connecting) {
+        return Some(Err(progress(inode)));
+    }
+    let inode = state.copies.released(caller, Use::Interrupted)?;
+    loop {
+        match progress(inode) {
+            Errno::EALREADY => {}
+            Errno::EISCONN => return Some(Ok(Answer::Value(0))),
+            errno => return Some(Err(errno)),
+        }
+        let stop = caller.before_waiting().err().map(Err);
+        if let Some(answer) = stop.or_else(|| interruption(caller, true)) {
+            return Some(answer);
+        }
+        std::thread::sleep(Duration::from_millis(TICK_MILLIS.into()));
+    }
+}
+
+fn wait_for(
+    caller: &Caller<'_>,
+    socket: &OwnedFd,
+    address: &dyn SockaddrLike,
+    flags: OFlag,
+) -> nix::Result<Answer> {
+    let is_unix = address.family() == Some(AddressFamily::Unix);
+    let patience = socket::getsockopt(socket, sockopt::SendTimeout)?.num_microseconds();
+    let patience = u64::try_from(patience).ok().filter(|&micros| micros > 0);
+    let deadline = patience.and_then(|it| Instant::now().checked_add(Duration::from_micros(it)));
+    let is_settled = |millis: u8| {
+        // Nothing tells when a Unix socket's queue has room.
+        let mut watched = [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)];
+        poll(&mut watched[..usize::from(!is_unix)], millis).is_ok_and(|ready| ready > 0)
+    };
+    let mut may_hurry = true;
+    loop {
+        fcntl(socket, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
+        let attempt = socket::connect(socket.as_raw_fd(), address);
+        fcntl(socket, FcntlArg::F_SETFL(flags))?;
+        let on_timeout = match attempt {
+            Err(Errno::EINPROGRESS | Errno::EALREADY) => Errno::EINPROGRESS,
+            Err(Errno::EAGAIN) if is_unix => Errno::EAGAIN,
+            done => return done.map(|()| Answer::Value(0)),
+        };
+        // On loopback it is usually over already.
+        if std::mem::take(&mut may_hurry) && is_settled(0) {
+            continue;
+        }
+        caller.before_waiting()?;
+        if !is_settled(TICK_MILLIS) {
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Err(on_timeout);
+            }
+            if let Some(answer) = interruption(caller, deadline.is_none()) {
+                return answer;
+            }
+        }
+    }
+}
+
+/// Only a fatal signal ends the wait for the monitor, but alarms and Ctrl-C have to end a `connect`.
+fn interruption(caller: &Caller<'_>, may_restart: bool) -> Option<nix::Result<Answer>> {
+    let field = |name: &str| u64::from_str_radix(&procfs::status(caller.thread, name)?, 16).ok();
+    let blocked = field("SigBlk")?;
+    let [own, shared] = ["SigPnd", "ShdPnd"].map(|set| field(set).unwrap_or(0) & !blocked != 0);
+    // A restart is only safe if this is the thread that the signal is bound to reach.
+    let is_certain = || own || field("Threads") == Some(1);
+    (own || shared).then(|| match may_restart && is_certain() {
+        true => Ok(Answer::Interrupted),
+        false => Err(Errno::EINTR),
+    })
+}

@@ -1,0 +1,117 @@
+//! Denials for people: each once, as it happens, with the rest gathered at the end.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::process::ExitStatus;
+
+use difc_policy::Diagnostic;
+
+use crate::decision::{Act, Decision, grant_line};
+use crate::error::Error;
+use crate::job::{Observer, Report};
+use crate::plan::Plan;
+use crate::supervise::Event;
+
+/// How many denials in one folder get a message each, and how many a line of a summary names.
+const NAMED: usize = 5;
+/// Instances come and go, and each has only its own limit.
+const REMEMBERED: usize = 100_000;
+
+/// By domain, then by remedy.
+type Gathered = BTreeMap<String, BTreeMap<Option<String>, Vec<Act>>>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Denials {
+    seen: HashSet<(usize, Act)>,
+    /// How many of a domain's denials the grant of a folder would mend.
+    by_folder: HashMap<(usize, String), usize>,
+    crowded: Gathered,
+    probes: Gathered,
+}
+
+impl Observer for Denials {
+    fn see(&mut self, event: &Event, plans: &[Plan], report: Report<'_>) -> Result<(), Error> {
+        let Event::Decided(who, decision) = event else {
+            return Ok(());
+        };
+        let decision = match self.seen.len() < REMEMBERED {
+            true => decision,
+            false => &Decision::denied(Act::TooMany),
+        };
+        if decision.allowed || !self.seen.insert((who.domain, decision.act.clone())) {
+            return Ok(());
+        }
+        let name = &plans[who.domain].name.value;
+        let gather = |into: &mut Gathered, remedy: Option<String>| {
+            let acts = into.entry(name.clone()).or_default().entry(remedy);
+            acts.or_default().push(decision.act.clone());
+        };
+        if decision.probe {
+            gather(&mut self.probes, probe_remedy(decision));
+        } else if let Some(line) = self.overflows(who.domain, decision) {
+            gather(&mut self.crowded, Some(line));
+        } else {
+            report(message(name, decision));
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, _: ExitStatus, report: Report<'_>) -> Result<(), Error> {
+        let summaries = [
+            (&self.probes, "what programs usually do without"),
+            (&self.crowded, "more in the same folders"),
+        ];
+        for (gathered, what) in summaries {
+            for (name, groups) in gathered {
+                let title = Diagnostic::warning(format!("`{name}` was also denied {what}"));
+                let lines = groups
+                    .iter()
+                    .map(|(remedy, acts)| line(remedy.as_deref(), acts));
+                report(lines.fold(title, Diagnostic::note));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Denials {
+    /// The grant of the folder, once that has had its share of messages.
+    fn overflows(&mut self, domain: usize, decision: &Decision) -> Option<String> {
+        let (key, path) = decision.act.grant()?;
+        let is_entry = matches!(decision.act, Act::Entry(_));
+        let line = grant_line(key, if is_entry { path } else { path.parent()? });
+        let count = self.by_folder.entry((domain, line.clone())).or_default();
+        *count += 1;
+        (*count > NAMED).then_some(line)
+    }
+}
+
+/// Runtimes read many files in /sys, which would each take a line.
+fn probe_remedy(decision: &Decision) -> Option<String> {
+    let (key, path) = decision.act.grant().unzip();
+    let area = path.and_then(|path| {
+        let areas = ["/proc", "/sys/fs/cgroup", "/sys"].map(std::path::Path::new);
+        areas.into_iter().find(|area| path.starts_with(area))
+    });
+    let line = key.zip(area).map(|(key, area)| grant_line(key, area));
+    line.or_else(|| decision.remedy.clone())
+}
+
+fn message(name: &str, decision: &Decision) -> Diagnostic {
+    let help = match (&decision.remedy, &decision.act) {
+        (Some(line), Act::LookUp(_)) => format!("in [domains.{name}], with the right port: {line}"),
+        (Some(line), _) => format!("in [domains.{name}]: {line}"),
+        (None, Act::TooMany) => "mend those above, and trace it again".to_owned(),
+        (None, _) => "no policy can allow this".to_owned(),
+    };
+    Diagnostic::warning(format!("`{name}` {decision}")).help(help)
+}
+
+fn line(remedy: Option<&str>, acts: &[Act]) -> String {
+    let mut named: Vec<String> = acts.iter().take(NAMED).map(Act::to_string).collect();
+    named.extend((acts.len() > NAMED).then(|| format!("and {} more", acts.len() - NAMED)));
+    format!(
+        "{}: {}",
+        remedy.unwrap_or("never allowed"),
+        named.join("; ")
+    )
+}
