@@ -219,7 +219,7 @@ impl Printer {
         policy
             .issuers
             .iter()
-            .for_each(|issuer| self.key(&issuer.name, name(&issuer.key)));
+            .for_each(|issuer| self.key(&issuer.name, escape(&issuer.key).to_toml_value()));
     }
 
     fn labels(&mut self, labels: &Labels) {

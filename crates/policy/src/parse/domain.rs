@@ -78,7 +78,9 @@ impl Reader {
             labels: self.labels(fields),
             owns: self.names(fields.take("owns")),
             caps: self.names(fields.take("caps")),
-            sha256: fields.take("sha256").and_then(|value| self.string(value)),
+            sha256: fields
+                .take("sha256")
+                .and_then(|value| self.fingerprint(value)),
             report: fields.take("report").and_then(|value| self.path(value)),
             issuer: fields.take("issuer").and_then(|value| self.string(value)),
             trusts: fields.take("trusts").map(|value| self.names(Some(value))),

@@ -121,7 +121,7 @@ impl Reader {
             issuers: self.named(fields.take("issuers"), |reader, name, key| {
                 Some(Issuer {
                     name,
-                    key: reader.string(key)?,
+                    key: reader.fingerprint(key)?,
                 })
             }),
             files: self.named(fields.take("files"), |reader, path, value| {

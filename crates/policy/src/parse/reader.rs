@@ -196,6 +196,14 @@ impl Reader {
         Some(Spanned::at(self.expand(&text, Stray::Keep)?, text.span))
     }
 
+    /// A key or a hash, which a build may hand in through a variable.
+    pub fn fingerprint(&mut self, value: &Value<'_>) -> Option<Spanned<String>> {
+        Some(
+            self.word(value)?
+                .map(|word| word.to_string_lossy().into_owned()),
+        )
+    }
+
     pub fn path(&mut self, value: &Value<'_>) -> Option<Spanned<PathBuf>> {
         let text = self.string(value)?;
         self.expand_path(&text)
