@@ -107,6 +107,8 @@ pub enum SpawnOption {
     Timeout(Duration),
     /// How many bytes it may print.
     MaxOutput(usize),
+    /// The name and the value of a parameter.
+    Param(String, String),
 }
 
 /// One of a communicator's two ends. On a two-way communicator each does both.

@@ -81,6 +81,7 @@ mod streams;
 mod supervise;
 mod support;
 mod sys;
+mod tenancy;
 mod trace;
 
 pub use application::Application;

@@ -22,6 +22,7 @@ use crate::requests::{RegionPlan, Rights};
 use crate::resolve::{Place, Program, Resolution, System};
 use crate::service::Service;
 use crate::signing::Attestation;
+use crate::tenancy::Tenancy;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Inlet {
@@ -42,7 +43,7 @@ pub(crate) enum Outlet {
     },
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub name: Name,
     pub program: Arc<Program>,
@@ -73,6 +74,8 @@ pub(crate) struct Plan {
     pub instances: usize,
     pub restart: bool,
     pub is_host_binary: bool,
+    /// If it has parameters, the paths that the above leave out.
+    pub tenancy: Option<Tenancy>,
 }
 
 /// All that a run is made from.
@@ -259,9 +262,10 @@ impl Planner<'_> {
             cwd: domain
                 .cwd
                 .as_ref()
+                .filter(|cwd| domain.split_at_param(cwd).is_none())
                 .map_or(Some(Arc::clone(&resolution.folder)), |cwd| self.place(cwd))?,
-            read: self.places(&domain.read)?,
-            write: self.places(&domain.write)?,
+            read: self.places(domain, &domain.read)?,
+            write: self.places(domain, &domain.write)?,
             system: domain.has_system().then(|| Arc::clone(&resolution.system)),
             scratch_base: resolution.layout.scratch.clone(),
             network: Arc::new(Network::new(domain, self.analysis)?),
@@ -290,6 +294,10 @@ impl Planner<'_> {
                 *domain.instances as usize
             },
             restart: *domain.restart == Restart::OnFailure,
+            tenancy: match domain.params.is_empty() {
+                true => None,
+                false => Some(Tenancy::new(domain, resolution)?),
+            },
             is_host_binary: *domain.exec == Exec::HostBinary,
             discarded: discarded.collect(),
         })
@@ -299,10 +307,10 @@ impl Planner<'_> {
         self.resolution.places.get(named).cloned()
     }
 
-    fn places(&self, grants: &[PathGrant]) -> Option<Vec<Arc<Place>>> {
+    fn places(&self, domain: &Domain, grants: &[PathGrant]) -> Option<Vec<Arc<Place>>> {
         let present = grants
             .iter()
-            .filter(|grant| !grant.on_request)
+            .filter(|grant| !grant.on_request && domain.split_at_param(&grant.path).is_none())
             .filter(|grant| !grant.optional || self.place(&grant.path).is_some());
         let place = |grant: &PathGrant| match &self.resolution.layout.holes(grant)[..] {
             [] => self.place(&grant.path),

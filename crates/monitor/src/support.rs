@@ -20,6 +20,7 @@ const ENFORCED: &[Feature] = &[
     Feature::OnDemand,
     Feature::Controls,
     Feature::Delegates,
+    Feature::Tenants,
 ];
 
 /// What a policy uses and this monitor lacks, each with a place that uses it.

@@ -56,6 +56,12 @@ impl Spawn {
         args.into_iter().fold(self, Self::arg)
     }
 
+    /// Gives a value to one of the domain's `params`. It has to be a plain name: letters, digits and
+    /// `_-.@+`. A parameter that this instance has too is inherited, and cannot be changed.
+    pub fn param(self, name: &str, value: &str) -> Self {
+        self.with(SpawnOption::Param(name.into(), value.into()))
+    }
+
     /// Sets its standard input, which is empty otherwise.
     pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
         let input = input.into();

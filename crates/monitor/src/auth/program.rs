@@ -110,7 +110,7 @@ fn forbid_writers(
     written.retain(|named| {
         matches!(
             named.role,
-            PathRole::Write | PathRole::Output | PathRole::Region
+            PathRole::Write | PathRole::Output | PathRole::Region | PathRole::Tenants
         )
     });
     paths.try_for_each(|(path, span)| {

@@ -37,6 +37,7 @@ pub struct Command {
     remote: Remote,
     domain: String,
     args: Vec<OsString>,
+    params: Vec<(String, String)>,
     input: Vec<u8>,
     timeout: Duration,
     max_output: usize,
@@ -49,6 +50,7 @@ impl Command {
             remote,
             domain: domain.into(),
             args: Vec::new(),
+            params: Vec::new(),
             input: Vec::new(),
             timeout,
             max_output,
@@ -64,6 +66,13 @@ impl Command {
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.args
             .extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self
+    }
+
+    /// Gives a value to one of the domain's `params`. It has to be a plain name: letters, digits and
+    /// `_-.@+`. Any other makes [`output`](Self::output) fail, so it may come straight from a request.
+    pub fn param(mut self, name: &str, value: &str) -> Self {
+        self.params.push((name.into(), value.into()));
         self
     }
 
@@ -94,9 +103,14 @@ impl Command {
         let name = &self.domain;
         let failed = |error: io::Error| Error::cannot(format!("run domain `{name}`"), error);
         let domain = self.permitted()?;
+        let given = self.params.iter().map(|(name, value)| (&**name, &**value));
+        let params = (self.remote.blueprint.rights.domain(domain))
+            .bind(given, &Default::default())
+            .map_err(|error| Error::new(ErrorKind::Denied, error))?;
         let (stdio, pipes) = capture::streams(&self.input).map_err(failed)?;
         let demand = Demand {
             args: self.args.clone(),
+            params,
             stdio,
             linked: false,
         };

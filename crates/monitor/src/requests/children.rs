@@ -127,12 +127,13 @@ impl Broker {
             labels.secrecy.extend(more.secrecy);
             labels.integrity.extend(more.integrity);
         };
-        let mut inherits = false;
+        let (mut inherits, mut given) = (false, Vec::new());
         for option in wish.options {
             match option {
                 SpawnOption::Arg(arg) => args.push(OsString::from_vec(arg)),
                 SpawnOption::Label(label) => add(labels_of(label)),
                 SpawnOption::Privilege(name) => privileges.push(name),
+                SpawnOption::Param(name, value) => given.push((name, value)),
                 SpawnOption::Inherit => inherits = true,
                 SpawnOption::Input => input = &staged,
                 SpawnOption::Timeout(limit) => timeout = Some(limit),
@@ -142,10 +143,14 @@ impl Broker {
         if inherits {
             let (mut own, held) = self.run.describe(self.run.standing(wish.parent)?);
             own.level = None;
+            // A child has its tenant by its parameters.
+            own.secrecy.retain(|tag| !tag.contains(':'));
+            own.integrity.retain(|tag| !tag.contains(':'));
             add(own);
-            privileges.extend(held);
+            privileges.extend(held.into_iter().filter(|it| !it.contains(':')));
         }
         let standing = (self.run).may_spawn(wish.parent, wish.domain, &labels, &privileges)?;
+        let params = self.run.bind(wish.parent, wish.domain, &given)?;
         if !input.is_empty() && !plan.captured[0] {
             let why = format!(
                 "the policy gives `{}` another standard input",
@@ -169,7 +174,7 @@ impl Broker {
         let birth = Birth {
             domain: wish.domain,
             timeout,
-            standing,
+            standing: standing.with_params(&params),
             listener,
             child: Child {
                 parent: Some(wish.parent),
@@ -184,6 +189,7 @@ impl Broker {
             birth,
             Demand {
                 args,
+                params,
                 stdio,
                 linked: true,
             },
@@ -208,6 +214,11 @@ impl Broker {
         if let Some(parent) = parent {
             self.answer_late(parent, granted);
         }
+    }
+
+    /// Notes the parameters of an instance that has just been started.
+    pub(crate) fn set_params(&mut self, id: u64, params: &difc_policy::Params) {
+        self.run.set_params(id, params);
     }
 
     pub(super) fn is_parent(&self, id: u64, instance: u64) -> bool {

@@ -1,5 +1,6 @@
 //! Paths that need not exist when a policy is checked: `optional`, `create` and `except`.
 
+use std::ffi::OsStr;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
@@ -81,7 +82,12 @@ impl Resolution {
     /// else has appeared where a grant or a working folder was checked.
     pub(crate) fn for_launch(&self, policy: &Policy) -> Result<Self, Diagnostic> {
         let (mut complete, mut named) = (self.clone(), policy.paths());
-        named.retain(|it| matches!(it.role, PathRole::Read | PathRole::Write | PathRole::Cwd));
+        named.retain(|it| {
+            matches!(
+                it.role,
+                PathRole::Read | PathRole::Write | PathRole::Cwd | PathRole::Tenants
+            )
+        });
         named.sort_by_key(|it| !it.create);
         for named in named.iter().filter(|it| !self.places.contains_key(it.path)) {
             let real = self.layout.real(named.path).unwrap_or(named.path);
@@ -101,15 +107,24 @@ impl Resolution {
 
 /// `real` is the path that was checked, so a symlink in it now has been planted since.
 fn reach(real: &Path, create: bool) -> nix::Result<Place> {
-    let root = Place::open(Path::new("/"))?;
-    real.iter().skip(1).try_fold(root, |folder, name| {
-        match folder.child(name) {
-            Err(Errno::ENOENT) if create => {}
-            found => return found,
-        }
-        match mkdirat(folder.as_fd(), name, Mode::from_bits_truncate(0o777)) {
-            Ok(()) | Err(Errno::EEXIST) => folder.child(name),
-            Err(errno) => Err(errno),
-        }
-    })
+    Place::open(Path::new("/"))?.reach(real, create)
+}
+
+impl Place {
+    /// What `path` leads to from this folder, by way of no symbolic link. It has no `..`.
+    pub(crate) fn reach(&self, path: &Path, create: bool) -> nix::Result<Self> {
+        let mut names = path.iter().filter(|name| *name != "/");
+        let step = |folder: &Self, name: &OsStr| {
+            match folder.child(name) {
+                Err(Errno::ENOENT) if create => {}
+                found => return found,
+            }
+            match mkdirat(folder.as_fd(), name, Mode::from_bits_truncate(0o777)) {
+                Ok(()) | Err(Errno::EEXIST) => folder.child(name),
+                Err(errno) => Err(errno),
+            }
+        };
+        let first = step(self, names.next().unwrap_or(".".as_ref()))?;
+        names.try_fold(first, |folder, name| step(&folder, name))
+    }
 }

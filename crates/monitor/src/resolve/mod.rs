@@ -243,7 +243,7 @@ impl Resolution {
             .urgent()
         };
         let problem = match named.role {
-            PathRole::Cwd if !place.is_folder() => {
+            PathRole::Cwd | PathRole::Tenants if !place.is_folder() => {
                 Diagnostic::error(format!("`{shown}` is not a folder"))
             }
             PathRole::Output | PathRole::Region if place.is_folder() => {
@@ -262,7 +262,7 @@ impl Resolution {
 
     /// Where scratch folders go: if possible, where no grant reaches them.
     fn scratch_base(&self, named: &[NamedPath<'_>]) -> Option<PathBuf> {
-        let granted = self.real_paths(named, &[PathRole::Read, PathRole::Write]);
+        let granted = self.real_paths(named, &[PathRole::Read, PathRole::Write, PathRole::Tenants]);
         let from_env = |name: &str| std::env::var_os(name).map(PathBuf::from);
         let fixed = |path: &str| Some(PathBuf::from(path));
         let mut usable = [

@@ -10,7 +10,7 @@ use std::time::Duration;
 use difc_guest_sys::sys::socket::describe_inherited;
 use difc_guest_sys::template::TEMPLATE_VAR;
 use difc_guest_sys::wire::{CONTROL_VAR, DOMAIN_VAR};
-use difc_policy::{Diagnostic, MAX_DOMAINS};
+use difc_policy::{Diagnostic, MAX_DOMAINS, Params};
 
 use super::poller::Token;
 use super::template::Template;
@@ -28,6 +28,7 @@ use crate::spawn::{self, Launch};
 #[derive(Debug)]
 pub(crate) struct Demand {
     pub args: Vec<OsString>,
+    pub params: Params,
     /// For the standard streams that the policy leaves to the host.
     pub stdio: [File; 3],
     /// Whether it gets a control socket even if its policy gives it nothing to ask for.
@@ -78,8 +79,15 @@ impl Supervisor {
             domain: seat.domain,
         };
         let blueprint = Arc::clone(&self.blueprint);
+        let params = demand
+            .as_ref()
+            .map(|it| it.params.clone())
+            .unwrap_or_default();
+        let plan = &blueprint.plans[seat.domain];
+        let bound = plan.for_params(&params)?;
         self.broker.enter(who.instance, Some(seat.domain));
-        let started = self.spawn(who, seat, &blueprint.plans[seat.domain], demand);
+        let started = self.spawn(who, seat, bound.as_ref().unwrap_or(plan), demand);
+        self.broker.set_params(who.instance, &params);
         match started {
             Ok(()) => self.events.push(Event::Started(who)),
             Err(_) => drop(self.broker.dismiss(who.instance)),

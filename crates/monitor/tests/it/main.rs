@@ -24,3 +24,4 @@ mod support;
 mod tasks;
 #[expect(unsafe_code, reason = "guests misbehave on purpose")]
 mod tenant;
+mod tenants;
