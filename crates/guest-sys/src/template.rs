@@ -34,9 +34,8 @@ pub enum Report {
 pub enum Order {
     /// Copies of this process could not be kept apart, for this reason.
     Refused(String),
-    /// Each copy has to open `files` afresh, and to give up forking unless it `may_fork`. Comes with
-    /// the scratch folder, if there is one.
-    Accepted { files: Vec<RawFd>, may_fork: bool },
+    /// Each copy has to open `files` afresh. Comes with the scratch folder, if there is one.
+    Accepted { files: Vec<RawFd> },
     /// Make a copy. Comes with its control socket, on which its welcome is waiting, its standard
     /// error and output, and its standard input unless it keeps the template's.
     Copy,

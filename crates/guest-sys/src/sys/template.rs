@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_long};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
-use std::{mem, ptr};
+use std::ptr;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
@@ -132,33 +132,6 @@ impl Layer {
         // SAFETY: takes only numbers.
         check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, self.0.as_raw_fd(), 0) })
     }
-}
-
-/// Leaves the calling thread able to start threads, but no process. The domain's own filter has
-/// already refused other architectures, and the other ways to fork.
-#[expect(clippy::cast_possible_truncation, reason = "small constants")]
-pub fn renounce_forking() -> io::Result<()> {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
-    let op = |code: u32, k: u32, jt: u8, jf: u8| (code as u16, jt, jf, k);
-    let load = |offset: usize| op(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
-    super::filter::install(&[
-        load(mem::offset_of!(libc::seccomp_data, nr)),
-        op(
-            BPF_JMP | BPF_JEQ,
-            libc::SYS_clone.unsigned_abs() as u32,
-            0,
-            3,
-        ),
-        load(mem::offset_of!(libc::seccomp_data, args)),
-        op(BPF_JMP | BPF_JSET, libc::CLONE_THREAD.unsigned_abs(), 1, 0),
-        op(
-            BPF_RET,
-            libc::SECCOMP_RET_ERRNO | libc::EPERM.unsigned_abs(),
-            0,
-            0,
-        ),
-        op(BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
-    ])
 }
 
 /// Seeds `rand`, `random` and `drand48` from the kernel.

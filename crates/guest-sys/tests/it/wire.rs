@@ -150,13 +150,7 @@ fn the_frames_of_a_template_are_frozen() {
         b"\x02\x12\x01",
     );
     frozen(Order::Refused("a".into()), b"\0\x01a");
-    frozen(
-        Order::Accepted {
-            files: vec![4],
-            may_fork: true,
-        },
-        b"\x01\x01\x08\x01",
-    );
+    frozen(Order::Accepted { files: vec![4] }, b"\x01\x01\x08");
     frozen(Order::Copy, b"\x02");
     frozen(Order::Kill, b"\x03");
 }

@@ -150,7 +150,8 @@ impl<S: Service> Server<S> {
                 next_glance = now() + GLANCE;
             }
             let called = || self.hot.iter().any(|link| link.end.called());
-            if self.has_news || waiter.linger(self.last_cpu, Waiter::BLOCKING, called) {
+            let mut is_called = || waiter.linger(self.last_cpu, Waiter::BLOCKING, called);
+            if self.has_news || (!self.hot.is_empty() && is_called()) {
                 continue;
             }
             self.cool(|_| true);
@@ -186,7 +187,7 @@ impl<S: Service> Server<S> {
             // The reply is within its entry's limit, and so within the channel's capacity.
             let _ = link.end.answer(outcome, reply);
             if self.recycle == Recycle::Call {
-                self.make_way();
+                exit(0);
             } else if restore::is_wanted() {
                 return Err(restore::restore());
             }
@@ -195,16 +196,6 @@ impl<S: Service> Server<S> {
         }
         self.status.set_due(None);
         Ok(())
-    }
-
-    /// Ends an instance that has answered its one call.
-    #[cold]
-    fn make_way(&self) -> ! {
-        // The caller can check a buffer in the reply only while its sender runs.
-        while self.regions.any_mapped() {
-            std::thread::park();
-        }
-        exit(0)
     }
 
     #[inline]

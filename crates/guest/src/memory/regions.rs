@@ -73,11 +73,6 @@ impl Regions {
         Ok(self.table.get_or_init(|| table))
     }
 
-    pub(crate) fn any_mapped(&self) -> bool {
-        let at_first = self.table.get().is_some_and(|it| !it.by_address.is_empty());
-        at_first || !lock(&self.later).by_address.is_empty()
-    }
-
     /// Whether a fault at `address` is a violation. Async-signal-safe.
     pub(crate) fn watches(&self, address: usize) -> bool {
         (self.control.window.start..self.watched.load(Ordering::Relaxed)).contains(&address)

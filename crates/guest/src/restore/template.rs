@@ -32,7 +32,6 @@ struct Template<'a> {
     diverted: Diverted,
     layer: Layer,
     files: Vec<RawFd>,
-    may_fork: bool,
     scratch: Option<Scratch>,
 }
 
@@ -48,7 +47,7 @@ pub(crate) fn take_checkpoint(socket: BorrowedFd<'_>) -> Result<OwnedFd> {
         socket,
         packet: Vec::with_capacity(wire::MAX_FRAME),
     };
-    let (files, may_fork, scratch) = line.propose()?;
+    let (files, scratch) = line.propose()?;
     sys::flush_streams();
     prctl::set_child_subreaper(true).map_err(io::Error::from)?;
     let monitor = getsockopt(&socket, sockopt::PeerCredentials).map_err(io::Error::from)?;
@@ -58,7 +57,6 @@ pub(crate) fn take_checkpoint(socket: BorrowedFd<'_>) -> Result<OwnedFd> {
         diverted: Diverted::new()?,
         layer: Layer::new()?,
         files,
-        may_fork,
         scratch: scratch
             .map(|folder| Scratch::new(folder.into()))
             .transpose()?,
@@ -101,7 +99,7 @@ impl Line<'_> {
         }
     }
 
-    fn propose(&mut self) -> Result<(Vec<RawFd>, bool, Option<OwnedFd>)> {
+    fn propose(&mut self) -> Result<(Vec<RawFd>, Option<OwnedFd>)> {
         let refused = |why: &str| Error::Denied(format!("cannot take the checkpoint: {why}"));
         let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
         if waitid(Id::All, peek | WaitPidFlag::__WALL).is_ok() {
@@ -115,8 +113,8 @@ impl Line<'_> {
         let mut attempts = 1..ATTEMPTS;
         loop {
             match self.ask(&report)? {
-                (Order::Accepted { files, may_fork }, mut fds) => {
-                    return Ok((files, may_fork, fds.pop()));
+                (Order::Accepted { files }, mut fds) => {
+                    return Ok((files, fds.pop()));
                 }
                 (Order::Refused(why), _) if attempts.next().is_none() => return Err(refused(&why)),
                 (Order::Refused(_), _) => std::thread::sleep(BETWEEN_ATTEMPTS),
@@ -164,9 +162,6 @@ impl Template<'_> {
             .iter()
             .try_for_each(|file| sys::unshare_descriptor(*file))?;
         self.layer.enter()?;
-        if !self.may_fork {
-            sys::renounce_forking()?;
-        }
         sys::reseed()
     }
 

@@ -141,6 +141,8 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<
         answer => answer,
     };
     match caller.call {
+        Sysno::clone if grants.template.get() == Some(&caller.thread) => Ok(Answer::Proceed),
+        Sysno::clone => caller.refuse(Act::Call("clone".into()), Errno::EPERM),
         Sysno::socket => state.copies.create(caller),
         Sysno::bind => sockets::bind(caller, grants, state),
         Sysno::connect => sockets::connect(caller, grants, state),

@@ -136,14 +136,11 @@ impl Supervisor {
         let folder = scratch
             .map(|it| options.open(own_link(it.as_fd())))
             .transpose();
-        let may_fork = self.blueprint.plans[instance.who().domain]
-            .syscalls
-            .may_fork();
         let (order, fds, stage) = match (files, folder) {
             (Ok(files), Ok(folder)) => {
                 let _ = grants.template.set(first);
                 let fds = Vec::from_iter(folder.map(OwnedFd::from));
-                (Order::Accepted { files, may_fork }, fds, Stage::Accepted)
+                (Order::Accepted { files }, fds, Stage::Accepted)
             }
             (Err(why), _) => (Order::Refused(why), Vec::new(), Stage::Initialising),
             (_, Err(error)) => (

@@ -32,7 +32,7 @@ pub(crate) struct Filter {
     pub compute: bool,
     pub allow: Vec<Sysno>,
     pub deny: Vec<Sysno>,
-    /// It forks its copies, each of which gives that up again unless it [may fork](Self::may_fork).
+    /// Its template forks, even if its copies may not.
     pub checkpoint: bool,
     pub tcp: bool,
     /// Landlock limits UDP to name look-ups.
@@ -118,21 +118,19 @@ impl Filter {
         !self.compute || self.allow.contains(&call)
     }
 
-    /// Whether the policy lets it start processes.
-    pub(crate) fn may_fork(&self) -> bool {
-        self.has(Sysno::clone)
-    }
-
     fn processes(&self, rules: &mut Rules, route: impl Fn(Errno) -> Action) {
-        if self.checkpoint {
-            rules.set([Sysno::wait4, Sysno::waitid], Allow);
-        }
-        let required = if self.may_fork() || self.checkpoint {
+        let required = if self.has(Sysno::clone) {
             0
         } else {
             libc::CLONE_THREAD
         };
         rules.set([Sysno::clone], Fail(EPERM));
+        if self.checkpoint {
+            // The monitor tells the template from its copies. A filter for each copy to install
+            // would cost more than the fork.
+            rules.except(Sysno::clone, [Test::lacks(0, NAMESPACES)], route(EPERM));
+            rules.set([Sysno::wait4, Sysno::waitid], Allow);
+        }
         rules.except(
             Sysno::clone,
             [Test::masked(0, NAMESPACES | required, &[required])],
