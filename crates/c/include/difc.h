@@ -29,10 +29,12 @@ typedef enum difc_status {
     DIFC_ENDED = 11,       /* The run has ended. */
     DIFC_OS = 12,          /* The operating system failed this process or the monitor. */
     DIFC_INVALID = 13,     /* A NULL argument, a name that is not UTF-8, or a mutex not held. */
-    DIFC_TIMED_OUT = 14,   /* The mutex stayed locked. */
+    DIFC_TIMED_OUT = 14,   /* The mutex stayed locked, or no message came. */
     DIFC_HOLDER_DIED = 15, /* You hold the mutex, but its last holder ended without unlocking. */
     DIFC_REFUSED = 16,     /* The entry's auth said no. */
-    DIFC_NO_KEY = 17       /* A tile that is per thread can have no protection key. */
+    DIFC_NO_KEY = 17,      /* A tile that is per thread can have no protection key. */
+    DIFC_QUOTA = 18,       /* It would pass a quota. */
+    DIFC_LIMIT = 19        /* The child was ended for its time or its output. */
 } difc_status;
 
 /* Maps this domain's regions and starts reporting violations. Whatever needs that does it too, so
@@ -58,7 +60,8 @@ typedef enum difc_label_part {
     DIFC_LEVEL = 0,
     DIFC_CATEGORIES = 1,
     DIFC_SECRECY = 2,
-    DIFC_INTEGRITY = 3
+    DIFC_INTEGRITY = 3,
+    DIFC_PRIVILEGES = 4 /* Of an instance. */
 } difc_label_part;
 
 /* The region of that name, even if this domain has no right to it. */
@@ -242,6 +245,131 @@ void difc_tile_lock_inherited(void);
 /* Zeroed blocks, aligned to 16 bytes, which are wiped when freed. The tile may be locked. */
 void *difc_tile_malloc(const difc_tile *tile, size_t size);
 difc_status difc_tile_free(const difc_tile *tile, void *block);
+
+/* ---- Labels at run time ----
+ * Tags, categories, regions and communicators go by name. The difc_create functions give a new one,
+ * for you to free(). A privilege is the name of a category that is owned, or a capability: "t+" or
+ * "t-". Lists of names end with NULL, and a NULL list or label is empty. What is refused, with
+ * DIFC_DENIED or DIFC_QUOTA, changes nothing. */
+
+typedef struct difc_label {
+    const char *level;
+    const char *const *categories;
+    const char *const *secrecy;
+    const char *const *integrity;
+} difc_label;
+
+typedef struct difc_labels difc_labels;
+
+/* The label and privileges of this instance, or of one that it controls, as they are now. */
+difc_labels *difc_labels_of(uint64_t instance);
+/* One name in one part, or NULL past the last. It lasts until the labels are freed. */
+const char *difc_labels_name(const difc_labels *labels, difc_label_part part, size_t index);
+void difc_labels_free(difc_labels *labels);
+
+/* The creator gets both capabilities of a tag, and owns a category. */
+char *difc_create_tag(void);
+char *difc_create_secrecy_category(void);
+char *difc_create_integrity_category(void);
+
+/* These change this instance's tags or privileges, unless something that it holds is in the way. */
+difc_status difc_set_label(const difc_label *label);
+difc_status difc_raise(const char *tag);
+difc_status difc_declassify(const char *tag);
+difc_status difc_drop_privileges(const char *const *privileges);
+
+/* A zeroed region, which is not mapped yet: difc_region_find maps it with the best right to be had,
+ * and difc_map_region with the one given. */
+char *difc_create_region(size_t size, const difc_label *label);
+const difc_region *difc_map_region(const char *name, difc_right right);
+/* Zeroes a region that this instance made, and lets nobody else map it. */
+difc_status difc_destroy_region(const char *name);
+
+/* For a tag's creator, or the one instance to which that has lent it: the most that others may do to
+ * the regions that carry it, and destroying those. */
+difc_status difc_limit_tag(const char *tag, difc_right ceiling);
+difc_status difc_destroy_tag(const char *tag);
+difc_status difc_lend(uint64_t instance, const char *tag);
+difc_status difc_take_back(const char *tag);
+
+/* For files beneath a grant that is on_request. DIFC_READ_WRITE creates a missing file. The result
+ * is a descriptor that is closed on exec, or -1. */
+difc_labels *difc_file_labels(const char *path);
+int difc_open_file(const char *path, difc_right right);
+
+/* Up to room ids of the running instances of a domain that this one controls or delegates to. *count
+ * is how many there are. */
+difc_status difc_instances(const char *domain, uint64_t *ids, size_t room, size_t *count);
+/* This takes delegates. */
+difc_status difc_pass(uint64_t instance, const char *const *capabilities);
+/* These take controls, though a parent may end its child. */
+difc_status difc_relabel(uint64_t instance, const difc_label *label, const char *const *capabilities);
+difc_status difc_restore_instance(uint64_t instance);
+difc_status difc_end_instance(uint64_t instance);
+
+/* ---- Spawning ----
+ * A child has the labels that its domain declares and those added here. The standard streams that
+ * its policy leaves unstated are its input and its result. It is killed when its parent ends. */
+
+typedef struct difc_spawn difc_spawn;
+typedef struct difc_child difc_child;
+
+difc_spawn *difc_spawn_new(const char *domain);
+void difc_spawn_free(difc_spawn *spawn);
+/* Not while another thread uses the spawn. */
+difc_status difc_spawn_arg(difc_spawn *spawn, const char *arg);
+difc_status difc_spawn_param(difc_spawn *spawn, const char *name, const char *value);
+difc_status difc_spawn_input(difc_spawn *spawn, const void *bytes, size_t size);
+difc_status difc_spawn_label(difc_spawn *spawn, const difc_label *label);
+difc_status difc_spawn_privilege(difc_spawn *spawn, const char *privilege);
+/* All of this instance's categories, tags and privileges. */
+difc_status difc_spawn_inherit(difc_spawn *spawn);
+/* At first it has no time limit, and may print 1 MiB. */
+difc_status difc_spawn_timeout(difc_spawn *spawn, int64_t timeout_ms);
+difc_status difc_spawn_max_output(difc_spawn *spawn, size_t size);
+/* Any number of times. Each child is freed by one of difc_child_join and difc_child_kill. */
+difc_child *difc_spawn_start(const difc_spawn *spawn);
+
+uint64_t difc_child_instance(const difc_child *child);
+/* A client for one instance of an on-demand domain. */
+difc_client *difc_client_open_instance(uint64_t instance);
+
+/* A status as waitpid gives it, and what was printed, with a NUL after it, for you to free(). */
+typedef struct difc_output {
+    int status;
+    char *out;
+    size_t out_size;
+    char *err;
+    size_t err_size;
+} difc_output;
+
+/* Has the child's difc_serve return, and waits for its end. Pass NULL to ignore the output. */
+difc_status difc_child_join(difc_child *child, difc_output *output);
+void difc_child_kill(difc_child *child);
+
+/* ---- Communicators ----
+ * Queues of messages of up to 60 KiB, which the monitor judges one by one. On a one-way communicator
+ * difc_send succeeds whatever becomes of the message. On a two-way one each end does both. */
+
+typedef struct difc_communicator difc_communicator;
+
+typedef enum difc_end { DIFC_WRITE_END = 0, DIFC_READ_END = 1 } difc_end;
+
+char *difc_create_one_way(void);
+char *difc_create_two_way(void);
+/* Each end can be opened once. */
+difc_communicator *difc_communicator_open(const char *name, difc_end end);
+void difc_communicator_close(difc_communicator *end);
+
+difc_status difc_send(const difc_communicator *end, const void *bytes, size_t size);
+/* On DIFC_OK, *message has *size bytes and a NUL after them, for you to free(), or is NULL if the
+ * other end was closed or the communicator was cut. A negative timeout is none. */
+difc_status difc_receive(const difc_communicator *end, int64_t timeout_ms, void **message,
+                         size_t *size);
+
+/* An end's label follows its holder's until it is set. */
+difc_labels *difc_communicator_labels(const difc_communicator *end);
+difc_status difc_communicator_set_label(const difc_communicator *end, const difc_label *label);
 
 #ifdef __cplusplus
 }

@@ -54,7 +54,7 @@ unsafe extern "C" fn difc_call(
 }
 
 /// `bytes` and a NUL, for C to free.
-fn malloc_copy(bytes: &[u8]) -> Outcome<*mut u8> {
+pub(crate) fn malloc_copy(bytes: &[u8]) -> Outcome<*mut u8> {
     // SAFETY: writes within the allocation, once that has succeeded.
     unsafe {
         let copy = libc::malloc(bytes.len() + 1).cast::<u8>();

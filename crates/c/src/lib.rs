@@ -4,10 +4,13 @@
 #![expect(unsafe_code, reason = "the whole crate is the boundary with C")]
 
 mod calls;
+mod communicators;
 mod compartment;
+mod labels;
 mod locks;
 mod memory;
 mod restore;
+mod spawn;
 mod status;
 mod tiles;
 

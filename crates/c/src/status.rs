@@ -14,6 +14,7 @@ pub(crate) enum Failure {
     Guest(Error),
     Invalid(&'static str),
     TimedOut,
+    NoMessage,
     HolderDied,
 }
 
@@ -35,6 +36,7 @@ impl Failure {
             Self::Guest(error) => (status_of(&error), c_string(&error.to_string())),
             Self::Invalid(why) => (13, c_string(why)),
             Self::TimedOut => (14, c"the mutex stayed locked".into()),
+            Self::NoMessage => (14, c"no message came in time".into()),
             Self::HolderDied => (
                 15,
                 c"the mutex's last holder ended without unlocking it".into(),
@@ -60,6 +62,8 @@ fn status_of(error: &Error) -> c_int {
         Error::Ended => 11,
         Error::Refused { .. } => 16,
         Error::NoKey => 17,
+        Error::Quota(_) => 18,
+        Error::Limit(_) => 19,
         _ => 12,
     }
 }

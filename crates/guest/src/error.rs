@@ -95,7 +95,7 @@ pub enum Error {
     /// A tile that is [per thread](crate::Tile::per_thread) can have no protection key.
     #[error("no protection key is free")]
     NoKey,
-    /// This process is not a domain, or its policy gives it no regions, entries or calls.
+    /// This process is not a domain, or its policy gives it nothing to ask of the monitor.
     #[error("this process is not a difc domain with regions, entries or calls")]
     NotADomain,
     /// The run has ended.

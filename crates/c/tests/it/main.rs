@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "the helpers of tests fail as tests do")]
 
 mod compartment;
+mod run_time;
 
 use std::collections::BTreeSet;
 use std::process::Command;

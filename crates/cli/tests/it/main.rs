@@ -21,6 +21,7 @@ mod pipelines;
 mod policies;
 mod refusals;
 mod restore;
+mod run_time;
 mod signals;
 mod signing;
 mod support;

@@ -5,6 +5,7 @@
 mod channel;
 mod extents;
 mod memory;
+mod run;
 mod wire;
 
 fn seeded(cases: u32) -> proptest::test_runner::Config {

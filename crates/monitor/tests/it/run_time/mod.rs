@@ -1,4 +1,8 @@
 //! Labels at run time, in real domains.
 
+mod changes;
+mod communicators;
+mod memory;
+mod model;
 mod puppet;
 mod spawning;

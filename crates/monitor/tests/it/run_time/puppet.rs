@@ -32,6 +32,8 @@ pub enum Op {
     Shell(String, Label),
     Join(u64),
     Forget(u64),
+    /// Reads the first word of a region that it has mapped for writing.
+    Peek(String),
     Call(String),
     CallInstance(u64),
     CreateRegion(usize, Label),
@@ -175,6 +177,7 @@ impl Strings {
                 let copy = self.client(with)?.read(block.clone())?;
                 Ok(Seen::Text(String::from_utf8(copy).unwrap()))
             }
+            Op::Peek(name) => difc_guest::region(&name)?.buffer().get(0).map(Seen::Number),
             Op::Mappings => Ok(Seen::Mappings(mappings())),
             Op::DestroyRegion(name) => run.destroy_region(&name).map(done),
             Op::DestroyTag(tag) => run.destroy_tag(&tag).map(done),
