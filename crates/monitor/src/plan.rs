@@ -253,7 +253,7 @@ impl Planner<'_> {
         Some(Plan {
             name: domain.name.clone(),
             program: Arc::clone(resolution.programs.get(view.name())?),
-            attestation: match domain.is_measured() {
+            attestation: match domain.is_measured() && domain.chosen_program().is_none() {
                 true => Some(Arc::clone(resolution.attested.get(view.name())?)),
                 false => None,
             },
@@ -296,7 +296,7 @@ impl Planner<'_> {
             restart: *domain.restart == Restart::OnFailure,
             tenancy: match domain.params.is_empty() {
                 true => None,
-                false => Some(Tenancy::new(domain, resolution)?),
+                false => Some(Tenancy::new(domain, self.analysis.policy(), resolution)?),
             },
             is_host_binary: *domain.exec == Exec::HostBinary,
             discarded: discarded.collect(),

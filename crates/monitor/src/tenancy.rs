@@ -4,12 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use difc_policy::{Diagnostic, Domain, Params, PathGrant};
+use difc_policy::{Diagnostic, Domain, Issuer, Params, PathGrant, Policy};
 use nix::errno::Errno;
 
 use crate::error::{Error, ErrorKind};
 use crate::plan::Plan;
-use crate::resolve::{Place, Resolution};
+use crate::resolve::{Place, Program, Resolution};
+use crate::signing::Attester;
 
 /// What a plan still lacks until its parameters have values.
 #[derive(Clone, Debug)]
@@ -17,8 +18,18 @@ pub(crate) struct Tenancy {
     read: Vec<Pending>,
     write: Vec<Pending>,
     cwd: Option<Pending>,
+    plug_in: Option<Arc<PlugIn>>,
     /// The environment variables that the policy sets. Those from the launcher are left alone.
     env: Vec<OsString>,
+}
+
+/// A program that a parameter chooses, and what it is checked against.
+#[derive(Debug)]
+struct PlugIn {
+    program: Pending,
+    report: Option<Pending>,
+    domain: Domain,
+    issuers: Vec<Issuer>,
 }
 
 /// A path with a parameter in it.
@@ -33,7 +44,7 @@ struct Pending {
 
 impl Tenancy {
     /// `None` if a folder has not been opened.
-    pub(crate) fn new(domain: &Domain, resolution: &Resolution) -> Option<Self> {
+    pub(crate) fn new(domain: &Domain, policy: &Policy, resolution: &Resolution) -> Option<Self> {
         let pending = |grants: &[PathGrant]| {
             let split = grants
                 .iter()
@@ -48,11 +59,21 @@ impl Tenancy {
             });
             each.collect::<Option<Vec<Pending>>>()
         };
-        let cwd = Vec::from_iter(domain.cwd.iter().map(|it| PathGrant::new(&it.value)));
+        let one = |path: Option<&Path>| Some(pending(path.map(PathGrant::new).as_slice())?.pop());
+        let plug_in = match domain.chosen_program() {
+            None => None,
+            Some(program) => Some(Arc::new(PlugIn {
+                program: one(Some(program.as_ref()))??,
+                report: one(domain.report.as_ref().map(|it| it.as_path()))?,
+                domain: domain.clone(),
+                issuers: policy.issuers.clone(),
+            })),
+        };
         Some(Self {
             read: pending(&domain.read)?,
             write: pending(&domain.write)?,
-            cwd: pending(&cwd)?.pop(),
+            cwd: one(domain.cwd.as_ref().map(|it| it.as_path()))?,
+            plug_in,
             env: domain
                 .env
                 .iter()
@@ -83,6 +104,31 @@ impl Pending {
     }
 }
 
+impl PlugIn {
+    /// The domain's grants cover the program, so nothing is added to them.
+    fn load(&self, params: &Params, plan: &mut Plan) -> Result<(), Error> {
+        let program = self.program.open(params)?.ok_or_else(Error::ended)?;
+        let path = program.real.clone();
+        plan.program = Arc::new(Program {
+            path,
+            ..Program::default()
+        });
+        if self.domain.is_measured() {
+            let report = self
+                .report
+                .as_ref()
+                .map(|it| it.open(params))
+                .transpose()?
+                .flatten();
+            let checked =
+                Attester::new(&self.issuers).check(&self.domain, &program, report.as_deref());
+            let refuse = |problem| Error::new(ErrorKind::Denied, problem);
+            plan.attestation = Some(Arc::new(checked.map_err(refuse)?));
+        }
+        Ok(())
+    }
+}
+
 impl Plan {
     /// This plan with its parameters filled in and their paths opened, if it has any.
     pub(crate) fn for_params(&self, params: &Params) -> Result<Option<Self>, Error> {
@@ -107,6 +153,9 @@ impl Plan {
                     places.extend(pending.open(params)?);
                 }
             }
+        }
+        if let Some(plug_in) = &tenancy.plug_in {
+            plug_in.load(params, &mut plan)?;
         }
         if let Some(cwd) = &tenancy.cwd {
             plan.cwd = cwd.open(params)?.unwrap_or(plan.cwd);

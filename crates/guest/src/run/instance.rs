@@ -8,7 +8,7 @@ use difc_guest_sys::wire::Label;
 use super::{Runtime, strings};
 use crate::calls::Pool;
 use crate::control::unexpected;
-use crate::{Client, Result, lock};
+use crate::{Client, Identity, Result, lock};
 
 /// A handle to one instance. It grants nothing: each method takes what the policy says of the two
 /// domains. A host controls, and may delegate to, every instance.
@@ -28,6 +28,12 @@ impl Instance {
     /// Its id, which no other instance in the run ever has.
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    /// What the monitor knows of it, if it is this instance's child, caller or callee. Ask this of a
+    /// plug-in before you call it.
+    pub fn identity(&self) -> Result<Identity> {
+        Identity::of(&self.runtime.0.regions.control, self.id)
     }
 
     /// A client for the entries that this domain's `calls` lists, in this instance of an on-demand

@@ -113,6 +113,7 @@ impl Command {
             params,
             stdio,
             linked: false,
+            renounced: Vec::new(),
         };
 
         let ((started, id), (exited, exit)) = (mpsc::channel(), mpsc::channel());

@@ -192,6 +192,7 @@ impl Broker {
                 params,
                 stdio,
                 linked: true,
+                renounced: self.renounced(wish.parent),
             },
         ))
     }
@@ -202,6 +203,7 @@ impl Broker {
         let granted = match started {
             Ok(instance) => {
                 self.run.enter_as(instance, birth.standing);
+                parent.inspect(|parent| self.inherit(*parent, instance));
                 self.children.insert(instance, birth.child);
                 let reply = wire::Reply::Run(Reply::Spawned { instance });
                 Ok((reply, vec![birth.listener.0]))

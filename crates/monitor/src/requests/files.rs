@@ -30,6 +30,11 @@ impl Broker {
     }
 
     pub(super) fn open_file(&mut self, id: u64, path: &[u8], mode: FileMode) -> Granted {
+        if !self.may_use(id, syscalls::Sysno::openat) {
+            return Err(Refusal::Denied(
+                "this instance has given up `openat`".into(),
+            ));
+        }
         let ((named, real), write) = (locate(path)?, mode != FileMode::Read);
         let permit = self.run.may_open(id, &real, write);
         let permit = permit.map_err(cannot("open", named))?;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use difc_guest_sys::sys::sealed;
 use difc_guest_sys::wire::{MAX_PUBLIC_SECTION, Reply};
 use difc_policy::models::compartments::Compartment;
+use syscalls::Sysno;
 
 use super::Broker;
 use super::table::{Granted, Refusal};
@@ -37,11 +38,42 @@ impl Broker {
         }
     }
 
-    /// Tells an instance about one with which it can exchange data both ways anyway.
+    /// Whether an instance has kept this system call.
+    pub(super) fn may_use(&self, id: u64, call: Sysno) -> bool {
+        let kept = |guest: &super::Guest| {
+            guest
+                .standing
+                .compartment
+                .may_use(call.id().unsigned_abs())
+                .is_allowed()
+        };
+        self.guests.get(&id).is_some_and(kept)
+    }
+
+    /// The system calls that an instance has given up, or was spawned without.
+    pub(super) fn renounced(&self, id: u64) -> Vec<Sysno> {
+        Sysno::iter()
+            .filter(|call| !self.may_use(id, *call))
+            .collect()
+    }
+
+    /// Has a child pass on what its parent gave up.
+    pub(super) fn inherit(&mut self, parent: u64, child: u64) {
+        let inherited = self
+            .standing(parent)
+            .map(|it| it.compartment.spawn(Compartment::default()));
+        if let (Ok(inherited), Ok(standing)) = (inherited, self.standing(child)) {
+            standing.compartment = inherited;
+        }
+    }
+
+    /// Tells an instance about its child, or one with which it can exchange data both ways anyway.
+    /// Only the second kind gets the public section, which is data of the peer's choosing.
     pub(super) fn identify(&mut self, id: u64, peer: u64) -> Granted {
         let mut calls =
             |caller: u64, callee: u64| self.server(callee).is_some_and(|it| it.has_caller(caller));
-        if !(id == peer || calls(id, peer) || calls(peer, id)) {
+        let linked = id == peer || calls(id, peer) || calls(peer, id);
+        if !linked && !self.is_parent(id, peer) {
             let why = format!("instance {peer} has ended, or is no peer of this one");
             return Err(Refusal::Denied(why));
         }
@@ -54,7 +86,7 @@ impl Broker {
         let public = standing
             .public
             .iter()
-            .filter(|memory| sealed::is_sealed(memory));
+            .filter(|memory| linked && sealed::is_sealed(memory));
         let public = public.map(|memory| File::open(own_link(memory.as_fd())).map(Into::into));
         let public = public.collect::<io::Result<_>>()?;
         Ok((Reply::Provenance(provenance.unwrap_or_default()), public))

@@ -287,6 +287,14 @@ impl Resolution {
     fn programs(&mut self, policy: &Policy) {
         let mut searched = HashMap::new();
         for domain in &policy.domains {
+            if domain.chosen_program().is_some() {
+                self.layout
+                    .programs
+                    .insert(domain.name.value.clone(), Vec::new());
+                self.programs
+                    .insert(domain.name.value.clone(), Arc::default());
+                continue;
+            }
             let (name, span) = match &*domain.exec {
                 Exec::Command(words) => match words.first() {
                     Some(word) => (word.value.clone(), word.span),

@@ -24,7 +24,7 @@ const SHEBANG_BYTES: u64 = 256;
 /// The kernel follows four interpreters, and `env` starts the count again.
 const MAX_INTERPRETERS: usize = 16;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Program {
     /// What is executed. Symlinks stay, because programs act on the name that they are run by.
     pub path: PathBuf,

@@ -62,7 +62,7 @@ impl<'a> Attester<'a> {
         Some(self.check(domain, program, report))
     }
 
-    fn check(
+    pub(crate) fn check(
         &mut self,
         domain: &Domain,
         original: &Place,
@@ -85,8 +85,8 @@ impl<'a> Attester<'a> {
         provenance.sha256 = Some(program.sha256.clone());
         if let Some((stated, file)) = domain.report.as_ref().zip(report) {
             let refuse = |why: String| {
-                Diagnostic::error(format!("the report of `{name}` is not accepted"))
-                    .at(stated.span, why)
+                Diagnostic::error(format!("the report of `{name}` is not accepted: {why}"))
+                    .at(stated.span, "")
             };
             let report = Self::read(file).map_err(refuse)?;
             if report.sha256 != program.sha256 {

@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::resolve::{Place, own_link};
 
 /// The copy lives in memory, and a domain may have written the original.
-const MAX_PROGRAM_BYTES: u64 = 2 << 30;
+const MAX_PROGRAM_BYTES: u64 = 512 << 20;
 
 /// A copy of a program that nobody can change.
 #[derive(Debug)]
@@ -25,9 +25,12 @@ pub(super) struct Sealed {
 
 impl Sealed {
     pub(super) fn new(program: &Place) -> io::Result<Self> {
+        if !program.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
         let original = File::open(own_link(program.as_fd()))?;
         if original.metadata()?.len() > MAX_PROGRAM_BYTES {
-            return Err(io::Error::other("it is larger than 2 GiB"));
+            return Err(io::Error::other("it is larger than 512 MiB"));
         }
         let executable = MFdFlags::from_bits_retain(libc::MFD_EXEC);
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING | executable;

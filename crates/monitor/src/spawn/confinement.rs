@@ -88,6 +88,7 @@ pub(super) fn filter(plan: &Plan, launch: &Launch<'_>) -> Filter {
         terminal_control: plan.has_terminal() || !launch.stdio.iter().any(IsTerminal::is_terminal),
         foreground: launch.foreground,
         root: nix::unistd::geteuid().is_root(),
+        deny: [&plan.syscalls.deny, launch.renounced].concat(),
         ..plan.syscalls.clone()
     }
 }

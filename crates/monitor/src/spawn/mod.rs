@@ -37,6 +37,8 @@ pub(crate) struct Launch<'a> {
     pub kernel: Kernel,
     /// Follow the plan's own arguments.
     pub args: &'a [OsString],
+    /// Denied on top of what the plan denies.
+    pub renounced: &'a [syscalls::Sysno],
     /// Override the plan's own variables.
     pub env: &'a [(&'a str, String)],
     pub stdio: &'a [File; 3],

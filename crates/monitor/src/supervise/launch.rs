@@ -33,6 +33,8 @@ pub(crate) struct Demand {
     pub stdio: [File; 3],
     /// Whether it gets a control socket even if its policy gives it nothing to ask for.
     pub linked: bool,
+    /// The system calls that its parent has given up.
+    pub renounced: Vec<syscalls::Sysno>,
 }
 
 impl Supervisor {
@@ -113,9 +115,11 @@ impl Supervisor {
             Vec::new()
         };
         let mut is_linked = self.blueprint.rights.is_linked(seat.domain);
+        let mut renounced = Vec::new();
         if let Some(demand) = demand {
             is_linked |= demand.linked;
             args = demand.args;
+            renounced = demand.renounced;
             for ((stream, hosts), _) in streams
                 .stdio
                 .iter_mut()
@@ -185,6 +189,7 @@ impl Supervisor {
         let launch = Launch {
             kernel: self.kernel,
             args: &args,
+            renounced: &renounced,
             env: &env,
             stdio: &streams.stdio,
             descriptors: &descriptors,

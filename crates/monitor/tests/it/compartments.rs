@@ -368,9 +368,13 @@ fn peers_see_each_others_reports_and_nobody_elses() {
 
 #[test]
 fn an_issuer_has_to_be_proved() {
-    let policy = POLICY.replace("#vault", "issuer = 'bank'\n[issuers]\nbank = 'ed25519:00'");
+    let key = IssuerKey::generate().unwrap().public();
+    let policy = POLICY.replace(
+        "#vault",
+        &format!("issuer = 'bank'\n[issuers]\nbank = '{key}'"),
+    );
     let error = Monitor::start(&load(&policy, "/")).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}");
     assert!(error.to_string().contains("no `report` proves"));
 }
 

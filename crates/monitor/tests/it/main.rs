@@ -16,6 +16,7 @@ mod failures;
 mod hostile;
 mod hosting;
 mod locks;
+mod plug_ins;
 mod regions;
 mod restore;
 mod run_time;

@@ -241,6 +241,14 @@ impl Collector<'_> {
                 domain.exec.span,
             );
         }
+        // Its peers are told what the report says. A plug-in's lies in a grant.
+        if let Some(report) = domain
+            .report
+            .as_ref()
+            .filter(|_| domain.chosen_program().is_none())
+        {
+            self.path(Mode::Load, report, Via::Program);
+        }
         if domain.has_system() {
             let span = domain.system.span.or(domain.name.span);
             self.add(Mode::Load, Target::System, Via::System, span);

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use super::{Domain, Policy};
-use crate::Diagnostic;
+use super::{Domain, Exec, Policy};
+use crate::{Diagnostic, Spanned};
 
 /// Short enough for a file name, and for a tag in a message.
 const MAX_VALUE_BYTES: usize = 128;
@@ -88,6 +88,16 @@ impl Domain {
     /// [`Policy::paths`] lists, and the rest.
     pub fn split_at_param<'a>(&self, path: &'a Path) -> Option<(&'a Path, &'a Path)> {
         split(path, |name| self.has_param(name))
+    }
+
+    /// Its program, if a parameter chooses that. Such a domain is a plug-in.
+    pub fn chosen_program(&self) -> Option<&Spanned<OsString>> {
+        let Exec::Command(words) = &*self.exec else {
+            return None;
+        };
+        words
+            .first()
+            .filter(|word| self.split_at_param(word.as_ref()).is_some())
     }
 
     pub(crate) fn has_param(&self, name: &str) -> bool {

@@ -165,7 +165,7 @@ fn misplaced_parameters_and_families_are_refused() {
         ),
         (
             changed("\"work\"", "'bin/${user}'"),
-            "cannot choose a program",
+            "have to lie in a `read` grant",
         ),
         (
             changed("between = \"tenant:*\"", "between = 'tenant'"),

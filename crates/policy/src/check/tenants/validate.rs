@@ -1,14 +1,14 @@
 //! Where parameters and the tags of a family may stand.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Component, Path};
 
 use super::ANY;
 use crate::policy::params::{is_variable, reference, references, split, tenant};
 use crate::{
     Auth, Diagnostic, Diagnostics, Domain, Exec, Labels, Name, NamedPath, Output, PathRole, Policy,
-    Span, Start,
+    Span, Spanned, Start,
 };
 
 /// The pair has two to this power copies of a domain.
@@ -103,7 +103,12 @@ impl Validator<'_> {
             ("a path with a parameter cannot have `except`", NARROWER)
         } else if !matches!(
             named.role,
-            PathRole::Read | PathRole::Write | PathRole::Cwd | PathRole::Label | PathRole::Never
+            PathRole::Read
+                | PathRole::Write
+                | PathRole::Cwd
+                | PathRole::Label
+                | PathRole::Never
+                | PathRole::Report
         ) {
             (
                 "this path cannot have a parameter",
@@ -172,11 +177,14 @@ impl Validator<'_> {
                 Some(Auth::Program(words)) => words.as_slice(),
                 _ => &[],
             });
-        for word in words.iter().take(1).chain(authenticators) {
+        for word in authenticators {
             if !self.used_in(word).is_empty() {
-                let help = "a parameter can be in the arguments of a domain's `exec`";
-                self.refuse("a parameter cannot choose a program", word.span, help);
+                let help = "it gets what it needs to know in its environment";
+                self.refuse("an `auth` cannot have a parameter", word.span, help);
             }
+        }
+        if let Some(program) = words.first() {
+            self.plug_in(domain, program);
         }
         let grants = domain.read.iter().chain(&domain.write);
         let carved = grants
@@ -226,6 +234,35 @@ impl Validator<'_> {
             &|it| domain.has_param(it),
             help,
         );
+    }
+
+    /// What a parameter chooses has to lie in a `read` grant, which the analysis counts already.
+    fn plug_in(&mut self, domain: &Domain, program: &Spanned<OsString>) {
+        let report = domain.report.iter().map(|it| (it.as_path(), it.span));
+        let files = Vec::from_iter(report.chain([(Path::new(&program.value), program.span)]));
+        if files
+            .iter()
+            .all(|(path, _)| self.used_in(path.as_os_str()).is_empty())
+        {
+            return;
+        }
+        let is_granted = |path: &Path| {
+            let Some((folder, rest)) = domain.split_at_param(path) else {
+                return false;
+            };
+            let mut grants = domain
+                .read
+                .iter()
+                .filter_map(|it| domain.split_at_param(&it.path));
+            rest.components().all(|it| it != Component::ParentDir)
+                && grants.any(|grant| grant.0 == folder && rest.starts_with(grant.1))
+        };
+        for (_, span) in files.into_iter().filter(|(path, _)| !is_granted(path)) {
+            let message =
+                "a plug-in's program and report have to lie in a `read` grant with its parameter";
+            let help = "for `plugins/${name}/main`, grant `read = [\"plugins/${name}\"]`";
+            self.refuse(message, span, help);
+        }
     }
 
     /// These limits are what lets the folded analysis decide for each tenant.
