@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use difc_policy::{
-    Analysis, Diagnostic, Diagnostics, Domain, DomainView, Exec, Feed, Name, PathGrant, Region,
-    Restart, Right, Sink, Start, SyscallBase,
+    Analysis, Diagnostic, Diagnostics, Domain, DomainView, Exec, Feed, Name, PathGrant, Ready,
+    Region, Restart, Right, Sink, Start, SyscallBase,
 };
 use syscalls::Sysno;
 
@@ -355,6 +355,8 @@ pub(crate) fn syscalls(domain: &Domain) -> Result<Filter, Diagnostics> {
     let filter = Filter {
         compute: *domain.syscalls.base != SyscallBase::Default,
         checkpoint: *domain.checkpoint,
+        alone: domain.limits.processes.is_some_and(|most| *most == 1),
+        notifies: *domain.ready == Ready::Notify,
         allow: look_up(&domain.syscalls.allow, true),
         deny: look_up(&domain.syscalls.deny, false),
         ..Filter::default()

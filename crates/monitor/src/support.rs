@@ -40,15 +40,6 @@ pub(crate) fn unenforced(policy: &Policy) -> Vec<(String, Span)> {
                 domain.start.span,
             );
         }
-        if matches!(
-            *domain.ready,
-            difc_policy::Ready::Listen | difc_policy::Ready::Notify
-        ) {
-            note("this kind of `ready`", domain.ready.span);
-        }
-        if let Some(one) = domain.limits.processes.filter(|most| **most == 1) {
-            note("`processes = 1`", one.span);
-        }
         let on_demand = *domain.start != Start::Launch;
         if on_demand && *domain.recycle != Recycle::Never {
             note("`recycle` in an on-demand domain", domain.recycle.span);

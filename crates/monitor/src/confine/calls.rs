@@ -61,6 +61,9 @@ pub(crate) const GENERAL: &[Sysno] = calls! {
     x86_64: creat getdents mkdir rmdir mknod link symlink rename unlink inotify_init fork vfork
 };
 
+/// Besides `clone`, these start a process.
+pub(crate) const FORKS: &[Sysno] = calls! { ; x86_64: fork vfork };
+
 /// Rarely needed, and so denied, but harmless to the promises: `allow` may name them. Landlock
 /// keeps those that inspect a process inside the instance.
 pub(crate) const OPTIONAL: &[Sysno] = calls! {

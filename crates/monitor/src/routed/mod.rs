@@ -10,6 +10,7 @@ mod connecting;
 mod copies;
 mod hosts;
 mod metadata;
+mod service;
 mod sockets;
 mod threads;
 mod tmpfile;
@@ -31,6 +32,7 @@ pub(crate) use self::caller::Caller;
 use self::caller::MUST_WAIT;
 use self::copies::Copies;
 pub(crate) use self::copies::{inode_at, remember};
+pub(crate) use self::service::Hooks;
 use self::unix::Sockets;
 use crate::confine::calls;
 use crate::decision::{Act, Reporter};
@@ -58,6 +60,7 @@ pub(crate) struct Grants {
     pub is_java: bool,
     pub sockets: Sockets,
     pub tracer: Option<Tracer>,
+    pub service: Hooks,
     /// Every process of the instance descends from this one.
     pub keeper: Pid,
     /// The first process, once it has taken a checkpoint.
@@ -89,6 +92,9 @@ pub(crate) fn serve(
     let state = &State::default();
     let attempt = move |call: &libc::seccomp_notif, grants: &Grants, may_wait: bool| {
         let caller = Caller::new(listener, call, reporter, may_wait)?;
+        if let Some(answer) = grants.service.answer(&caller, grants.template.get()) {
+            return answer;
+        }
         let traced = grants.tracer.as_ref();
         let traced = traced.and_then(|tracer| tracer.observe(&caller, &grants.network.names));
         traced.unwrap_or_else(|| dispatch(&caller, grants, state))

@@ -1,14 +1,15 @@
 //! What one instance needs so that its limits hold and its readiness is heard.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::{Arc, Weak};
 
 use difc_guest_sys::sys::socket::receive;
 use difc_policy::{Diagnostic, Limits, Ready};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, getsockopt, socketpair, sockopt};
+use nix::sys::stat::fstat;
 
 use super::cgroup::{Cgroup, Home};
 use super::meter::{self, Meter};
@@ -16,6 +17,7 @@ use super::{Alarm, Limit};
 use crate::aside;
 use crate::error::{Error, ErrorKind, reason};
 use crate::plan::Plan;
+use crate::routed::Hooks;
 use crate::sys::keeper::Keeper;
 
 /// What a domain gets as NOTIFY_SOCKET. Nothing can ever be at this path.
@@ -65,6 +67,17 @@ impl Fittings {
     /// What the first process writes `0` to, to join its cgroup.
     pub(crate) fn cgroup(&self) -> Option<BorrowedFd<'_>> {
         self.cgroup.as_ref().map(AsFd::as_fd)
+    }
+
+    /// For the routed calls of an instance that has these further `descriptors`.
+    pub(crate) fn hooks(&self, plan: &Plan, descriptors: &[(RawFd, BorrowedFd<'_>)]) -> Hooks {
+        let sockets = descriptors.iter().map(|(_, fd)| fd);
+        let listening = sockets.filter(|fd| getsockopt(fd, sockopt::AcceptConn) == Ok(true));
+        Hooks {
+            notices: self.notices.as_ref().map(|(_, theirs)| Arc::clone(theirs)),
+            alone: self.alarm.clone().filter(|_| plan.syscalls.alone),
+            listening: listening.flat_map(fstat).map(|it| it.st_ino).collect(),
+        }
     }
 
     /// Begins to watch the instance beneath `keeper`, until this is dropped.

@@ -91,12 +91,6 @@ impl Service {
         self.limits.memory.is_some() || self.limits.wall.is_some()
     }
 
-    /// Whether it may start no process.
-    #[expect(dead_code, reason = "`processes = 1` is refused")]
-    pub(crate) fn is_alone(&self) -> bool {
-        self.limits.processes.is_some_and(|count| *count == 1)
-    }
-
     /// The kernel's own limit, in seconds. It is set later than the meter's, which can say why.
     pub(crate) fn cpu_backstop(&self) -> Option<libc::rlimit64> {
         let seconds = self.limits.cpu?.as_secs().saturating_add(2);

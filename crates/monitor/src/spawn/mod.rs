@@ -75,6 +75,7 @@ pub(crate) fn spawn(plan: &Plan, launch: &Launch<'_>) -> Result<Spawned, Error> 
 fn needs_listener(plan: &Plan) -> bool {
     let network = &plan.network;
     network.listen.has_tcp()
+        || plan.syscalls.notifies
         || network.is_by_address()
         || plan.watch >= Watch::Denials
         || plan.watch == Watch::Network && network.has_tcp()
@@ -106,6 +107,7 @@ fn attempt(plan: &Plan, launch: &Launch<'_>, listener: bool) -> Result<Spawned, 
         tracer: ledger.map(|ledger| {
             Tracer::new(filter, ledger, plan.system.as_ref().map(|_| keeper.first()))
         }),
+        service: launch.fittings.hooks(plan, launch.descriptors),
         keeper: keeper.pid(),
         template: Default::default(),
     };

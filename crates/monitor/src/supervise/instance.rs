@@ -167,10 +167,6 @@ impl Instance {
             .into_iter()
             .chain(new)
             .min_by_key(|(when, _)| *when);
-        if delay.is_zero() && matches!(offence, Some(Offence::Exceeded(_))) {
-            // It may have exited since it was seen to.
-            self.offence = self.offence.or(offence);
-        }
         self.tick(now);
     }
 

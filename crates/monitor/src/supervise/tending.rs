@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Weak;
-use std::time::Duration;
 
 use difc_policy::Ready;
 
@@ -152,10 +151,11 @@ impl Supervisor {
             self.ready_by(id, Ready::Notify);
         }
         for limit in reached {
-            if limit.is_fatal() {
-                self.kill(id, Duration::ZERO, Some(Offence::Exceeded(limit)));
-            } else {
+            if !limit.is_fatal() {
                 self.events.push(Event::Reached(who, limit));
+            } else if let Some(index) = self.index(id) {
+                // With its template, which may be to blame, and whose alarm would not ring again.
+                self.instances[index].abort(Some(Offence::Exceeded(limit)));
             }
         }
     }

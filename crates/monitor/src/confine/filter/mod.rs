@@ -34,6 +34,10 @@ pub(crate) struct Filter {
     pub deny: Vec<Sysno>,
     /// Its template forks, even if its copies may not.
     pub checkpoint: bool,
+    /// Its `limits` allow no second process.
+    pub alone: bool,
+    /// Its Unix datagram sockets lead to the monitor, which waits to hear that it is ready.
+    pub notifies: bool,
     pub tcp: bool,
     /// Landlock limits UDP to name look-ups.
     pub udp: bool,
@@ -119,12 +123,21 @@ impl Filter {
     }
 
     fn processes(&self, rules: &mut Rules, route: impl Fn(Errno) -> Action) {
-        let required = if self.has(Sysno::clone) {
+        let required = if self.has(Sysno::clone) && !self.alone {
             0
         } else {
             libc::CLONE_THREAD
         };
         rules.set([Sysno::clone], Fail(EPERM));
+        if self.alone {
+            // Only so that the monitor can name the limit.
+            rules.set(calls::FORKS.iter().copied(), route(Errno::EAGAIN));
+            rules.except(
+                Sysno::clone,
+                [Test::lacks(0, NAMESPACES)],
+                route(Errno::EAGAIN),
+            );
+        }
         if self.checkpoint {
             // The monitor tells the template from its copies. A filter for each copy to install
             // would cost more than the fork.

@@ -55,6 +55,10 @@ impl Filter {
             let connected = of_type(&[libc::SOCK_STREAM, libc::SOCK_SEQPACKET]);
             rules.except(Sysno::socket, [unix(), connected], make);
         }
+        if self.notifies {
+            rules.except(Sysno::socket, [unix(), of_type(&[libc::SOCK_DGRAM])], Route);
+            rules.set([Sysno::connect], Route);
+        }
         if self.tcp {
             // Programs that prefer MPTCP fall back on this error.
             let stream = [internet(), of_type(&[libc::SOCK_STREAM])];
