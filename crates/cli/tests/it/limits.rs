@@ -158,3 +158,18 @@ print(count)";
     run("processes = 4", &escape).failed(125, &["could lift this limit"]);
     assert!(!entries().any(|entry| entry.is_dir()));
 }
+
+#[test]
+fn a_single_process_may_have_threads_and_no_children() {
+    let code = "import os, subprocess, threading
+thread = threading.Thread(target=print, args=['thread']); thread.start(); thread.join()
+for start in [lambda: os.fork() or os._exit(0), lambda: subprocess.run(['true'])]:
+    try: start(); print('started')
+    except BlockingIOError: print('refused')";
+    as_each_user(|bench| {
+        let out = python(bench, "processes = 1", code);
+        out.failed(0, &["`a` reached its `processes` limit"]);
+        assert_eq!(out.stdout, "thread\nrefused\nrefused\n");
+        python(bench, "", code).printed("thread\nstarted\nstarted\n");
+    });
+}

@@ -1,5 +1,6 @@
 //! `after`, `ready` and `restart`.
 
+use crate::servers::free_port;
 use crate::support::{Bench, as_each_user};
 
 #[test]
@@ -122,5 +123,35 @@ fn an_unmodified_program_is_restarted_until_it_succeeds() {
             2
         );
         assert_eq!(bench.read("log"), "try\n".repeat(3));
+    });
+}
+
+#[test]
+fn a_client_starts_once_every_port_listens() {
+    const SERVER: &str = "import socket, sys, time
+held = [time.sleep(0.1) or socket.create_server(('127.0.0.1', int(it))) for it in sys.argv[1:]]
+time.sleep(99)";
+    as_each_user(|bench| {
+        let (one, two) = (free_port(), free_port());
+        bench.file("server.py", SERVER);
+        bench.policy(&format!(
+            r#"
+            main = "client"
+            [domains.client]
+            exec = ["bash", "-c", "echo >/dev/tcp/127.0.0.1/{two}"]
+            connect = [{two}]
+            after = ["server"]
+            [domains.server]
+            exec = ["python3", "server.py", "{one}", "{two}"]
+            read = ["server.py"]
+            listen = [{one}, {two}]
+            ready = "listen"
+            "#
+        ));
+        bench.sh("difc run app.toml").printed("");
+        let taken = std::net::TcpListener::bind(("127.0.0.1", two));
+        let out = bench.sh("difc run app.toml");
+        out.failed(1, &["`client` was not started"]);
+        drop(taken.unwrap());
     });
 }

@@ -20,6 +20,7 @@ mod plug_ins;
 mod regions;
 mod restore;
 mod run_time;
+mod services;
 mod sessions;
 mod support;
 mod tasks;

@@ -17,6 +17,7 @@ mod picture;
 mod privileges;
 mod properties;
 mod restore;
+mod services;
 mod support;
 mod tenants;
 mod tenants_at_run_time;
