@@ -87,6 +87,7 @@ mod trace;
 pub use application::Application;
 pub use auth::AuthRequest;
 pub use decision::{Act, Decision};
+pub use difc_policy::Vars;
 pub use embed::{Command, Event, EventKind, Events, Monitor};
 pub use error::{Error, ErrorKind};
 pub use job::RunOptions;
