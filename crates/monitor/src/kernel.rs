@@ -142,20 +142,20 @@ pub fn examine_kernel() -> Vec<Finding> {
         optional(
             "seccomp listener",
             filter(true).is_ok(),
-            "`listen`, and calls that the monitor performs",
-            "taken by whatever confines difc: `listen` is refused, and chmod, chown and touch fail",
+            "`listen`, grants by address, tracing, and calls that the monitor performs",
+            "taken by whatever confines difc: `listen`, grants by address and tracing are refused, and chmod, chown and touch fail",
         ),
         optional(
             "guest memory",
             can_inspect_guests(),
             "chmod, chown and touch inside write grants",
-            "Yama's ptrace_scope is above 1: chmod, chown and touch fail",
+            "Yama's ptrace_scope is above 1: chmod, chown, touch and grants by address fail",
         ),
         optional(
             "pidfd_getfd",
             can_borrow_descriptors(),
             "inotify inside grants",
-            "refused: inotify and serving a Unix socket fail",
+            "refused: inotify, and serving a Unix socket with no grant, fail",
         ),
         optional(
             "Unix socket rules",

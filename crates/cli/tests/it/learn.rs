@@ -110,7 +110,7 @@ fn it_never_widens_to_a_home_folder() {
     let bench = Bench::new(None);
     (0..20).for_each(|n| bench.file(&format!("../{n}"), ""));
     bench.file("../.ssh/known", "");
-    let script = "sh -c 'cat ~/[0-9]* ~/.ssh/known; ls ~ / >/dev/null; echo >~/made'";
+    let script = "sh -c 'cat ~/[0-9]* ~/.ssh/known; ls ~ / >/dev/null; echo >~/made; mkdir -p ~/.config/tool'";
     bench
         .sh(&format!("{AT_HOME} difc learn -- {script}"))
         .failed(0, &["not granted"]);
@@ -118,7 +118,7 @@ fn it_never_widens_to_a_home_folder() {
     for part in [
         "\"${HOME}/19\"",
         "\"${HOME}/.ssh/known\"",
-        "write = [\"${HOME}/made\"]",
+        "write = [\"${HOME}/.config/tool\", \"${HOME}/made\"]",
         "whole home folder",
     ] {
         assert!(policy.contains(part), "{part} in {policy}");

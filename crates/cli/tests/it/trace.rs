@@ -105,7 +105,7 @@ fn probes_and_floods_do_not_bury_the_denial_that_matters() {
         1,
         &[
             "many\"]: read",
-            "and 40 more",
+            " more\n",
             "usually do without",
             "read = [\"/proc\"]",
         ],

@@ -60,11 +60,15 @@ impl Folder<'_> {
             || path.parent() == Some(Path::new("/home"))
     }
 
+    fn is_shared(&self, folder: &Path) -> bool {
+        let is_in = |home: &Path| SHARED.iter().any(|name| home.join(name) == folder);
+        self.home.is_some_and(is_in)
+    }
+
     fn may_widen_to(&self, folder: &Path) -> bool {
-        let is_shared = |home: &Path| SHARED.iter().any(|name| home.join(name) == folder);
         folder.iter().count() > 2
             && !self.covers_a_home(folder)
-            && !self.home.is_some_and(is_shared)
+            && !self.is_shared(folder)
             && !folder
                 .iter()
                 .any(|name| name.to_str().is_some_and(is_secret))
@@ -89,21 +93,20 @@ impl Folder<'_> {
             if key == "read" {
                 path = path.ancestors().filter(is_bundle).last().unwrap_or(path);
             }
-            if self.covers_a_home(path) {
-                // What it made there exists now, so the next run can do with that alone.
-                match act {
-                    Act::Entry(made)
-                        if made.exists()
-                            && made.to_str().is_some()
-                            && !self.covers_a_home(made) =>
-                    {
-                        path = made
-                    }
-                    _ => {
-                        grants.left_out.push(act.clone());
-                        continue;
-                    }
+            // What it made in a home exists now, so the next run can do with that alone.
+            if let Act::Entry(made) = act
+                && (self.covers_a_home(path) || self.is_shared(path))
+                && made.exists()
+                && made.to_str().is_some()
+            {
+                if self.is_shared(made) {
+                    continue;
                 }
+                path = made;
+            }
+            if self.covers_a_home(path) {
+                grants.left_out.push(act.clone());
+                continue;
             }
             // What is gone was removed under a write grant, and a policy cannot name it.
             if path.exists() {

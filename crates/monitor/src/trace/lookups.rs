@@ -4,12 +4,12 @@
 //! refused when it sends its question.
 
 use std::collections::VecDeque;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use difc_policy::Endpoint;
 use nix::errno::Errno;
-use nix::sys::socket::{self, AddressFamily, SockFlag, SockType};
+use nix::sys::socket::{self, AddressFamily, Shutdown, SockFlag, SockType};
 use nix::sys::stat::fstat;
 use simple_dns::{Packet, PacketFlag, QTYPE, TYPE};
 use syscalls::Sysno;
@@ -42,6 +42,8 @@ impl Decoys {
             None,
             flags | SockFlag::SOCK_CLOEXEC,
         )?;
+        // Descriptors that piled up in our half could be slow to close.
+        socket::shutdown(ours.as_raw_fd(), Shutdown::Read)?;
         let mut decoys = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         remember(&mut decoys, (fstat(&theirs)?.st_ino, ours));
         let cloexec = flags.contains(SockFlag::SOCK_CLOEXEC);

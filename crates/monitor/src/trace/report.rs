@@ -13,6 +13,8 @@ use crate::supervise::Event;
 
 /// How many denials in one folder get a message each, and how many a line of a summary names.
 const NAMED: usize = 5;
+/// A line of a summary names no more once it is this long.
+const LINE_BYTES: usize = 80;
 /// Instances come and go, and each has only its own limit.
 const REMEMBERED: usize = 100_000;
 
@@ -107,8 +109,19 @@ fn message(name: &str, decision: &Decision) -> Diagnostic {
 }
 
 fn line(remedy: Option<&str>, acts: &[Act]) -> String {
-    let mut named: Vec<String> = acts.iter().take(NAMED).map(Act::to_string).collect();
-    named.extend((acts.len() > NAMED).then(|| format!("and {} more", acts.len() - NAMED)));
+    let mut length = 0;
+    let fitting = acts
+        .iter()
+        .take(NAMED)
+        .map(Act::to_string)
+        .take_while(|act| {
+            let fits = length < LINE_BYTES;
+            length += act.len();
+            fits
+        });
+    let mut named = Vec::from_iter(fitting);
+    let rest = acts.len() - named.len();
+    named.extend((rest > 0).then(|| format!("and {rest} more")));
     format!(
         "{}: {}",
         remedy.unwrap_or("never allowed"),

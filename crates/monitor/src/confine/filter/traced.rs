@@ -10,7 +10,8 @@ use super::{Filter, Rules};
 
 impl Filter {
     pub(super) fn trace(&self, rules: &mut Rules) {
-        for call in Sysno::iter() {
+        // Every program that starts a thread tries clone3 first, which is not worth a word.
+        for call in Sysno::iter().filter(|call| *call != Sysno::clone3) {
             rules.of(call).route(|action| matches!(action, Fail(_)));
         }
         let opening = calls::OPENING.iter().map(|(call, ..)| call);
