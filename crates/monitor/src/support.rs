@@ -57,6 +57,9 @@ pub(crate) fn unenforced(policy: &Policy) -> Vec<(String, Span)> {
         {
             note("anything but a port in `accept`", address.span);
         }
+        if let (Some(issuer), None) = (&domain.issuer, &domain.report) {
+            note("an `issuer` that no `report` proves", issuer.span);
+        }
         let sizes = domain.entries.iter().filter_map(|entry| entry.max_message);
         for size in sizes.filter(|size| size.value > MAX_CAPACITY as u64) {
             note("a `max_message` of 4 GiB or more", size.span);
