@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use difc_policy::{Analysis, Diagnostic, Diagnostics, Sink, Source, Trust};
+use difc_policy::{Analysis, Diagnostic, Diagnostics, Sink, Source, Start, Trust};
 use serde_json::{Value, json};
 
 use crate::load::PolicyArgs;
@@ -44,7 +44,11 @@ pub fn run(args: &Args) -> ExitCode {
 
 /// For each domain with a stream that is discarded: its name, which streams, and why.
 fn discarded(analysis: &Analysis) -> impl Iterator<Item = (&str, Vec<&'static str>, &str)> {
-    analysis.domains().filter_map(|domain| {
+    // What an on-demand domain leaves unstated goes to whoever spawns it.
+    let launched = analysis
+        .domains()
+        .filter(|it| *it.stated().start == Start::Launch);
+    launched.filter_map(|domain| {
         let sinks = [
             ("stdout", &domain.streams().stdout),
             ("stderr", &domain.streams().stderr),

@@ -50,6 +50,13 @@ fn those_for_the_models_pass_on_this_machine() {
         let out = bench.sh(&format!("difc check '{FOLDER}/{name}.toml'"));
         assert_eq!(out.code, Some(0), "{out:#?}");
     }
+    let tenants = bench
+        .sh(&format!("difc check '{FOLDER}/tenants.toml'"))
+        .stdout;
+    assert!(
+        tenants.contains("1 `never` claim proved") && !tenants.contains("Discarded"),
+        "{tenants}"
+    );
     let run = |name: &str| bench.sh(&format!("difc run '{FOLDER}/{name}.toml'"));
     run("levels").printed("People on the payroll:\n3\n");
     run("tags").printed("total pay: 16100\n");

@@ -45,6 +45,13 @@ fn what_is_right_for_one_tenant_and_wrong_for_two_is_found() {
         "`worker[A]` may not read `data/B`",
     ];
     assert_eq!(errors(&text), expected);
+    assert!(
+        diagnostics(&text)[1]
+            .help
+            .as_ref()
+            .unwrap()
+            .starts_with("keep it to one tenant")
+    );
     assert!(render(&full(&text), &diagnostics(&text)).contains("stand for any two tenants"));
 
     // A cache that all may write is within the labels, since it may hold every tenant's data.

@@ -45,11 +45,24 @@ pub(super) fn check(folded: &Analysis, found: &mut Diagnostics) -> Option<Analys
         let mut last = None;
         for error in all.iter().filter(|it| it.is_error()) {
             if last.replace(error.span()) != Some(error.span()) {
-                found.push(error.clone().note("`A` and `B` stand for any two tenants"));
+                found.push(for_the_author(error.clone()));
             }
         }
     }
     pair.ok()
+}
+
+fn for_the_author(mut error: Diagnostic) -> Diagnostic {
+    // Advice about the label of one copy is nothing that a policy could say.
+    if error
+        .help
+        .as_ref()
+        .is_some_and(|it| it.contains(":A") || it.contains(":B"))
+    {
+        error = error
+            .help("keep it to one tenant with a parameter, or give it `family:*` capabilities");
+    }
+    error.note("`A` and `B` stand for any two tenants")
 }
 
 impl Analysis {
