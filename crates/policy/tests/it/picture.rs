@@ -98,3 +98,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn domains_and_objects_show_their_levels() {
+    let text = "levels.order = ['low', 'high']\nregions.r = { size = 1, level = 'low' }\n\
+                domains.a = { RUN, level = 'high' }";
+    let figures = analyse(text).picture().figures;
+    assert_eq!(figures[0].levels, ["high"]);
+    assert_eq!(figures[1].levels, ["low"]);
+}
