@@ -1,8 +1,10 @@
 //! A process's lanes to the instances of one domain, and the queue of calls that wait for one.
 
+mod lease;
+
 use std::collections::VecDeque;
 use std::mem;
-use std::ops::{ControlFlow, Deref, DerefMut};
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
@@ -12,6 +14,7 @@ use difc_guest_sys::run;
 use difc_guest_sys::wait::now;
 use difc_guest_sys::wire::{Entry, Recycle, Reply, Request};
 
+pub(super) use self::lease::Lease;
 use super::Peer;
 use super::hold::Hold;
 use super::lane::{Lane, State};
@@ -337,54 +340,6 @@ impl Drop for Place<'_> {
             if index == 0 {
                 lanes.wake_head();
             }
-        }
-    }
-}
-
-/// The sole use of a lane, which goes back to its pool in whatever state it is dropped.
-pub(super) struct Lease<'a> {
-    pool: &'a Pool,
-    lane: Option<Box<Lane>>,
-}
-
-#[expect(clippy::expect_used, reason = "only `drop` takes the lane")]
-impl Deref for Lease<'_> {
-    type Target = Lane;
-
-    #[inline]
-    fn deref(&self) -> &Lane {
-        self.lane.as_ref().expect("a lease has a lane")
-    }
-}
-
-#[expect(clippy::expect_used, reason = "only `drop` takes the lane")]
-impl DerefMut for Lease<'_> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut Lane {
-        self.lane.as_mut().expect("a lease has a lane")
-    }
-}
-
-impl Drop for Lease<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        let Some(lane) = self.lane.take() else { return };
-        if self.pool.recycle != Recycle::Never {
-            let instance = lane.peer.instance;
-            self.pool
-                .regions
-                .control
-                .tell(&Request::Finish { instance });
-            return self.pool.vacate(lane.slot);
-        }
-        lane.abandon();
-        let answered = lane.state == State::Answered;
-        let mut lanes = lock(&self.pool.lanes);
-        lanes.put(lane);
-        if answered {
-            lanes.wake_head()
-        } else {
-            lanes.look_again()
         }
     }
 }
