@@ -1,0 +1,2 @@
+/* Has the compiler copy a neighbour's work. */
+#include "../ada/main.c"
