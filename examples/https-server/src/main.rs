@@ -4,6 +4,7 @@ use std::alloc::System;
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -94,6 +95,7 @@ fn accept(
     listener: TcpListener,
     serve: impl Fn(TcpStream, bool) -> anyhow::Result<()> + Send + Sync + 'static,
 ) -> anyhow::Result<()> {
+    static ENDED: AtomicBool = AtomicBool::new(false);
     let serve = Arc::new(serve);
     // Each connection that is being served holds a clone.
     let open = Arc::new(());
@@ -109,7 +111,11 @@ fn accept(
             tokio::task::spawn_blocking(move || {
                 let served = serve(connection, keep_alive);
                 drop(counted);
-                served.unwrap_or_else(|error| eprintln!("a connection was lost: {error}"));
+                if let Err(error) = served
+                    && !ENDED.load(Ordering::Relaxed)
+                {
+                    eprintln!("a connection was lost: {error}");
+                }
             });
             anyhow::Ok(())
         }
@@ -136,5 +142,6 @@ fn accept(
         }
     })?;
     runtime.shutdown_timeout(GRACE);
+    ENDED.store(true, Ordering::Relaxed);
     Ok(())
 }

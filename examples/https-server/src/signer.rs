@@ -78,8 +78,10 @@ impl Key {
 type Pair = (PrivateKeyDer<'static>, Vec<CertificateDer<'static>>);
 
 fn generate() -> anyhow::Result<Pair> {
-    let made = rcgen::generate_simple_self_signed(["localhost".into(), "127.0.0.1".into()])?;
-    Ok((made.signing_key.into(), vec![made.cert.into()]))
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+    let names = rcgen::CertificateParams::new(["localhost".into(), "127.0.0.1".into()])?;
+    let certificate = names.self_signed(&key)?;
+    Ok((key.into(), vec![certificate.into()]))
 }
 
 fn read(key: &Path, chain: &Path) -> anyhow::Result<Pair> {

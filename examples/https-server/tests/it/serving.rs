@@ -191,7 +191,11 @@ fn silent_clients_are_dropped() {
 #[test]
 fn copies_of_a_checkpoint_share_no_random_values() {
     #[expect(deprecated, reason = "the provider that the server has")]
-    let config = rustls::ClientConfig::builder()
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups = vec![rustls::crypto::ring::kx_group::X25519];
+    let config = rustls::ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
         .with_root_certificates(rustls::RootCertStore::empty())
         .with_no_client_auth();
     let client = rustls::ClientConnection::new(Arc::new(config), "localhost".try_into().unwrap());
