@@ -75,7 +75,7 @@ pub enum Request {
     /// I am done with this instance of a recycled domain. Not answered.
     Finish { instance: u64 },
     /// Keep the connection that comes with this for my callee to take, in place of any earlier
-    /// one. With no descriptor, keep none. Answered by [`Reply::Noted`].
+    /// one. With no descriptor, keep none. Answered by [`Reply::Noted`] or [`Reply::Gone`].
     Pass { instance: u64 },
     /// The connection that this caller has passed to me. Answered by [`Reply::Noted`], with it.
     Take { caller: u64 },

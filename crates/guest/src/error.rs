@@ -54,7 +54,7 @@ pub enum Error {
     },
     /// Every instance of the callee, or the one that a session holds, has ended for good. The call
     /// was not made.
-    #[error("`{domain}` has ended and will not restart")]
+    #[error("every instance of `{domain}` that this client can reach has ended")]
     #[non_exhaustive]
     Gone {
         /// The callee.

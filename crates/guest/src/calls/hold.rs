@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use difc_guest_sys::wire::Request;
+use difc_guest_sys::wire::{Reply, Request};
 
 use super::lane::State;
 use super::pool::{Lease, Pool};
@@ -66,7 +66,7 @@ impl Client {
     ///
     /// # Errors
     /// [`Error::Denied`] unless this is a [session](Self::session), and the callee has the
-    /// connection's local port in its `accept`.
+    /// connection's local port in its `accept`. [`Error::Gone`] if the instance has ended.
     pub fn pass(&self, connection: impl AsFd) -> Result<()> {
         let not_held = || Error::Denied("only a session can pass a connection".into());
         let hold = self.pool.hold.as_ref().ok_or_else(not_held)?;
@@ -75,10 +75,11 @@ impl Client {
         };
         let fds = [connection.as_fd().try_clone_to_owned()?];
         hold.has_passed.store(true, Ordering::Relaxed);
-        self.pool
-            .regions
-            .control
-            .exchange(Some(&request), &fds)
-            .map(drop)
+        match self.pool.regions.control.exchange(Some(&request), &fds)?.0 {
+            Reply::Gone => Err(Error::Gone {
+                domain: self.pool.domain.clone(),
+            }),
+            _ => Ok(()),
+        }
     }
 }

@@ -29,11 +29,12 @@ impl Broker {
     }
 
     pub(super) fn pass(&mut self, caller: u64, callee: u64) -> Granted {
-        let ended = || Refusal::Denied("the session's instance has ended".into());
-        let server = self.server(callee).filter(|it| it.has_caller(caller));
-        server.ok_or_else(ended)?;
+        let is_linked = self.server(callee).is_some_and(|it| it.has_caller(caller));
         let domain = self.guests.get(&callee).and_then(|guest| guest.party);
-        let domain = self.rights.domain(domain.ok_or_else(ended)?);
+        let Some(domain) = domain.filter(|_| is_linked) else {
+            return plain(Reply::Gone);
+        };
+        let domain = self.rights.domain(domain);
         if let Some(connection) = &self.in_transit {
             let port = local_port(connection)
                 .ok_or_else(|| Refusal::Denied("only a TCP connection can be passed".into()))?;
@@ -49,8 +50,10 @@ impl Broker {
             }
         }
         let connection = self.in_transit.take();
-        let place = self.server(callee).and_then(|it| it.passed_by(caller));
-        *place.ok_or_else(ended)? = connection;
+        let Some(place) = self.server(callee).and_then(|it| it.passed_by(caller)) else {
+            return plain(Reply::Gone);
+        };
+        *place = connection;
         plain(Reply::Noted)
     }
 

@@ -107,3 +107,22 @@ fn only_a_connection_on_an_accepted_port_can_be_passed() {
     );
     assert_eq!(io::read_to_string(remote).unwrap(), "");
 }
+
+#[test]
+fn a_connection_outlives_the_session_that_was_to_take_it() {
+    let (listener, port) = listener();
+    let (monitor, _) = tenant(false, &format!("accept = [{port}]"));
+    let pool: Client = monitor.client("tenant").unwrap();
+    let (accepted, remote) = connection(&listener);
+    let session = pool.session().unwrap();
+    monitor.restore("tenant").unwrap();
+    assert!(TenantClient::from(session.clone()).run("count").is_err());
+    let passed = session.pass(&accepted);
+    assert!(matches!(passed, Err(Error::Gone { .. })), "{passed:?}");
+    drop(session);
+
+    let session = pool.session().unwrap();
+    session.pass(accepted).unwrap();
+    TenantClient::from(session).says("greet again");
+    assert_eq!(io::read_to_string(remote).unwrap(), "again");
+}
