@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context;
-use difc_guest::Client;
+use difc_guest::{Client, Error};
 use nix::sys::signal::{SigSet, Signal};
 
 use crate::cache::Cache;
@@ -19,11 +19,18 @@ pub fn partitioned(ports: &[u16]) -> anyhow::Result<()> {
     serve(ports, |name| {
         let worker: Client = difc_guest::client(name)?;
         let ticket = queue.alloc(size_of::<u64>())?;
-        Ok(move |connection, number| {
+        Ok(move |connection: TcpStream, number| {
             ticket.set(0, number)?;
-            let session = worker.session()?;
-            session.pass(connection)?;
-            let adopted = WorkerClient::from(session).adopt(ticket.clone())?;
+            let offer = || {
+                let session = worker.session()?;
+                session.pass(&connection)?;
+                WorkerClient::from(session).adopt(ticket.clone())
+            };
+            let adopted = match offer() {
+                // The worker crashed before it saw the connection, which its successor can have.
+                Err(Error::Gone { .. }) => offer()?,
+                adopted => adopted?,
+            };
             // A worker's words do not go to the terminal.
             anyhow::ensure!(adopted, "the worker could not take it");
             Ok(())
@@ -59,12 +66,12 @@ where
     for (index, (port, listener)) in listen(ports)?.into_iter().enumerate() {
         let name = tenant(index);
         let hand_over = open(&name)?;
-        println!("tenant {name} is listening on 127.0.0.1:{port}");
+        println!("`{name}` serves 127.0.0.1:{port}");
         thread::spawn(move || {
             for (number, connection) in (1..).zip(listener.incoming()) {
                 let connection = connection.map_err(anyhow::Error::from);
                 if let Err(error) = connection.and_then(|it| hand_over(it, number)) {
-                    eprintln!("tenant {name} lost a connection: {error}");
+                    eprintln!("`{name}` lost a connection: {error}");
                     // A lack of descriptors would otherwise make this loop spin.
                     thread::sleep(Duration::from_millis(10));
                 }

@@ -8,7 +8,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use difc_guest::Buffer;
 use kv_cache::policy::{for_ports, tenant};
@@ -152,7 +152,7 @@ fn a_worker_that_is_taken_over_has_only_its_rights() {
     for (rogue, is_control) in (0..3).flat_map(|rogue| [(rogue, false), (rogue, true)]) {
         let name = tenant(rogue);
         let policy = taken_over(&name, &[], is_control);
-        let server = Server::start(&mut difc("run", &policy, &folder), 3);
+        let server = Server::start(difc("run", &policy, &folder).stderr(Stdio::null()), 3);
         let ask = |act: &str, region: &str| order(&server, rogue, &format!("{act} {region}"));
 
         for victim in (0..3).filter(|victim| *victim != rogue) {
