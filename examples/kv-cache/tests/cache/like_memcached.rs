@@ -24,6 +24,8 @@ impl Side {
             "-p",
             &ports[0].to_string(),
         ]);
+        // While a background thread holds an item, `incr` replaces it, and so would vary.
+        command.args(["-o", "no_lru_maintainer,no_lru_crawler"]);
         let process = command.spawn().unwrap();
         [Server { process, ports }, Server::partitioned()].map(|server| {
             let client = eventually(|| Client::new(server.ports[0]));
