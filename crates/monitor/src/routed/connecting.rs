@@ -7,7 +7,6 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{self, AddressFamily, SockaddrLike, sockopt};
-use nix::sys::time::TimeValLike;
 
 use super::State;
 use super::caller::Caller;
@@ -68,9 +67,13 @@ fn wait_for(
     flags: OFlag,
 ) -> nix::Result<Answer> {
     let is_unix = address.family() == Some(AddressFamily::Unix);
-    let patience = socket::getsockopt(socket, sockopt::SendTimeout)?.num_microseconds();
-    let patience = u64::try_from(patience).ok().filter(|&micros| micros > 0);
-    let deadline = patience.and_then(|it| Instant::now().checked_add(Duration::from_micros(it)));
+    // The guest chose this, and it need not fit one number.
+    let timeout = socket::getsockopt(socket, sockopt::SendTimeout)?;
+    let patience = Duration::from_secs(timeout.tv_sec().unsigned_abs())
+        .saturating_add(Duration::from_micros(timeout.tv_usec().unsigned_abs()));
+    let deadline = Instant::now()
+        .checked_add(patience)
+        .filter(|_| !patience.is_zero());
     let is_settled = |millis: u8| {
         // Nothing tells when a Unix socket's queue has room.
         let mut watched = [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)];

@@ -36,6 +36,7 @@ pub(crate) use self::service::Hooks;
 use self::unix::Sockets;
 use crate::confine::calls;
 use crate::decision::{Act, Reporter};
+use crate::limits;
 use crate::net::Network;
 use crate::resolve::Place;
 use crate::sys::notify::{Answer, Listener};
@@ -92,12 +93,12 @@ pub(crate) fn serve(
     let state = &State::default();
     let attempt = move |call: &libc::seccomp_notif, grants: &Grants, may_wait: bool| {
         let caller = Caller::new(listener, call, reporter, may_wait)?;
-        if let Some(answer) = grants.service.answer(&caller, grants.template.get()) {
-            return answer;
-        }
+        // The trace comes first, as it stands in for the filter.
         let traced = grants.tracer.as_ref();
-        let traced = traced.and_then(|tracer| tracer.observe(&caller, &grants.network.names));
-        traced.unwrap_or_else(|| dispatch(&caller, grants, state))
+        traced
+            .and_then(|tracer| tracer.observe(&caller, &grants.network.names))
+            .or_else(|| grants.service.answer(&caller, grants.template.get()))
+            .unwrap_or_else(|| dispatch(&caller, grants, state))
     };
     thread::scope(|scope| {
         loop {
@@ -121,7 +122,8 @@ pub(crate) fn serve(
                 state.waiting.fetch_sub(1, Ordering::Relaxed);
             };
             let thread = thread::Builder::new().stack_size(STACK_BYTES);
-            let has_room = state.waiting.fetch_add(1, Ordering::Relaxed) < WAITING_LIMIT;
+            let has_room = state.waiting.fetch_add(1, Ordering::Relaxed) < WAITING_LIMIT
+                && limits::has_room_to_spare();
             if !(has_room && thread.spawn_scoped(scope, again).is_ok()) {
                 state.waiting.fetch_sub(1, Ordering::Relaxed);
                 listener.answer(call.id, Err(Errno::EAGAIN));

@@ -1,20 +1,16 @@
 //! What one instance needs so that its limits hold and its readiness is heard.
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::{Arc, Weak};
 
-use difc_guest_sys::sys::socket::receive;
 use difc_policy::{Diagnostic, Limits, Ready};
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, getsockopt, socketpair, sockopt};
+use nix::sys::socket::{getsockopt, sockopt};
 use nix::sys::stat::fstat;
 
 use super::cgroup::{Cgroup, Home};
 use super::meter::{self, Meter};
+use super::notices::Notices;
 use super::{Alarm, Limit};
-use crate::aside;
 use crate::error::{Error, ErrorKind, reason};
 use crate::plan::Plan;
 use crate::routed::Hooks;
@@ -22,14 +18,11 @@ use crate::sys::keeper::Keeper;
 
 /// What a domain gets as NOTIFY_SOCKET. Nothing can ever be at this path.
 pub(crate) const NOTIFY_PATH: &str = "/proc/difc/notify";
-/// As long as systemd lets a notice be.
-const NOTICE_BYTES: usize = 4096;
 
 #[derive(Debug, Default)]
 pub(crate) struct Fittings {
     pub alarm: Option<Arc<Alarm>>,
-    /// Our end, and the end that the instance gets whenever it makes a Unix datagram socket.
-    pub notices: Option<(OwnedFd, Arc<OwnedFd>)>,
+    pub notices: Option<Notices>,
     cgroup: Option<Arc<Cgroup>>,
 }
 
@@ -43,20 +36,21 @@ impl Fittings {
                 .help("this limit needs a kernel with CONFIG_PROC_CHILDREN");
             return Err(Error::new(ErrorKind::Unsupported, problem.at(span, "")));
         }
+        if let Some(memory) = memory.filter(|_| meter::can_be_hidden_from()) {
+            let problem = Diagnostic::error("a process could hide its memory in this /proc")
+                .help("this limit needs /proc without `hidepid`, which `ProtectProc=` sets");
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                problem.at(memory.span, ""),
+            ));
+        }
         cgroup(plan).map(drop)
     }
 
     pub(crate) fn new(plan: &Plan) -> Result<Self, Error> {
         let failed = |errno| Error::cannot(format!("watch domain `{}`", plan.name.value), errno);
-        let notices = || {
-            // This type ignores the address in a message, so it can reach nobody but us.
-            let (kind, flags) = (SockType::SeqPacket, SockFlag::SOCK_CLOEXEC);
-            let (ours, theirs) = socketpair(AddressFamily::Unix, kind, None, flags)?;
-            fcntl(&ours, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-            Ok((ours, Arc::new(theirs)))
-        };
         let alarm = is_metered(plan.service.limits).then(|| Alarm::new().map(Arc::new));
-        let notices = (plan.service.ready == Ready::Notify).then(notices);
+        let notices = (plan.service.ready == Ready::Notify).then(Notices::new);
         Ok(Self {
             alarm: alarm.transpose().map_err(failed)?,
             notices: notices.transpose().map_err(failed)?,
@@ -74,7 +68,7 @@ impl Fittings {
         let sockets = descriptors.iter().map(|(_, fd)| fd);
         let listening = sockets.filter(|fd| getsockopt(fd, sockopt::AcceptConn) == Ok(true));
         Hooks {
-            notices: self.notices.as_ref().map(|(_, theirs)| Arc::clone(theirs)),
+            notices: self.notices.as_ref().map(|it| Arc::clone(&it.theirs)),
             alone: self.alarm.clone().filter(|_| plan.syscalls.alone),
             listening: listening.flat_map(fstat).map(|it| it.st_ino).collect(),
         }
@@ -108,40 +102,6 @@ impl Fittings {
             alarm.raise(Limit::Processes);
         }
         alarm.take().collect()
-    }
-
-    /// Takes one notice, and says whether it has `READY=1`. `UnexpectedEof` means that it was
-    /// empty, as all are once the instance has shut the socket down.
-    pub(crate) fn notice(&self) -> io::Result<bool> {
-        let (socket, _) = self.notices.as_ref().ok_or(io::ErrorKind::WouldBlock)?;
-        let mut bytes = Vec::with_capacity(NOTICE_BYTES);
-        let fds = receive(socket.as_fd(), &mut bytes)?;
-        if !fds.is_empty() {
-            // Closing them is the answer to `BARRIER=1`.
-            aside::close(fds);
-        }
-        if bytes.is_empty() {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        Ok(bytes
-            .split(|&byte| byte == b'\n')
-            .any(|line| line == b"READY=1"))
-    }
-
-    /// Whether the instance has shut its socket down, so that no further notice can come.
-    pub(crate) fn is_shut(&self) -> bool {
-        // Any event at all is the one that was asked for, which nix has no name for.
-        let hung_up = PollFlags::from_bits_retain(libc::POLLRDHUP);
-        self.notices.as_ref().is_none_or(|(ours, _)| {
-            poll(&mut [PollFd::new(ours.as_fd(), hung_up)], PollTimeout::ZERO) == Ok(1)
-        })
-    }
-}
-
-impl Drop for Fittings {
-    fn drop(&mut self) {
-        // Notices that were never read may hold descriptors.
-        self.notices.take().into_iter().for_each(aside::close);
     }
 }
 

@@ -15,6 +15,7 @@ use nix::unistd::Pid;
 
 use super::cgroup::Cgroup;
 use super::{Alarm, Limit};
+use crate::procfs;
 use crate::sys::signals::Blocked;
 
 const STACK_BYTES: usize = 128 << 10;
@@ -40,6 +41,18 @@ pub(super) struct Meter {
 /// Whether this kernel lists the children of a process.
 pub(super) fn is_possible() -> bool {
     Path::new("/proc/thread-self/children").exists()
+}
+
+/// Whether /proc would not show us a process that has made itself non-dumpable.
+pub(super) fn can_be_hidden_from() -> bool {
+    const CAP_SYS_PTRACE: u64 = 1 << 19;
+    let mounts = text("/proc/self/mounts".into()).unwrap_or_default();
+    let mut mounts = mounts.lines().rev();
+    let uppermost = mounts.find(|line| line.split(' ').nth(1) == Some("/proc"));
+    let held = procfs::status(Pid::this(), "CapEff");
+    let held = held.and_then(|set| u64::from_str_radix(&set, 16).ok());
+    uppermost.is_some_and(|line| line.contains("hidepid="))
+        && held.is_none_or(|set| set & CAP_SYS_PTRACE == 0)
 }
 
 impl Meter {

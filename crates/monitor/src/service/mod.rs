@@ -4,6 +4,7 @@ mod alarm;
 mod cgroup;
 mod fittings;
 mod meter;
+mod notices;
 mod passed;
 
 use std::os::fd::RawFd;
@@ -72,7 +73,7 @@ impl Service {
             grace,
             limits: domain.limits,
             descriptors: 2 * domain.fds.len()
-                + 2 * usize::from(*domain.ready == Ready::Notify)
+                + 3 * usize::from(*domain.ready == Ready::Notify)
                 + 2 * usize::from(domain.limits != Limits::default()),
             passed,
         })

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Weak;
 
@@ -15,10 +14,6 @@ use crate::decision::Act;
 use crate::error::Error;
 use crate::requests::Offence;
 use crate::service::{Fittings, Limit};
-
-/// How many notices are read at a time. A socket's buffer holds fewer, and a flood must not hold
-/// up the loop.
-const NOTICES_AT_ONCE: usize = 1024;
 
 /// An instance as a service, until its processes are gone.
 #[derive(Debug)]
@@ -36,7 +31,7 @@ impl Tended {
     fn watched(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let Fittings { alarm, notices, .. } = &self.fittings;
         let alarm = alarm.iter().map(AsFd::as_fd);
-        alarm.chain(notices.iter().map(|(ours, _)| ours.as_fd()))
+        alarm.chain(notices.iter().flat_map(|it| it.watched()))
     }
 }
 
@@ -128,27 +123,18 @@ impl Supervisor {
     }
 
     pub(super) fn hear_service(&mut self, id: u64) {
-        let Some(Tended { who, fittings, .. }) = self.tended.get(&id) else {
+        let Some(Tended { who, fittings, .. }) = self.tended.get_mut(&id) else {
             return;
         };
-        let (who, reached, mut is_ready) = (*who, fittings.reached(), false);
-        for _ in 0..NOTICES_AT_ONCE {
-            match fittings.notice().map_err(|error| error.kind()) {
-                Ok(says_ready) => is_ready |= says_ready,
-                Err(ErrorKind::WouldBlock) => break,
-                Err(ErrorKind::UnexpectedEof) if fittings.is_shut() => {
-                    // It would be readable for ever.
-                    fittings
-                        .notices
-                        .iter()
-                        .for_each(|it| self.poller.remove(it.0.as_fd()));
-                    break;
-                }
-                Err(_) => {}
+        let (who, reached) = (*who, fittings.reached());
+        if let Some(notices) = &mut fittings.notices {
+            let heard = notices.hear();
+            if heard.is_last {
+                self.poller.remove(notices.socket());
             }
-        }
-        if is_ready {
-            self.ready_by(id, Ready::Notify);
+            if heard.is_ready {
+                self.ready_by(id, Ready::Notify);
+            }
         }
         for limit in reached {
             if !limit.is_fatal() {
@@ -162,11 +148,7 @@ impl Supervisor {
 
     pub(super) fn untend(&mut self, id: u64) {
         if let Some(tended) = self.tended.remove(&id) {
-            let Fittings { alarm, notices, .. } = &tended.fittings;
-            alarm.iter().for_each(|it| self.poller.remove(it.as_fd()));
-            notices
-                .iter()
-                .for_each(|it| self.poller.remove(it.0.as_fd()));
+            tended.watched().for_each(|fd| self.poller.remove(fd));
         }
     }
 
