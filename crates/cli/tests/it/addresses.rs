@@ -54,6 +54,10 @@ fn an_address_grant_opens_that_address_alone() {
                 "socket.socket().setsockopt(0, socket.IP_OPTIONS, b'\\1' * 4)".into(),
                 "EPERM",
             ),
+            (
+                "socket.socket().setsockopt(1, socket.SO_BINDTODEVICE, b'lo')".into(),
+                "EPERM",
+            ),
         ] {
             assert_eq!(attempt(&grants, &code), errno, "{code}");
             assert_eq!(bench.attempt("", &code), "ok", "control: {code}");

@@ -66,6 +66,10 @@ fn what_is_left_out_cannot_be_changed() {
         refused(bench, "open('p/conf/keys/k', 'a')", "EACCES");
         refused(bench, "open('p/later', 'w')", "EACCES");
         refused(bench, "os.rename('p/conf', 'p/src/conf')", "EACCES");
+
+        granting(bench, "write = [{ path = 'p', except = ['.env'] }]");
+        allowed(bench, "os.chmod('p/a', 0o666)");
+        refused(bench, "os.chmod('p/twin', 0o666)", "EPERM");
     });
 }
 

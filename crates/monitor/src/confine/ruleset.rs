@@ -128,12 +128,15 @@ impl Ruleset {
     }
 
     /// A port is open on every host, so names may be looked up as well.
-    pub(crate) fn allow_connecting(&self, ports: &[u16]) -> nix::Result<()> {
+    ///
+    /// Where every connection has to be seen, the monitor makes them all, and Landlock allows none.
+    /// Otherwise a guest could turn a call that was let through into one, unrecorded.
+    pub(crate) fn allow_connecting(&self, ports: &[u16], is_watched: bool) -> nix::Result<()> {
         if ports.is_empty() {
             return Ok(());
         }
         let fd = self.fd.as_raw_fd();
-        for &port in ports.iter().chain([&DNS_PORT]) {
+        for &port in ports.iter().chain([&DNS_PORT]).filter(|_| !is_watched) {
             landlock::allow_port(fd, port, CONNECT_TCP)?;
         }
         // Port 0 asks the kernel to pick the local port, as clients that choose an address do.

@@ -27,14 +27,17 @@ impl Place {
         if self.holes.is_empty() {
             return visit(Piece::Whole(self));
         }
-        // A rule is on a file, by whichever name, so one for a hard link would open the hole.
+        let holes = Vec::from_iter(self.holes.iter().map(PathBuf::as_path));
+        carve(self, &holes, &self.shunned(), visit).map(drop)
+    }
+
+    /// What is at the holes now. A hard link to any of it would open the hole.
+    pub(super) fn shunned(&self) -> Vec<(u64, u64)> {
         let identity = |hole: &PathBuf| {
             let file = own_link(self.as_fd()).join(hole).symlink_metadata().ok()?;
             Some((file.dev(), file.ino()))
         };
-        let shunned = Vec::from_iter(self.holes.iter().filter_map(identity));
-        let holes = Vec::from_iter(self.holes.iter().map(PathBuf::as_path));
-        carve(self, &holes, &shunned, visit).map(drop)
+        self.holes.iter().filter_map(identity).collect()
     }
 }
 

@@ -149,6 +149,7 @@ impl Place {
             // A removed folder's last name, with the kernel's " (deleted)", can be given to another.
             path.strip_prefix(root)
                 .is_ok_and(|rest| !place.touches_a_hole(rest))
+                && !place.shunned().contains(&(file.st_dev, file.st_ino))
                 && stat::fstat(&place.fd).is_ok_and(|now| now.st_nlink > 0)
         };
         let holds = |place: &Arc<Self>| {

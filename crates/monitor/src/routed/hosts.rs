@@ -44,7 +44,8 @@ pub(super) fn open(caller: &Caller<'_>, grants: &Grants, index: usize) -> nix::R
     } else {
         return Ok(Answer::Proceed);
     };
-    let mut file = File::from(memfd_create(c"hosts", MFdFlags::MFD_CLOEXEC)?);
+    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::from_bits_retain(libc::MFD_NOEXEC_SEAL);
+    let mut file = File::from(memfd_create(c"hosts", flags)?);
     let written = file.write_all(&text).and_then(|()| file.rewind());
     written.map_err(|_| Errno::ENOMEM)?;
     let cloexec = caller.int(index + 1) & libc::O_CLOEXEC != 0;

@@ -1,7 +1,7 @@
 //! `connect`, `bind` and `listen`.
 //!
 //! Landlock knows only ports, and does not see the port that `listen` picks for an unbound socket.
-//! So it is told only of bare ports, and the monitor performs what an address allows, on its own
+//! So it is told of bare ports at most, and the monitor performs what an address allows, on its own
 //! copies of the socket and the address. A call that is let through can gain nothing by changing
 //! its arguments afterwards, because Landlock then judges it.
 

@@ -58,7 +58,7 @@ pub(super) fn ruleset(
             ruleset.allow(*fd, false, access)?;
         }
     }
-    ruleset.allow_connecting(&plan.network.connect.ports)?;
+    ruleset.allow_connecting(&plan.network.connect.ports, plan.watch >= Watch::Network)?;
     ruleset.allow_binding(&plan.network.listen.ports)?;
     if plan.watch == Watch::Learning {
         ruleset.lifted()

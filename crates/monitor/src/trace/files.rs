@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::RawFd;
+use std::os::fd::{AsFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use syscalls::Sysno;
 use crate::confine::ledger::{Ledger, Need};
 use crate::decision::{Act, Decision};
 use crate::procfs;
-use crate::resolve::Place;
+use crate::resolve::{Place, own_link};
 use crate::routed::Caller;
 use crate::sys::own_proc;
 
@@ -125,11 +125,12 @@ impl Judge<'_> {
         if !self.caller.is_learning() && !self.ledger.allows(&program.real, Need::Run) {
             return None;
         }
+        // By its handle, since its name may lead elsewhere by now.
         let mut options = File::options();
         let file = options
             .read(true)
             .custom_flags(libc::O_NONBLOCK)
-            .open(&program.real);
+            .open(own_link(program.as_fd()));
         let mut head = Vec::new();
         file.ok()?.take(256).read_to_end(&mut head).ok()?;
         let mut words = head.strip_prefix(b"#!")?.split(u8::is_ascii_whitespace);

@@ -10,8 +10,13 @@ use super::{Filter, Rules};
 /// The part of a socket's type that is not flags.
 const SOCKET_TYPE: i32 = 0xf;
 
-/// The options that send a connection by way of a host of the sender's choice, by level.
-const SOURCE_ROUTES: [(i32, &[i32]); 2] = [
+/// The options that send a connection by way of a host or an interface of the sender's choice,
+/// by level.
+const SOURCE_ROUTES: [(i32, &[i32]); 3] = [
+    (
+        libc::SOL_SOCKET,
+        &[libc::SO_BINDTODEVICE, libc::SO_BINDTOIFINDEX],
+    ),
     (libc::IPPROTO_IP, &[libc::IP_OPTIONS]),
     (
         libc::IPPROTO_IPV6,
