@@ -1,12 +1,16 @@
 //! The endpoints that a policy names, and what a grant on an address can reach.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::Facts;
+use super::exceptions::is_in;
 use super::links::{Target, targets};
 use super::names::Names;
 use super::parties::Object;
-use crate::{Address, Diagnostic, Diagnostics, Domain, Endpoint, Node, Policy, Selector};
+use crate::{
+    Address, Diagnostic, Diagnostics, Domain, Endpoint, Node, PathGrant, Policy, Selector,
+};
 
 /// Opened by every bare port in `connect`, for look-ups.
 const DNS_PORT: u16 = 53;
@@ -98,6 +102,14 @@ impl Facts {
         sites.binary_search_by(|it| it.endpoint.cmp(endpoint)).ok()
     }
 
+    /// The grant by which a domain could move any socket in its `write` grants to `socket`.
+    pub(super) fn replacing<'a>(&self, domain: &'a Domain, socket: &Path) -> Option<&'a PathGrant> {
+        let folder = socket.parent()?;
+        domain.write.iter().find(|grant| {
+            folder.starts_with(self.real(&grant.path)) && !is_in(&self.holes(grant), socket)
+        })
+    }
+
     /// What a grant on `address` reaches: the address itself first, then each labelled endpoint
     /// that it may be another way to.
     pub fn reached(&self, address: &Address, connects: bool) -> Vec<Target> {
@@ -125,7 +137,9 @@ impl Facts {
                     false => domain.connect.iter().any(is_it),
                 };
                 let mut labelled = self.policy.files.iter();
+                let can_replace = |domain| self.replacing(domain, &real).is_some();
                 let is_known = self.policy.domains.iter().any(other_end)
+                    && !self.policy.domains.iter().any(can_replace)
                     || labelled.any(|file| real.starts_with(self.real(&file.path)));
                 // Nothing says what the process at the other end does with the data.
                 let mut all = targets(&real, self.layout.scratch.as_deref());

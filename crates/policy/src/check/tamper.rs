@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Facts;
 use super::exceptions::is_in;
-use crate::{Diagnostic, Diagnostics, PathRole, Resolved, Span};
+use crate::{Address, Diagnostic, Diagnostics, Domain, PathRole, Resolved, Span};
 
 /// A `write` grant: its domain and its place.
 type Writer<'a> = (&'a str, Span);
@@ -70,6 +70,23 @@ impl<'a> Writers<'a> {
     }
 }
 
+/// A grant on a socket is by its path, so it opens whatever socket can be moved there.
+fn replaceable_socket(facts: &Facts, domain: &Domain) -> Option<Diagnostic> {
+    domain.connect.iter().find_map(|address| {
+        let Address::Unix(path) = &address.value else {
+            return None;
+        };
+        let grant = facts.replacing(domain, facts.real(path))?;
+        let name = &domain.name.value;
+        let warning =
+            Diagnostic::warning(format!("`{name}` can reach any socket that it may move"))
+                .at(address.span, "by moving it here")
+                .at(grant.path.span, "which this grant allows")
+                .help("keep the socket outside its `write` grants");
+        Some(warning)
+    })
+}
+
 pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
     let writers = Writers::new(facts);
     if writers.0.is_empty() {
@@ -91,6 +108,7 @@ pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
     for domain in &facts.policy.domains {
         let mut files = facts.program(domain).iter();
         found.extend(files.find_map(|file| writers.escape(facts, file, domain.exec.span, false)));
+        found.extend(replaceable_socket(facts, domain));
     }
     for (_, (domain, grant)) in facts
         .layout

@@ -2,7 +2,7 @@
 
 use difc_policy::{Action, Address, Diff, Policy, Question, Vars};
 
-use crate::support::{analyse, assert_one, assert_sound, errors, full};
+use crate::support::{analyse, assert_one, assert_sound, errors, full, warnings};
 
 #[test]
 fn spellings_of_one_address_are_equal_and_print_alike() {
@@ -124,6 +124,29 @@ fn a_unix_socket_is_a_file_that_carries_data_both_ways() {
         errors(&pair("secrecy = ['t']\n[[never]]\nfrom = 'a'\nto = 'b'")),
         ["data can travel from `domain:a` to `domain:b`"]
     );
+}
+
+#[test]
+fn a_socket_that_a_domain_can_replace_may_lead_anywhere() {
+    let pair = |client: &str, server: &str| {
+        format!(
+            "[domains.a]\nRUN\nconnect = ['unix:run/s']\nwrite = [{client}]\n\
+             [domains.b]\nRUN\nlisten = ['unix:run/s']\nwrite = [{server}]\n"
+        )
+    };
+    let stays_local =
+        |policy: String| errors(&(policy + "[[never]]\nfrom = 'a'\nto = 'net'")).is_empty();
+    assert!(stays_local(pair(
+        "'data'",
+        "{ path = 'run', except = ['s'] }"
+    )));
+    assert!(!stays_local(pair("'run'", "")));
+    assert!(!stays_local(pair("", "'run'")));
+    assert_eq!(
+        warnings(&pair("'run'", "")),
+        ["`a` can reach any socket that it may move"]
+    );
+    assert!(warnings(&pair("'data'", "")).is_empty());
 }
 
 #[test]
