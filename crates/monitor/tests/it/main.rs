@@ -16,6 +16,7 @@ mod failures;
 mod hostile;
 mod hosting;
 mod locks;
+mod ordinary_user;
 mod plug_ins;
 mod regions;
 mod restore;
