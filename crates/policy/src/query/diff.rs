@@ -125,7 +125,7 @@ fn beyond(permits: &[Permit], others: &[Permit], analysis: &Analysis) -> Vec<Per
             Some(path) => paths
                 .entry((other.holder.as_str(), other.action, path.as_path()))
                 .or_default()
-                .push(&other.holes),
+                .push(other),
             None => named.extend([(other.holder.as_str(), other.action, other.target.as_str())]),
         }
     }
@@ -152,9 +152,13 @@ fn beyond(permits: &[Permit], others: &[Permit], analysis: &Analysis) -> Vec<Per
         let is_spared = |hole: &PathBuf| {
             is_in(&permit.holes, hole) || !(hole.starts_with(path) || path.starts_with(hole))
         };
+        // An ordinary grant also lists folders, and makes, runs and removes files.
+        let covers = |grant: &&Permit| {
+            (permit.on_request || !grant.on_request) && grant.holes.iter().all(is_spared)
+        };
         path.ancestors().any(|above| {
             let mut grants = paths.get(&(holder, action, above)).into_iter().flatten();
-            grants.any(|holes| holes.iter().all(is_spared)) || has_system && system.contains(above)
+            grants.any(covers) || has_system && system.contains(above)
         })
     };
     permits
@@ -202,6 +206,7 @@ fn undenied(strict: &Analysis, lax: &Analysis) -> Vec<Permit> {
             target,
             path: None,
             holes: Vec::new(),
+            on_request: false,
         }));
     }
     permits

@@ -173,7 +173,8 @@ pub struct Explanation {
 }
 
 impl Analysis {
-    /// Answers a question about the state at launch.
+    /// Answers a question about the state at launch. A file on request also counts as allowed if
+    /// the domain may change its label to one that allows it.
     ///
     /// # Errors
     /// If the question names something that the policy does not declare.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use crate::check::exceptions::is_in;
 use crate::check::links::{Link, Target};
 use crate::check::rules::Mode;
 use crate::{Admission, Analysis, DescriptorKind, Node, Right, SyscallBase, Via};
@@ -24,6 +25,8 @@ pub struct Permit {
     pub(crate) path: Option<PathBuf>,
     /// The real paths that are left out of it.
     pub(crate) holes: Vec<PathBuf>,
+    /// Whether it is only for single files that are asked of the monitor.
+    pub(crate) on_request: bool,
 }
 
 impl fmt::Display for Permit {
@@ -75,6 +78,7 @@ impl List<'_> {
             target: target.to_string(),
             path: None,
             holes: Vec::new(),
+            on_request: false,
         });
     }
 
@@ -98,20 +102,8 @@ impl List<'_> {
         for &action in actions {
             match &link.target {
                 Target::Path(path) if link.via == Via::Program && in_system(path) => {}
-                Target::Path(path) => {
-                    let mut target = Node::File(facts.layout.shorten(path).into()).to_string();
-                    for (index, hole) in link.holes.iter().enumerate() {
-                        target += if index == 0 { " except " } else { ", " };
-                        target += &facts.layout.shorten(hole).to_string_lossy();
-                    }
-                    self.permits.insert(Permit {
-                        holder: holder.into(),
-                        action,
-                        target,
-                        path: Some(path.clone()),
-                        holes: link.holes.clone(),
-                    });
-                }
+                Target::Path(path) if link.on_request => self.requestable(link, action, path),
+                Target::Path(path) => self.path(link, action, path, link.holes.clone()),
                 Target::System => self.add(holder, action, SYSTEM),
                 Target::Terminal => self.add(holder, action, Node::Terminal),
                 Target::Domain(other) => self.add(
@@ -122,6 +114,67 @@ impl List<'_> {
                 // The path that implies one of these is listed.
                 Target::Net | Target::Site(_) | Target::Processes | Target::Scratch => {}
             }
+        }
+    }
+
+    fn path(&mut self, link: &Link, action: &'static str, path: &Path, holes: Vec<PathBuf>) {
+        let facts = &self.analysis.facts;
+        let mut target = Node::File(facts.layout.shorten(path).into()).to_string();
+        for (index, hole) in holes.iter().enumerate() {
+            target += if index == 0 { " except " } else { ", " };
+            target += &facts.layout.shorten(hole).to_string_lossy();
+        }
+        if link.on_request {
+            target += " on request";
+        }
+        self.permits.insert(Permit {
+            holder: facts.domain_name(link.domain).into(),
+            action,
+            target,
+            path: Some(path.into()),
+            holes,
+            on_request: link.on_request,
+        });
+    }
+
+    /// The parts of a grant on request that some label within the domain's reach would open.
+    fn requestable(&mut self, link: &Link, action: &'static str, root: &Path) {
+        let facts = &self.analysis.facts;
+        let (zones, top) = (&facts.zones, facts.zones.cell(root));
+        let needed = if action == "write" {
+            Right::ReadWrite
+        } else {
+            Right::Read
+        };
+        let path = |zone: usize| if zone == top { root } else { zones.path(zone) };
+        let is_open = |zone: usize| {
+            facts
+                .parties
+                .rights(link.domain, &facts.zone_labels[zone])
+                .1
+                >= needed
+                && !facts.folders.holds(path(zone))
+                && !is_in(&link.holes, path(zone))
+        };
+        let is_border =
+            |zone: &usize| *zone == top || zones.parent(*zone).map(is_open) != Some(is_open(*zone));
+        let (open, closed): (Vec<_>, Vec<_>) = zones
+            .cells(root)
+            .filter(is_border)
+            .partition(|it| is_open(*it));
+        for start in open.into_iter().map(path) {
+            let holes = link
+                .holes
+                .iter()
+                .map(AsRef::as_ref)
+                .chain(closed.iter().map(|it| path(*it)));
+            let holes = BTreeSet::<&Path>::from_iter(holes.filter(|it| it.starts_with(start)));
+            self.path(
+                link,
+                action,
+                start,
+                holes.into_iter().map(Into::into).collect(),
+            );
         }
     }
 

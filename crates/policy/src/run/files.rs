@@ -61,6 +61,26 @@ impl Run {
         Ok(self.labels(level, &object.categories, &object.tags))
     }
 
+    /// Whether a new instance of a domain could open a file by first changing its own label.
+    pub(crate) fn could_open(mut self, domain: usize, real: &Path, write: bool) -> Outcome {
+        self.enter(0, Some(domain));
+        let (mut own, file) = (
+            self.describe(self.standing(0)?).0,
+            self.file_labels(0, real)?,
+        );
+        if write {
+            (own.secrecy, own.integrity) = (file.secrecy, file.integrity);
+        } else {
+            own.secrecy.extend(file.secrecy);
+            own.integrity.retain(|it| file.integrity.contains(it));
+        }
+        // Those of families stay as they are.
+        own.secrecy.retain(|it| !it.contains(':'));
+        own.integrity.retain(|it| !it.contains(':'));
+        self.set_label(0, &own)?;
+        self.may_open(0, real, write).map(drop)
+    }
+
     fn grant_over(&self, this: &Standing, real: &Path, write: bool) -> Outcome<&Path> {
         // Its labels here are those of all tenants folded into one.
         if self.analysis.facts.folders.holds(real) {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::graph::{Hop, Place};
 use crate::models::tags::{Capability, Tag};
-use crate::{Analysis, Node, Span, Step, Via};
+use crate::{Analysis, Node, Span, Start, Step, Via};
 
 /// One half of a tag label.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -172,7 +172,9 @@ impl Attempt {
             [Side::Secrecy, Side::Integrity].map(|it| Self::Relabel(actor, domain, it, change))
         };
         for (actor, subject) in analysis.facts.parties.domains.iter().enumerate() {
-            for capability in capabilities().filter(|&it| subject.potential.has(it)) {
+            // A parent can give its child more than the policy declares.
+            let is_spawned = *analysis.policy().domains[actor].start == Start::OnDemand;
+            for capability in capabilities().filter(|&it| is_spawned || subject.potential.has(it)) {
                 all.extend(relabel(actor, actor, capability));
                 all.push(Self::Drop(actor, capability));
                 all.extend(

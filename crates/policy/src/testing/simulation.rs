@@ -1,9 +1,12 @@
 //! One imagined run.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::Simulator;
 use super::operation::{Attempt, Operation, Side};
+use crate::check::exceptions::is_in;
+use crate::check::links::Target;
 use crate::check::rules::{Mode, Party, Reason};
 use crate::graph::Place;
 use crate::models::Verdict;
@@ -66,6 +69,27 @@ impl<'a> Simulation<'a> {
     /// The present tags and capabilities of a domain that is running.
     pub fn tags(&self, domain: &str) -> Option<&Principal> {
         self.state.tags[self.simulator.analysis.facts.names.domains.get(domain)?].as_deref()
+    }
+
+    /// Has `parent` start `child` afresh with these tags in place of the declared ones, if that is
+    /// legal now, and says whether it was.
+    pub fn spawn(&mut self, parent: &str, child: &str, tags: Principal) -> bool {
+        let domains = &self.simulator.analysis.facts.names.domains;
+        let Some((parent, child)) = domains.get(parent).zip(domains.get(child)) else {
+            return false;
+        };
+        self.is_spawner(Some(parent), child)
+            && self.start_child(parent, child, Some(tags)) == Some(true)
+    }
+
+    /// Puts an instance with these tags in the place of the one that a domain has here, so that a
+    /// run with several can be followed. What the domain has seen stays.
+    pub fn resume(&mut self, domain: &str, tags: Principal) {
+        let facts = &self.simulator.analysis.facts;
+        if let Some(domain) = facts.names.domains.get(domain) {
+            let tags = tags.with_global(Arc::clone(&facts.parties.global));
+            self.state.tags[domain] = Some(Arc::new(tags));
+        }
     }
 
     pub(super) fn attempt(&mut self, attempt: Attempt) -> bool {
@@ -134,44 +158,82 @@ impl<'a> Simulation<'a> {
         })
     }
 
-    fn carry(&mut self, from: usize, to: usize, via: Via) -> Option<bool> {
-        let (parties, query) = (
-            &self.simulator.analysis.facts.parties,
-            &self.simulator.query,
-        );
-        let source = self.party(from)?;
-        let parent = source.map(|_| from);
-        let is_spawn = via == Via::Spawn
-            && parties
-                .requests(parent)
-                .spawns
-                .iter()
-                .any(|it| it.value == to);
-        let verdict: Verdict<Reason> = match (source, via) {
-            (Some(Party::Domain(_, held)), _) if is_spawn => parties.may_spawn(from, held, to),
-            _ if is_spawn => Verdict::Allowed,
-            _ => match (source, self.party(to)?) {
-                (_, _) if via == Via::Control => parties.may_control(from, to).collect(),
-                (Some(this @ Party::Domain(..)), Some(other)) => {
-                    parties.findings(this, outward(via), other).collect()
-                }
-                (Some(other), Some(this @ Party::Domain(..))) => {
-                    parties.findings(this, inward(via), other).collect()
-                }
-                // The host is trusted, and a region and its file were compared before launch.
-                _ => Verdict::Allowed,
-            },
-        };
-        if !verdict.is_allowed() {
+    fn is_spawner(&self, parent: Option<usize>, child: usize) -> bool {
+        let requests = self.simulator.analysis.facts.parties.requests(parent);
+        requests.spawns.iter().any(|it| it.value == child)
+    }
+
+    /// `from` is the vertex of a domain, or of the host.
+    fn start_child(&mut self, from: usize, child: usize, tags: Option<Principal>) -> Option<bool> {
+        let parties = &self.simulator.analysis.facts.parties;
+        let mut born = Cow::Borrowed(&parties.domains[child]);
+        if let Some(tags) = tags {
+            born.to_mut().tags = tags.with_global(Arc::clone(&parties.global));
+        }
+        if let Some(Party::Domain(parent, held)) = self.party(from)?
+            && !parties.spawning(parent, held, &born).is_allowed()
+        {
             return Some(false);
         }
-        let carries = self.state.holds[from] && !query.is_closed[from];
-        if is_spawn {
-            self.start(to);
-        }
-        self.state.holds[to] |= carries;
-        self.state.leaked |= carries && query.is_target[to];
+        let carries = self.carries(from);
+        self.start(child);
+        self.state.tags[child] = Some(Arc::new(born.tags.clone()));
+        self.deliver(child, carries);
         Some(true)
+    }
+
+    fn carry(&mut self, from: usize, to: usize, via: Via) -> Option<bool> {
+        let parties = &self.simulator.analysis.facts.parties;
+        let source = self.party(from)?;
+        if via == Via::Spawn && self.is_spawner(source.map(|_| from), to) {
+            return self.start_child(from, to, None);
+        }
+        let verdict: Verdict<Reason> = match (source, self.party(to)?) {
+            (_, _) if via == Via::Control => parties.may_control(from, to).collect(),
+            (Some(this @ Party::Domain(..)), Some(other)) => {
+                parties.findings(this, outward(via), other).collect()
+            }
+            (Some(other), Some(this @ Party::Domain(..))) => {
+                // Under a `write` grant too, a file can be asked for only to be read.
+                let mode = if self.is_on_request(from, to) {
+                    Mode::Read
+                } else {
+                    inward(via)
+                };
+                parties.findings(this, mode, other).collect()
+            }
+            // The host is trusted, and a region and its file were compared before launch.
+            _ => Verdict::Allowed,
+        };
+        if verdict.is_allowed() {
+            self.deliver(to, self.carries(from));
+        }
+        Some(verdict.is_allowed())
+    }
+
+    fn is_on_request(&self, vertex: usize, domain: usize) -> bool {
+        let analysis = self.simulator.analysis;
+        let Place::Cell(cell) = analysis.graph().places[vertex] else {
+            return false;
+        };
+        let path = analysis.graph().files.path(cell);
+        let mut asked = analysis
+            .links
+            .iter()
+            .filter(|it| it.on_request && it.domain == domain);
+        asked.any(|it| {
+            matches!(&it.target, Target::Path(root) if path.starts_with(root))
+                && !is_in(&it.holes, path)
+        })
+    }
+
+    fn carries(&self, from: usize) -> bool {
+        self.state.holds[from] && !self.simulator.query.is_closed[from]
+    }
+
+    fn deliver(&mut self, to: usize, carries: bool) {
+        self.state.holds[to] |= carries;
+        self.state.leaked |= carries && self.simulator.query.is_target[to];
     }
 }
 

@@ -1,6 +1,7 @@
 //! What each kind of access needs.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::Inquiry;
 use crate::check::exceptions::is_in;
@@ -8,6 +9,7 @@ use crate::check::links::{Link, Peer, Target, targets};
 use crate::check::rules::{Direction, Mode};
 use crate::query::edit::{Change, Table};
 use crate::query::explain::{Action, Object};
+use crate::run::Run;
 use crate::{Address, Feed, Node, Span, Start, Via};
 
 impl Inquiry<'_> {
@@ -59,7 +61,11 @@ impl Inquiry<'_> {
         }
         let covers = |link: &Link| match &link.target {
             Target::Path(path) => {
-                link.mode.moves(way) && real.starts_with(path) && !is_in(&link.holes, &real)
+                let is_withheld = link.on_request && facts.folders.holds(&real);
+                link.mode.moves(way)
+                    && real.starts_with(path)
+                    && !is_in(&link.holes, &real)
+                    && !is_withheld
             }
             Target::System => in_system && !writes,
             _ => false,
@@ -72,7 +78,24 @@ impl Inquiry<'_> {
             );
         }
         self.missing.dedup();
+        let asks = |it: &Link| it.domain == domain && it.on_request && covers(it);
+        if !self.is_allowed() && self.analysis.links.iter().any(asks) {
+            self.relabel_for(domain, writes, &real);
+        }
         self.path = Some(real);
+    }
+
+    /// A file on request is judged by the label of that moment, which the domain may change first.
+    fn relabel_for(&mut self, domain: usize, writes: bool, real: &Path) {
+        let run = Run::new(Arc::new(self.analysis.clone()));
+        if run.could_open(domain, real, writes).is_ok() {
+            self.findings.clear();
+            let text = format!(
+                "`{}` has to change its label first, and may",
+                self.name(domain)
+            );
+            self.ground(Span::NONE, text);
+        }
     }
 
     pub(super) fn terminal(&mut self, domain: usize, writes: bool) {

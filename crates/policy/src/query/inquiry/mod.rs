@@ -179,6 +179,12 @@ impl<'a> Inquiry<'a> {
         let judged = granting.map(|link| {
             let asked = Link {
                 target: wanted.target.clone(),
+                // Under a `write` grant too, a file can be asked for only to be read.
+                mode: if link.on_request {
+                    wanted.mode
+                } else {
+                    link.mode
+                },
                 ..link.clone()
             };
             (link, facts.judge(&asked))
@@ -194,9 +200,10 @@ impl<'a> Inquiry<'a> {
         self.ground(
             link.span,
             format!(
-                "the `{}` of `{}` grants it",
+                "the `{}` of `{}` grants it{}",
                 link.via.as_str(),
-                self.name(link.domain)
+                self.name(link.domain),
+                if link.on_request { " on request" } else { "" }
             ),
         );
     }
