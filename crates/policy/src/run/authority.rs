@@ -66,7 +66,7 @@ impl Run {
             let (name, party) = self.region_party(region)?;
             self.may_access(this, Mode::Send, party, &name)?;
             for (_, holder, _) in self.holders(region).filter(|(other, ..)| *other != id) {
-                self.require_edge(this.domain(), holder.standing.domain())?;
+                self.may_write_for(this, &holder.standing)?;
             }
         }
         for (_, made) in self

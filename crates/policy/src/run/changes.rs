@@ -79,8 +79,9 @@ impl Run {
     pub fn assign(&mut self, id: u64, target: u64, labels: &Labels, names: &[String]) -> Outcome {
         let assign = |run: &mut Self| {
             run.may_control(id, target)?;
-            let next =
-                tags::Principal::new(run.new_tags(target, labels)?, run.capabilities(names)?);
+            let (names, mut held) = run.split_off_family_capabilities(run.standing(target)?, names);
+            held.extend(run.capabilities(&names)?);
+            let next = tags::Principal::new(run.new_tags(target, labels)?, held);
             run.update(target, |tags| tags.assign(next, &[]))
         };
         assign(self).map_err(prefixed(format!("cannot relabel instance {target}")))

@@ -47,6 +47,7 @@ pub use self::names::{Kind, Privileges};
 use self::regions::Made;
 use crate::check::parties::Subject;
 use crate::check::rules::{Party, Reason};
+use crate::models::tags::Capability;
 use crate::models::{Right, Verdict};
 use crate::{Analysis, MAX_DOMAINS};
 
@@ -67,7 +68,7 @@ pub mod quota {
     pub const COMMUNICATORS: usize = 64;
     /// Messages that wait at one end of a communicator.
     pub const MESSAGES: usize = 256;
-    /// The sizes of those messages together.
+    /// The sizes of those messages together, with each label that they were sent under.
     pub const MESSAGE_BYTES: usize = 512 << 10;
 }
 
@@ -112,6 +113,19 @@ impl Standing {
 
     fn party(&self) -> Option<Party<'_>> {
         self.subject().map(Subject::at_launch)
+    }
+
+    /// About how many bytes its names take, unless it shares them with `other`.
+    fn size_beyond(&self, other: Option<&Self>) -> usize {
+        let other = other.and_then(Self::subject);
+        let own = self
+            .subject()
+            .filter(|it| !other.is_some_and(|other| std::ptr::eq(*it, other)));
+        own.map_or(0, |it| {
+            let privileges =
+                it.categories.owns().iter().count() + it.tags.capabilities().iter().count();
+            (it.at_launch().members().count() + privileges) * size_of::<Capability>()
+        })
     }
 
     /// A copy with `change` made to it. The host stays as it is.

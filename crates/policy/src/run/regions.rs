@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::endpoints::mode;
-use super::{Live, Outcome, Run, denied, prefixed, quota};
+use super::tenants::agree;
+use super::{Live, Outcome, Run, Standing, denied, prefixed, quota};
 use crate::check::links::Peer;
 use crate::check::names::minted_name;
 use crate::check::parties::Object;
@@ -85,7 +86,7 @@ impl Run {
             domain,
             size,
             writers: [(domain, Some(id))].into(),
-            params: creator.params().clone(),
+            params: self.bindings(creator),
             destroyed: false,
         })
     }
@@ -151,13 +152,12 @@ impl Run {
                 return denied("it was destroyed");
             }
             self.within_ceilings(id, made, right)?;
-            this.agrees_with(&made.params)?;
+            agree(&self.bindings(this), &made.params)?;
             let mut writers = made.writers.iter().filter(|(_, only)| **only != Some(id));
             writers.try_for_each(|(writer, _)| self.require_edge(*writer, domain))?;
             let mut readers = self.holders(region).filter(|(other, ..)| *other != id);
             readers.try_for_each(|(_, reader, _)| match right {
-                Right::ReadWrite => (this.agrees_with(reader.standing.params()))
-                    .and_then(|()| self.require_edge(domain, reader.standing.domain())),
+                Right::ReadWrite => self.may_write_for(this, &reader.standing),
                 _ => Ok(()),
             })
         };
@@ -169,8 +169,15 @@ impl Run {
         decide().map_err(prefixed(format!("cannot {verb} {name}")))
     }
 
+    /// Whether one instance may change a run-time region that another has mapped, labels aside.
+    pub(super) fn may_write_for(&self, writer: &Standing, reader: &Standing) -> Outcome {
+        agree(&self.bindings(writer), &self.bindings(reader))?;
+        self.require_edge(writer.domain(), reader.domain())
+    }
+
     /// Records a mapping, which has a say in its holder's label until that ends.
     pub fn hold(&mut self, id: u64, region: usize, right: Right) {
+        let bindings = self.standing(id).map(|it| self.bindings(it));
         let Some(live) = self.instances.get_mut(&id) else {
             return;
         };
@@ -186,7 +193,7 @@ impl Run {
                 .entry(live.standing.domain())
                 .or_insert(Some(id));
             *only = only.filter(|only| *only == id);
-            made.params.0.extend(live.standing.params().0.clone());
+            made.params.0.extend(bindings.unwrap_or_default().0);
         }
     }
 

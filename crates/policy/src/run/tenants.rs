@@ -8,7 +8,7 @@ use super::{Outcome, Refusal, Run, Standing, denied};
 use crate::check::names::Member;
 use crate::check::rules::{Direction, Mode};
 use crate::check::tenants::ANY;
-use crate::models::tags::{self, Tag};
+use crate::models::tags::{self, Capability, Tag};
 use crate::policy::params::tenant;
 use crate::{Labels, Name, Params};
 
@@ -23,19 +23,20 @@ impl Standing {
         static NONE: Params = Params(BTreeMap::new());
         self.subject().map_or(&NONE, |it| &it.params)
     }
+}
 
-    /// Refuses if it has another value for one of `params`. The flow graph has an edge between a
-    /// parent and its children whatever their tenants, and the proof of a `between` does not.
-    pub(super) fn agrees_with(&self, params: &Params) -> Outcome {
-        let differs = |(name, value): &(&String, &String)| {
-            self.params().get(name).is_some_and(|it| it != *value)
-        };
-        params.0.iter().find(differs).map_or(Ok(()), |(name, _)| {
-            denied(format!(
-                "that would join two values of the parameter `{name}`"
-            ))
-        })
-    }
+/// Refuses if the two have different values under one name. The flow graph has an edge between a
+/// parent and its children whatever their tenants, and the proof of a `between` does not.
+pub(super) fn agree(ours: &Params, theirs: &Params) -> Outcome {
+    let differs =
+        |(name, value): &(&String, &String)| ours.get(name).is_some_and(|it| it != *value);
+    let Some((name, _)) = theirs.0.iter().find(differs) else {
+        return Ok(());
+    };
+    denied(match name.strip_suffix(':') {
+        Some(family) => format!("that would join two tenants of `{family}`"),
+        None => format!("that would join two values of the parameter `{name}`"),
+    })
 }
 
 impl Run {
@@ -69,6 +70,16 @@ impl Run {
         this.params().get(named.find(|it| it.0 == family)?.1)
     }
 
+    /// An instance's parameters, and under `family:` its tenant in each family, since two domains
+    /// may name the same tenants by different parameters.
+    pub(super) fn bindings(&self, this: &Standing) -> Params {
+        let mut all = this.params().clone();
+        all.0.extend(self.families().filter_map(|(family, _)| {
+            Some((format!("{family}:"), self.tenant(this, family)?.to_owned()))
+        }));
+        all
+    }
+
     /// Each family, with its folded tag.
     fn families(&self) -> impl Iterator<Item = (&str, Tag)> {
         let tags = &self.analysis.policy().tags;
@@ -78,17 +89,16 @@ impl Run {
 
     /// Refuses what the folded labels would allow only by taking two tenants for one.
     pub(super) fn keep_apart(&self, this: &Standing, mode: Mode, that: &Standing) -> Outcome {
-        this.agrees_with(that.params())?;
+        agree(&self.bindings(this), &self.bindings(that))?;
         for (family, tag) in self.families() {
             let has_all = |it: &Standing| {
                 let (party, tag) = (it.party(), Member::Tag(tag));
                 party.is_some_and(|party| party.carries(tag) && !party.waives(tag))
             };
             let is_mixed = match [this, that].map(|it| self.tenant(it, family)) {
-                [Some(ours), Some(theirs)] => ours != theirs,
                 [Some(_), None] => mode.moves(Direction::In) && has_all(that),
                 [None, Some(_)] => mode.moves(Direction::Out) && has_all(this),
-                [None, None] => false,
+                _ => false,
             };
             if is_mixed {
                 return denied(format!("that would join two tenants of `{family}`"));
@@ -109,6 +119,24 @@ impl Run {
         if let Some(own) = self.tenant(this, family).filter(|_| !is_for_all) {
             *name = format!("{family}:{}", rest.replacen(ANY, own, 1));
         }
+    }
+
+    /// `names` without the capabilities in families that an instance has, and those, which it keeps.
+    pub(super) fn split_off_family_capabilities(
+        &self,
+        this: &Standing,
+        names: &[String],
+    ) -> (Vec<String>, Vec<Capability>) {
+        let own = self.describe(this).1;
+        let rest = names
+            .iter()
+            .filter(|name| !(name.contains(':') && own.contains(name)));
+        let held = this
+            .subject()
+            .into_iter()
+            .flat_map(|it| it.tags.capabilities().iter());
+        let kept = held.filter(|it| self.families().any(|(_, tag)| tag == it.tag()));
+        (rest.cloned().collect(), kept.collect())
     }
 
     /// `labels` without the tags of families that an instance has, and those tags, which it keeps.

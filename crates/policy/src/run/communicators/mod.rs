@@ -57,8 +57,16 @@ struct Side {
     label: Option<tags::Label>,
     /// The labels with which it was closed.
     closed: Option<Standing>,
-    /// Each with the labels of its sending.
-    inbox: VecDeque<(Standing, Vec<u8>)>,
+    inbox: VecDeque<Queued>,
+}
+
+#[derive(Debug)]
+struct Queued {
+    /// The labels of its sending.
+    sender: Standing,
+    message: Vec<u8>,
+    /// What it counts for: its bytes, and those of its labels unless it shares the previous one's.
+    size: usize,
 }
 
 impl Communicator {
@@ -131,13 +139,14 @@ impl Run {
             return denied("this end only receives");
         }
         let far = it.side(end.other());
-        let bytes: usize = far.inbox.iter().map(|(_, queued)| queued.len()).sum();
+        let previous = far.inbox.back().map(|it| &it.sender);
+        let size = message.len() + this.size_beyond(previous);
+        let bytes = size + far.inbox.iter().map(|it| it.size).sum::<usize>();
         let outcome = if it.cut {
             denied("the communicator was cut by a change of label")
         } else if far.closed.is_some() {
             denied("the other end is closed")
-        } else if far.inbox.len() >= quota::MESSAGES || bytes + message.len() > quota::MESSAGE_BYTES
-        {
+        } else if far.inbox.len() >= quota::MESSAGES || bytes > quota::MESSAGE_BYTES {
             Err(Refusal::Quota("the other end's queue is full".into()))
         } else {
             self.face(far)
@@ -147,9 +156,11 @@ impl Run {
             return if it.two_way { outcome } else { Ok(()) };
         }
         self.edit(name, |it| {
-            it.sides[end.other() as usize]
-                .inbox
-                .push_back((this, message))
+            it.sides[end.other() as usize].inbox.push_back(Queued {
+                sender: this,
+                message,
+                size,
+            })
         });
         self.news.push((name.into(), end.other()));
         Ok(())
@@ -166,7 +177,7 @@ impl Run {
         }
         let flows = |sender: &Standing| self.may_pass(sender, &this).is_ok();
         let (inbox, far) = (&it.side(end).inbox, it.side(end.other()));
-        let first = inbox.iter().position(|(sender, _)| flows(sender));
+        let first = inbox.iter().position(|it| flows(&it.sender));
         // That the sender has closed is a message like any other.
         let is_over = it.cut || far.closed.as_ref().is_some_and(flows);
         let mut delivery = if is_over {
@@ -177,8 +188,8 @@ impl Run {
         self.edit(name, |it| {
             let inbox = &mut it.sides[end as usize].inbox;
             inbox.drain(..first.unwrap_or(inbox.len()));
-            if let Some((_, message)) = inbox.pop_front() {
-                delivery = Delivery::Message(message);
+            if let Some(queued) = inbox.pop_front() {
+                delivery = Delivery::Message(queued.message);
             }
         });
         Ok(delivery)
