@@ -39,7 +39,9 @@ while not os.path.exists('answered'): pass
 open('heard', 'w').write(str(os.read(back, 9) if select.select([back], [], [], .2)[0] else None))";
     let reader = "import os, sys
 while not os.path.exists('listening'): pass
-os.write(os.open('/proc/self/fd/0', os.O_WRONLY), b'back'); open('answered', 'w')
+try: os.write(os.open('/proc/self/fd/0', os.O_WRONLY), b'back')
+except PermissionError: pass
+open('answered', 'w')
 while not os.path.exists('heard'): pass";
     as_each_user(|bench| {
         bench.file("writer.py", writer);
@@ -54,6 +56,22 @@ while not os.path.exists('heard'): pass";
         bench
             .sh("python3 writer.py | python3 reader.py; cat heard")
             .printed("b'back'");
+    });
+}
+
+#[test]
+fn a_reader_cannot_leave_data_in_its_pipe_for_another_instance() {
+    let reader = "{ chmod u+w /dev/stdin; echo planted >/dev/stdin; } 2>/dev/null; sort /dev/stdin";
+    as_each_user(|bench| {
+        bench.file("reader.sh", reader);
+        bench.policy(
+            "[domains]\nwriter = { exec = ['echo', 'word'], stdout = 'reader' }
+            reader = { exec = ['sh', 'reader.sh'], read = ['.'] }",
+        );
+        bench.sh("difc run app.toml").printed("word\n");
+        bench
+            .sh("echo word | sh reader.sh")
+            .printed("planted\nword\n");
     });
 }
 

@@ -59,6 +59,14 @@ fn pipe() -> io::Result<(File, File)> {
     io::pipe().map(|(reader, writer)| (OwnedFd::from(reader).into(), OwnedFd::from(writer).into()))
 }
 
+/// One that its reader cannot open again for writing, through /proc/self/fd. Else an instance could
+/// leave data there for another of its domain, whatever their labels, or for its clean successor.
+fn input_pipe() -> io::Result<(File, File)> {
+    let (reader, writer) = pipe()?;
+    nix::sys::stat::fchmod(&reader, Mode::S_IRUSR)?;
+    Ok((reader, writer))
+}
+
 impl Wiring {
     pub(crate) fn new(plans: &[Plan]) -> Result<Self, Error> {
         let copy = |fd: BorrowedFd<'_>| {
@@ -80,7 +88,8 @@ impl Wiring {
             .enumerate()
             .filter(|(_, plan)| plan.input == Inlet::Pipe)
         {
-            let (reader, writer) = pipe().map_err(|error| Error::cannot("create a pipe", error))?;
+            let (reader, writer) =
+                input_pipe().map_err(|error| Error::cannot("create a pipe", error))?;
             readers.insert(position, reader);
             writers.insert(position, Arc::new(writer));
         }
@@ -137,7 +146,7 @@ impl Wiring {
             Inlet::Terminal => match one_way(&self.terminal[0], OpenOptions::new().read(true)) {
                 Some(device) => device,
                 None => {
-                    let (reader, writer) = pipe()?;
+                    let (reader, writer) = input_pipe()?;
                     input = Some(Relay {
                         from: self.terminal[0].try_clone()?,
                         to: Arc::new(writer),

@@ -240,11 +240,15 @@ pub fn perform(act: Act) -> Outcome<String> {
             done(|| std::mem::forget((outer, inner, fds)))
         }
         Act::HoldPipe => {
-            let pipe = OpenOptions::new().write(true).open("/proc/self/fd/0")?;
+            // It takes one byte of its input, and tries to move the next to a socket that is full.
+            nix::unistd::read(std::io::stdin(), &mut [0])?;
             let sockets = UnixStream::pair()?;
+            sockets.0.set_nonblocking(true)?;
+            while nix::unistd::write(&sockets.0, &[0; 4096]).is_ok() {}
+            sockets.0.set_nonblocking(false)?;
             std::thread::spawn(move || {
-                let (silent, _peer) = sockets;
-                splice(silent, None, pipe, None, 1, SpliceFFlags::empty())
+                let (full, _peer) = sockets;
+                splice(std::io::stdin(), None, full, None, 1, SpliceFFlags::empty())
             });
             done(|| std::thread::sleep(Duration::from_millis(100)))
         }

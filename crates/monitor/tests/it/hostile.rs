@@ -195,6 +195,7 @@ fn a_caller_whose_bell_cannot_be_watched_harms_only_itself() {
 fn a_domain_that_holds_a_pipes_lock_does_not_hold_up_the_monitor() {
     let domains = [
         worker("a", "stdout = 'b'", ""),
+        "[domains.feed]\nexec = ['echo', 'word']\nstdout = 'b'\n".to_owned(),
         worker("b", "", ""),
         worker("c", "", ""),
     ];
