@@ -45,6 +45,22 @@ pub enum Act {
     LookUp(String),
     /// A system call, with the argument that mattered if one did.
     Call(String),
+    /// Changing its own label, or as a controller another's.
+    Relabel(String),
+    /// Giving up privileges.
+    Drop(String),
+    /// Starting an on-demand domain.
+    Spawn(String),
+    /// Giving an instance capabilities.
+    Pass(String),
+    /// Lending the authority over a tag, or taking it back.
+    Lend(String),
+    /// Ending the instance with this id.
+    End(u64),
+    /// Restoring the instance with this id, as its controller.
+    Restore(u64),
+    /// Asking for a file beneath a grant that is `on_request`, by a path that is not resolved.
+    Open(String),
     /// So many different things of this verdict that no more are reported.
     TooMany,
 }
@@ -60,6 +76,14 @@ impl Act {
             Self::Listen(address) => ("listen", address.to_string()),
             Self::LookUp(name) => ("lookup", name.clone()),
             Self::Call(call) => ("syscall", call.clone()),
+            Self::Relabel(what) => ("relabel", what.clone()),
+            Self::Drop(what) => ("drop", what.clone()),
+            Self::Spawn(what) => ("spawn", what.clone()),
+            Self::Pass(what) => ("pass", what.clone()),
+            Self::Lend(what) => ("lend", what.clone()),
+            Self::End(id) => ("end", format!("instance {id}")),
+            Self::Restore(id) => ("restore", format!("instance {id}")),
+            Self::Open(what) => ("open", what.clone()),
             Self::TooMany => ("overflow", String::new()),
         }
     }
@@ -85,14 +109,13 @@ impl Act {
 impl fmt::Display for Act {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = match self {
-            Self::Read(_) => "read",
-            Self::Write(_) => "write",
             Self::Entry(_) => "create or remove",
             Self::Connect(_) => "connect to",
             Self::Listen(_) => "listen on",
             Self::LookUp(_) => "look up",
             Self::Call(_) => "call",
             Self::TooMany => return f.write_str("do more things than are reported"),
+            _ => self.parts().0,
         };
         write!(f, "{verb} {}", printable(&self.parts().1))
     }
@@ -110,6 +133,8 @@ pub struct Decision {
     pub probe: bool,
     /// For a denial, the line of the domain's table that would grant it, if any would.
     pub remedy: Option<String>,
+    /// Why a request about labels or instances was refused, as the instance was told.
+    pub reason: Option<String>,
 }
 
 impl Decision {
@@ -126,6 +151,7 @@ impl Decision {
             allowed: false,
             act,
             remedy,
+            reason: None,
         }
     }
 }
@@ -133,7 +159,10 @@ impl Decision {
 impl fmt::Display for Decision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let modal = if self.allowed { "may" } else { "may not" };
-        write!(f, "{modal} {}", self.act)
+        write!(f, "{modal} {}", self.act)?;
+        self.reason
+            .iter()
+            .try_for_each(|why| write!(f, ": {}", printable(why)))
     }
 }
 
@@ -150,12 +179,11 @@ pub(crate) fn grant_line(key: &str, path: &Path) -> String {
 /// One instance's way to the supervisor.
 #[derive(Debug)]
 pub(crate) struct Reporter {
-    who: Who,
     watch: Watch,
     sender: mpsc::Sender<(Who, Decision)>,
     bell: Weak<EventFd>,
-    /// The denied and the allowed, apart, so that a flood of the one hides none of the other.
-    seen: Mutex<[Seen; 2]>,
+    /// With the denied and the allowed, apart, so that a flood of the one hides none of the other.
+    state: Mutex<(Who, [Seen; 2])>,
 }
 
 #[derive(Debug, Default)]
@@ -172,12 +200,16 @@ impl Reporter {
         bell: &Arc<EventFd>,
     ) -> Self {
         Self {
-            who,
             watch,
             sender,
             bell: Arc::downgrade(bell),
-            seen: Mutex::default(),
+            state: Mutex::new((who, Default::default())),
         }
+    }
+
+    /// Starts afresh, for the next copy of a checkpoint.
+    pub(crate) fn renew(&self, who: Who) {
+        *self.state.lock().unwrap_or_else(PoisonError::into_inner) = (who, Default::default());
     }
 
     pub(crate) fn watch(&self) -> Watch {
@@ -190,6 +222,7 @@ impl Reporter {
             allowed: true,
             probe: false,
             remedy: None,
+            reason: None,
         });
     }
 
@@ -201,14 +234,16 @@ impl Reporter {
             Watch::Network | Watch::Denials => 4 << 20,
             Watch::Learning => 256 << 20,
         };
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let (who, seen) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let seen = &mut seen[usize::from(decision.allowed)];
         if seen.bytes > budget && !seen.acts.contains(&decision.act) {
             (decision.act, decision.probe, decision.remedy) = (Act::TooMany, false, None);
+            decision.reason = None;
         }
         if seen.acts.insert(decision.act.clone()) {
             seen.bytes += size_of::<Act>() + decision.act.parts().1.len();
-            let _ = self.sender.send((self.who, decision));
+            seen.bytes += decision.reason.as_ref().map_or(0, String::len);
+            let _ = self.sender.send((*who, decision));
             let _ = self.bell.upgrade().map(|bell| bell.write(1));
         }
     }

@@ -79,3 +79,25 @@ fn the_monitor_lends_no_privilege_of_its_own_to_a_file_on_request() {
             .printed("hello\nPermission denied (os error 13)\nInvalid argument (os error 22)\n");
     });
 }
+
+#[test]
+fn requests_reach_the_audit_log_and_refusals_the_trace() {
+    with_guest(|bench| {
+        bench.policy(
+            "tags.names = ['t']
+            files.'data/shut'.secrecy = ['t']
+            domains.fetcher = { exec = ['guest'], read = [{ path = 'data', on_request = true }] }",
+        );
+        bench.file(
+            "show.py",
+            "import json
+for it in map(json.loads, open('log')):
+    if it.get('action') == 'open': print(it['target'].split('/')[-1], it['allowed'], it.get('reason', '').split(': ')[-1])",
+        );
+        bench
+            .sh("mkdir data; touch data/open data/shut
+                printf '%s\\n' data/open data/shut | difc run app.toml --audit log --trace >/dev/null 2>said
+                python3 show.py; grep -c 'may not open .*shut for reading: cannot open' said")
+            .printed("open for reading True \nshut for reading False `data/shut` has the secrecy tag `t`, and `fetcher` does not\n1\n");
+    });
+}

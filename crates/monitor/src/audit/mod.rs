@@ -108,6 +108,9 @@ impl Observer for Audit {
                 let mut record = decided(action, &target, decision.allowed);
                 record["probe"] = decision.probe.into();
                 record["remedy"] = decision.remedy.clone().into();
+                if let Some(reason) = &decision.reason {
+                    record["reason"] = reason.clone().into();
+                }
                 ("decision", who, record)
             }
             Event::Authentication(who, attempt) => {

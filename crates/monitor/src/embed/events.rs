@@ -44,7 +44,8 @@ pub enum EventKind {
     Violation(Violation),
     /// It called above its level, and the entry's `auth` has decided.
     Authentication(Authentication),
-    /// The monitor allowed or denied one of its system calls, such as a `connect` to an address.
+    /// The monitor allowed or denied one of its system calls, such as a `connect` to an address, or
+    /// a request such as a spawn or a change of label.
     Decided(Decision),
     /// Its first process has ended.
     #[non_exhaustive]

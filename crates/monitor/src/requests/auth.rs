@@ -197,9 +197,18 @@ impl Broker {
         }
     }
 
-    /// Uses up a caller's permit for an entry of `callee`.
-    pub(super) fn redeem(&mut self, callee: usize, caller: u64, entry: &str) -> Granted {
+    /// Uses up a caller's permit for an entry of `callee`. Only an instance that it has a channel
+    /// to may, since the name is the caller's data, and another could be of another label or tenant.
+    pub(super) fn redeem(
+        &mut self,
+        (id, callee): (u64, usize),
+        caller: u64,
+        entry: &str,
+    ) -> Granted {
         let entry = (callee, self.entry_index(callee, entry)?);
+        if !self.server(id).is_some_and(|it| it.has_caller(caller)) {
+            return plain(Reply::Permit(None));
+        }
         let permits = &mut self.gate.permits;
         let fits = |permit: &Permit| {
             (permit.caller, permit.entry) == (caller, entry) && permit.given.elapsed() < PERMIT_LIFE

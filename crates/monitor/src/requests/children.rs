@@ -17,8 +17,9 @@ use difc_policy::run::{Standing, quota};
 
 use super::labels::{answer, done, labels_of};
 use super::table::{Granted, Refusal, legal};
-use super::{Broker, Finding, Offence, Party};
+use super::{Broker, Finding, Offence, Party, record};
 use crate::capture;
+use crate::decision::Act;
 use crate::error::Error;
 use crate::plan::Plan;
 use crate::supervise::{Demand, Exit};
@@ -40,6 +41,8 @@ pub(super) struct Wish {
 pub(crate) struct Birth {
     pub domain: usize,
     pub timeout: Option<Duration>,
+    /// The request, as it is recorded.
+    asked: String,
     standing: Standing,
     listener: Listener,
     child: Child,
@@ -69,7 +72,17 @@ impl Broker {
     pub(super) fn stage(&mut self, id: u64, offset: usize, bytes: &[u8]) -> Granted {
         let guest = self.guests.get_mut(&id).ok_or(Refusal::Illegal)?;
         legal(offset <= guest.staged.len())?;
-        guest.staged.truncate(offset);
+        if self.rights.spawns(guest.party).next().is_none() {
+            let name = self.rights.name(guest.party).unwrap_or("host");
+            return Err(Refusal::Denied(format!(
+                "`{name}` lists nothing in `spawns`"
+            )));
+        }
+        if offset < guest.staged.len() {
+            // The quota counts only what is kept.
+            guest.staged.truncate(offset);
+            guest.staged.shrink_to_fit();
+        }
         // Taken out, so that a refusal frees it.
         let (party, mut staged) = (guest.party, std::mem::take(&mut guest.staged));
         self.within_bytes(party, offset + bytes.len())?;
@@ -108,15 +121,19 @@ impl Broker {
     pub(crate) fn next_birth(&mut self, plans: &[Plan]) -> Option<(Birth, Demand)> {
         while let Some(wish) = self.wishes.pop_front() {
             let (parent, plan) = (wish.parent, &plans[wish.domain]);
-            match self.allow(wish, plan) {
+            let asked = record::spawn(&plan.name, &wish.options);
+            match self.allow(wish, plan, &asked) {
                 Ok(birth) => return Some(birth),
-                Err(refusal) => self.answer_late(parent, Err(refusal)),
+                Err(refusal) => {
+                    self.record(parent, Act::Spawn(asked), Some(&refusal));
+                    self.answer_late(parent, Err(refusal));
+                }
             }
         }
         None
     }
 
-    fn allow(&mut self, wish: Wish, plan: &Plan) -> Result<(Birth, Demand), Refusal> {
+    fn allow(&mut self, wish: Wish, plan: &Plan, asked: &str) -> Result<(Birth, Demand), Refusal> {
         let guest = self.guests.get_mut(&wish.parent).ok_or(Refusal::Illegal)?;
         let (party, staged) = (guest.party, std::mem::take(&mut guest.staged));
         let (mut labels, mut privileges, mut args) = (Labels::default(), Vec::new(), Vec::new());
@@ -174,6 +191,7 @@ impl Broker {
         let birth = Birth {
             domain: wish.domain,
             timeout,
+            asked: asked.to_owned(),
             standing: standing.with_params(&params),
             listener,
             child: Child {
@@ -200,6 +218,10 @@ impl Broker {
     /// Tells a parent how the start of its child went.
     pub(crate) fn born(&mut self, birth: Birth, started: Result<u64, Error>) {
         let parent = birth.child.parent;
+        let outcome = started
+            .as_ref()
+            .map_or("not started".into(), |id| format!("instance {id}"));
+        let act = Act::Spawn(format!("{} ({outcome})", birth.asked));
         let granted = match started {
             Ok(instance) => {
                 self.run.enter_as(instance, birth.standing);
@@ -214,6 +236,7 @@ impl Broker {
             }
         };
         if let Some(parent) = parent {
+            self.record(parent, act, None);
             self.answer_late(parent, granted);
         }
     }

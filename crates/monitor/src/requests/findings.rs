@@ -11,6 +11,7 @@ pub(crate) enum Finding {
     Serving,
     Violation(Violation),
     Authentication(super::Authentication),
+    Decided(crate::decision::Decision),
     /// It has to make way for a clean one.
     Restore,
     /// It has to be ended.

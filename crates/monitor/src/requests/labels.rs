@@ -10,7 +10,7 @@ use difc_policy::run::{self, Delivery, Kind};
 use difc_policy::{Labels, Name};
 
 use super::table::{Granted, Refusal, legal, plain};
-use super::{Broker, Finding, Party};
+use super::{Broker, Finding, Party, record};
 use crate::limits;
 use crate::sys::process;
 
@@ -39,10 +39,15 @@ impl Broker {
         party: Party,
         request: Request,
     ) -> Option<Granted> {
-        match request {
-            Request::Spawn { domain, options } => self.wish(id, &domain, options).err().map(Err),
-            request => Some(self.decide_now(id, party, request)),
+        let act = record::act_of(&request);
+        let granted = match request {
+            Request::Spawn { domain, options } => Err(self.wish(id, &domain, options).err()?),
+            request => self.decide_now(id, party, request),
+        };
+        if let Some(act) = act {
+            self.record(id, act, granted.as_ref().err());
         }
+        Some(granted)
     }
 
     fn decide_now(&mut self, id: u64, party: Party, request: Request) -> Granted {

@@ -14,6 +14,7 @@ mod identity;
 mod labels;
 mod mirror;
 mod on_demand;
+mod record;
 mod regions;
 mod restore;
 mod rights;
@@ -137,7 +138,10 @@ impl Broker {
     /// Makes the control socket of a new instance, and gives its end.
     pub(crate) fn admit(&mut self, id: u64, party: Party, slot: usize) -> io::Result<OwnedFd> {
         let (control, theirs) = Control::pair()?;
-        self.enter(id, party);
+        // A template has been entered since its launch, and may have been relabelled.
+        if self.run.standing(id).is_err() {
+            self.enter(id, party);
+        }
         let on_demand = party.filter(|domain| self.is_on_demand(*domain));
         let slot = on_demand.map_or(slot, |domain| self.vacant_slot(domain));
         self.sockets

@@ -29,6 +29,19 @@ impl Broker {
         Ok(())
     }
 
+    /// A clean instance starts its clocks afresh, so one that nobody calls could run for ever.
+    pub(super) fn restore_itself(&mut self, id: u64, domain: usize) -> Result<(), String> {
+        let stated = self.rights.domain(domain);
+        let is_timed = stated.limits.wall.is_some() || stated.limits.cpu.is_some();
+        if is_timed && !self.had_callers(id) {
+            let name = &stated.name.value;
+            return Err(format!(
+                "`{name}` has a limit on its time, so it restores itself only after a call"
+            ));
+        }
+        self.restore(id)
+    }
+
     /// Restores the recycled instances that `id` holds: all of them, or `only` one.
     pub(super) fn finish(&mut self, id: u64, party: Party, only: Option<u64>) {
         let slots = self

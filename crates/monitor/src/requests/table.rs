@@ -155,8 +155,8 @@ impl Broker {
             }
 
             Request::Restore => {
-                legal(party.is_some())?;
-                self.restore(id).map_err(Refusal::Denied)?;
+                let domain = party.ok_or(Refusal::Illegal)?;
+                self.restore_itself(id, domain).map_err(Refusal::Denied)?;
                 plain(Reply::Noted)
             }
             Request::Finish { instance } => {
@@ -202,7 +202,7 @@ impl Broker {
                 secret,
             } => self.authenticate((id, party), (domain, entry), (user, secret)),
             Request::Redeem { caller, entry } => {
-                self.redeem(party.ok_or(Refusal::Illegal)?, caller, &entry)
+                self.redeem((id, party.ok_or(Refusal::Illegal)?), caller, &entry)
             }
             Request::ExpectLevel { entry, level } => {
                 self.expect_level(party.ok_or(Refusal::Illegal)?, &entry, &level)

@@ -8,6 +8,7 @@ use std::os::fd::RawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
+use difc_guest_sys::sys::sealed;
 use nix::unistd::Pid;
 
 use crate::error::reason;
@@ -79,5 +80,7 @@ fn is_read_only_file(link: &Path) -> io::Result<bool> {
         fs::metadata(link)?,
     );
     let has_a_path = file.is_file() || file.is_dir() || file.file_type().is_char_device();
-    Ok(open == 0o400 && has_a_path && file.nlink() > 0)
+    // A measured program runs from sealed memory, which has no name.
+    let is_sealed = || fs::File::open(link).is_ok_and(|it| sealed::is_sealed(&it));
+    Ok(open == 0o400 && has_a_path && (file.nlink() > 0 || is_sealed()))
 }

@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use difc_policy::{Diagnostic, Name};
@@ -10,6 +11,7 @@ use nix::unistd::{self, Pid};
 
 use super::Who;
 use super::template::Template;
+use crate::decision::Reporter;
 use crate::error::{Error, ErrorKind};
 use crate::procfs;
 use crate::requests::Offence;
@@ -30,6 +32,13 @@ pub(super) struct Seat {
     pub delay: Duration,
 }
 
+/// Each has a budget of its own, so that a flood of the one hides none of the other.
+#[derive(Debug)]
+pub(super) struct Reporters {
+    pub calls: Arc<Reporter>,
+    pub requests: Reporter,
+}
+
 /// What has become of an instance. `Exited` comes once, and before `Gone`.
 pub(super) enum Change {
     Stopped(i32),
@@ -41,6 +50,8 @@ pub(super) enum Change {
 pub(crate) struct Instance {
     name: Name,
     id: u64,
+
+    pub(super) reporters: Reporters,
     seat: Seat,
     spawned: Spawned,
     started: Instant,
@@ -68,10 +79,12 @@ impl Instance {
         seat: Seat,
         spawned: Spawned,
         foreground: bool,
+        reporters: Reporters,
     ) -> Self {
         Self {
             name: name.clone(),
             id,
+            reporters,
             seat,
             spawned,
             started: Instant::now(),
@@ -141,6 +154,11 @@ impl Instance {
         self.told_to_end
     }
 
+    /// Whether [`Self::end`] has been called.
+    pub(super) fn is_ending(&self) -> bool {
+        self.told_to_end || self.due.is_some()
+    }
+
     /// What it was killed for.
     pub(super) fn offence(&self) -> Option<Offence> {
         self.offence
@@ -196,6 +214,8 @@ impl Instance {
     pub(super) fn renew(&mut self, id: u64) {
         (self.id, self.started, self.restoring) = (id, Instant::now(), false);
         (self.sentence, self.offence, self.template_due) = (None, None, None);
+        self.reporters.calls.renew(self.who());
+        self.reporters.requests.renew(self.who());
     }
 
     pub(super) fn first(&self) -> Pid {

@@ -12,6 +12,7 @@ use difc_guest_sys::template::TEMPLATE_VAR;
 use difc_guest_sys::wire::{CONTROL_VAR, DOMAIN_VAR};
 use difc_policy::{Diagnostic, MAX_DOMAINS, Params};
 
+use super::instance::Reporters;
 use super::poller::Token;
 use super::template::Template;
 use super::workers::Job;
@@ -204,13 +205,14 @@ impl Supervisor {
             aside::close((streams.stdio, streams.further));
         }
         fittings.watch(plan, &spawned.keeper)?;
-        let calls = spawned.listener.take().map(|listener| {
-            Job::calls(
-                listener,
-                &spawned.grants,
-                self.workers.reporter(who, plan.watch),
-            )
-        });
+        let reporters = Reporters {
+            calls: Arc::new(self.workers.reporter(who, plan.watch)),
+            requests: self.workers.reporter(who, plan.watch),
+        };
+        let calls = spawned
+            .listener
+            .take()
+            .map(|listener| Job::calls(listener, &spawned.grants, &reporters.calls));
         let relays = streams
             .outputs
             .into_iter()
@@ -225,7 +227,14 @@ impl Supervisor {
             self.poller
                 .add(template.as_fd(), Token::Template(who.instance))?;
         }
-        let mut instance = Instance::new(&plan.name, who.instance, seat, spawned, foreground);
+        let mut instance = Instance::new(
+            &plan.name,
+            who.instance,
+            seat,
+            spawned,
+            foreground,
+            reporters,
+        );
         instance.template = template;
         self.instances.push(instance);
         self.tend(who, seat, fittings, files)

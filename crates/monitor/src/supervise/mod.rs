@@ -264,20 +264,25 @@ impl Supervisor {
 
     fn take_findings(&mut self) {
         for (id, finding) in self.broker.take_findings() {
-            let Some(who) = self.index(id).map(|index| self.instances[index].who()) else {
+            let Some(index) = self.index(id) else {
                 continue;
             };
+            let who = self.instances[index].who();
             match finding {
                 Finding::Serving => self.events.push(Event::Serving(who)),
                 Finding::Violation(violation) => self.events.push(Event::Violation(who, violation)),
                 Finding::Authentication(record) => {
                     self.events.push(Event::Authentication(who, record))
                 }
+                Finding::Decided(decision) => {
+                    self.instances[index].reporters.requests.report(decision);
+                    self.hear_decisions();
+                }
                 Finding::Dismissed => {
-                    if let Some(index) = self.index(id) {
-                        let service = &self.blueprint.plans[who.domain].service;
-                        self.instances[index].end(Duration::ZERO, service);
-                    }
+                    let service = &self.blueprint.plans[who.domain].service;
+                    self.instances[index].end(Duration::ZERO, service);
+                    // At once, or it might be the next copy of a checkpoint that is signalled.
+                    self.instances[index].tick(Instant::now());
                 }
                 Finding::Abandoned => self.kill(id, Duration::ZERO, None),
                 Finding::Restore => self.restore(id),

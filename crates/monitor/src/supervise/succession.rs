@@ -53,8 +53,9 @@ impl Supervisor {
         // A writer that dies because the next domain has stopped reading has not failed.
         let cut_off = status.signal() == Some(libc::SIGPIPE) && plan.readers().next().is_some();
         let is_done = status.success() && self.broker.is_spent(who.instance);
-        let restored = offence.is_none() && (instance.is_restoring() || is_done);
-        let excused = status.success() || cut_off || restored || instance.was_told_to_end();
+        let made_way = offence.is_none() && (instance.is_restoring() || is_done);
+        let restored = made_way && !self.is_last(instance);
+        let excused = status.success() || cut_off || made_way || instance.was_told_to_end();
         Exit {
             status,
             failed: offence.is_some() || !excused,
@@ -63,10 +64,19 @@ impl Supervisor {
         }
     }
 
+    /// Whether it has been told to end, which it must not undo by a restore or an offence. A
+    /// recycled one that has had its caller is replaced however it ends.
+    fn is_last(&self, instance: &Instance) -> bool {
+        instance.is_ending() && !self.broker.is_spent(instance.who().instance)
+    }
+
     /// Until the broker has dismissed the instance.
-    pub(super) fn is_replaced(&self, who: Who, exit: Exit) -> bool {
+    pub(super) fn is_replaced(&self, index: usize, exit: Exit) -> bool {
+        let instance = &self.instances[index];
+        let who = instance.who();
         let restarts = exit.failed && self.blueprint.plans[who.domain].restart;
         self.renewable[who.domain]
+            && !self.is_last(instance)
             && (restarts || exit.restored || self.broker.is_spent(who.instance))
     }
 
@@ -75,7 +85,7 @@ impl Supervisor {
         let (who, seat) = (instance.who(), instance.seat());
         self.events.push(Event::Exited(who, exit));
         self.broker.exited(who.instance, exit);
-        let restarts = self.is_replaced(who, exit);
+        let restarts = self.is_replaced(index, exit);
         if status.success() && !exit.failed && !restarts && !instance.was_told_to_end() {
             self.ready_by(who.instance, Ready::Exit);
         }

@@ -164,10 +164,13 @@ impl Supervisor {
         self.broker.drain(who.instance);
         self.take_findings();
         self.hear_service(who.instance);
+        self.hear_decisions();
         let exit = self.judge(index, status);
         // A failure with no caller to blame is left to the back-off of a restart.
         let at_once = exit.restored || self.broker.had_callers(who.instance);
-        if !(clean && at_once && self.is_replaced(who, exit)) {
+        // The SIGKILL that follows a stop signal would hit a later copy.
+        let is_doomed = self.instances[index].was_told_to_end();
+        if !(clean && at_once && self.is_replaced(index, exit)) || is_doomed {
             self.instances[index].abort(None);
             return Ok(());
         }

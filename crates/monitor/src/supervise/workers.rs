@@ -26,12 +26,16 @@ pub(super) enum Job {
     /// The run is not over until this has delivered everything.
     Output(Relay),
     Input(Relay),
-    Calls(Listener, Weak<Grants>, Box<Reporter>),
+    Calls(Listener, Weak<Grants>, Arc<Reporter>),
 }
 
 impl Job {
-    pub(super) fn calls(listener: Listener, grants: &Arc<Grants>, reporter: Reporter) -> Self {
-        Self::Calls(listener, Arc::downgrade(grants), Box::new(reporter))
+    pub(super) fn calls(
+        listener: Listener,
+        grants: &Arc<Grants>,
+        reporter: &Arc<Reporter>,
+    ) -> Self {
+        Self::Calls(listener, Arc::downgrade(grants), Arc::clone(reporter))
     }
 
     fn source(&self) -> BorrowedFd<'_> {

@@ -99,13 +99,15 @@ fn probe_remedy(decision: &Decision) -> Option<String> {
 }
 
 fn message(name: &str, decision: &Decision) -> Diagnostic {
+    let warning = Diagnostic::warning(format!("`{name}` {decision}"));
     let help = match (&decision.remedy, &decision.act) {
+        _ if decision.reason.is_some() => return warning,
         (Some(line), Act::LookUp(_)) => format!("in [domains.{name}], with the right port: {line}"),
         (Some(line), _) => format!("in [domains.{name}]: {line}"),
         (None, Act::TooMany) => "mend those above, and trace it again".to_owned(),
         (None, _) => "no policy can allow this".to_owned(),
     };
-    Diagnostic::warning(format!("`{name}` {decision}")).help(help)
+    warning.help(help)
 }
 
 fn line(remedy: Option<&str>, acts: &[Act]) -> String {

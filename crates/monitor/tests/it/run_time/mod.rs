@@ -2,6 +2,8 @@
 
 mod changes;
 mod communicators;
+mod decisions;
+mod meetings;
 mod memory;
 mod model;
 mod puppet;

@@ -3,14 +3,18 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use difc_guest::{Buffer, Child, Communicator, End, Error, FileMode, Instance, Label, Right};
+use difc_guest_sys::wire::{Reply, Request};
 use difc_monitor::{Application, Monitor};
 use difc_policy::Vars;
 use serde::{Deserialize, Serialize};
+
+use crate::acts::ask;
+use crate::support::eventually;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Op {
@@ -71,6 +75,15 @@ pub enum Op {
     FileLabel(PathBuf),
     /// With no help from the monitor.
     OpenDirectly(PathBuf),
+    RestoreItself,
+    /// Spawns `sh` with this input.
+    Feed(String),
+    /// Gets a permit for `read` of a domain as the user `ada`, and makes no call.
+    Authenticate(String),
+    /// Asks for the user in this instance's permit for `read`.
+    Redeem(u64),
+    /// Makes a file private, which is a routed call.
+    Chmod(PathBuf),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -227,6 +240,37 @@ impl Strings {
             }
             Op::FileLabel(path) => Ok(Seen::Standing(run.file_label(path)?, Vec::new())),
             Op::OpenDirectly(path) => Ok(File::open(path).map(drop).map(done)?),
+            Op::RestoreItself => Err(difc_guest::restore()),
+            Op::Feed(input) => run
+                .spawn("sh")
+                .arg("cat")
+                .input(input)
+                .output()
+                .map(|it| Seen::Text(String::from_utf8(it.stdout).unwrap())),
+            Op::Authenticate(domain) => {
+                let (entry, user, secret) = ("read".into(), "ada".into(), Vec::new());
+                let request = Request::Authenticate {
+                    domain,
+                    entry,
+                    user,
+                    secret,
+                };
+                assert_eq!(
+                    nix::unistd::read(&ask(&request).unwrap().1[0], &mut [0]),
+                    Ok(1)
+                );
+                Ok(Seen::Nothing)
+            }
+            Op::Redeem(caller) => {
+                let entry = "read".into();
+                match ask(&Request::Redeem { caller, entry }).unwrap().0 {
+                    Reply::Permit(user) => Ok(user.map_or(Seen::Nothing, Seen::Text)),
+                    other => panic!("{other:?}"),
+                }
+            }
+            Op::Chmod(path) => {
+                Ok(std::fs::set_permissions(path, PermissionsExt::from_mode(0o600)).map(done)?)
+            }
         }
     }
 
@@ -259,6 +303,9 @@ fn mappings() -> Vec<(usize, bool)> {
 }
 
 fn serve() -> Result<(), Error> {
+    if let Some(file) = std::env::var_os("AWAIT") {
+        eventually(|| Path::new(&file).exists());
+    }
     difc_guest::serve(PuppetServer(Strings::default()))
 }
 
@@ -316,6 +363,14 @@ impl Actor {
 
     pub fn tries(&self, op: Op) -> Result<Seen, String> {
         self.client.perform(op).unwrap()
+    }
+
+    /// For an operation that it does not live to answer.
+    pub fn dies_of(&self, op: Op) {
+        assert!(matches!(
+            self.client.perform(op),
+            Err(Error::Crashed { .. })
+        ));
     }
 
     #[track_caller]

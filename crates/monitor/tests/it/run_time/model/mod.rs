@@ -1,13 +1,15 @@
 //! Random operations under random policies, against the real monitor.
 //!
 //! Each verdict, and all that is then read, has to be what the [`oracle`] predicts. The kernel's
-//! own list of mappings has to agree. Changes of declared tags are replayed in the policy crate's
-//! simulator. And whenever data is seen to move, the `never` that denies it has to be unprovable.
+//! own list of mappings has to agree. All that the policy crate's simulator knows is
+//! [replayed](replay) there. And whenever data is seen to move, the `never` that denies it has to be
+//! unprovable.
 //!
 //! `DIFC_SEEDS=N` tries more policies.
 
 mod moves;
 mod oracle;
+mod replay;
 mod transfers;
 mod world;
 
@@ -128,6 +130,15 @@ fn the_monitor_agrees_with_the_model_and_data_keeps_to_the_graph() {
         assert!(
             !tally[kind].contains(&0),
             "{kind} had only one verdict: {tally:?}"
+        );
+    }
+    for kind in
+        "SetLabel Drop Pass Assign Spawn Join Call CallInstance Touch TouchFile Restore".split(' ')
+    {
+        let counts = tally[&format!("simulated {kind}")];
+        assert!(
+            !counts.contains(&0),
+            "the simulator shared only one verdict on {kind}"
         );
     }
     for medium in [

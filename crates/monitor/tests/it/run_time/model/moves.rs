@@ -1,11 +1,11 @@
 //! Each operation: drawn at random, judged by the oracle, and tried for real.
 
 use difc_guest::Right;
-use difc_policy::Name;
 use difc_policy::testing::{Operation, Side};
+use difc_policy::{Name, Via};
 
-use super::LAUNCHED;
 use super::oracle::{Authority, Party};
+use super::replay::Replay;
 use super::world::World;
 use crate::run_time::puppet::{Actor, Op, Seen};
 use crate::support::eventually;
@@ -19,11 +19,14 @@ impl World<'_> {
             .pick(running.into_iter().filter(|it| *it != who))
             .unwrap();
         // `None` if it was refused, or could not be drawn.
-        let _ = match self.dice.below(32) {
+        let _ = match self.dice.below(33) {
             0 => self.create(who),
             1..=4 => self.relabel(who, who),
             5 => self.relabel(who, other),
-            6 => self.give_up(who),
+            6 => {
+                let name = self.privilege(who);
+                self.give_up(who, name)
+            }
             7 | 8 => self.give(who, other),
             9 | 10 => self.spawn(who),
             11 => self.join(who),
@@ -33,6 +36,7 @@ impl World<'_> {
             19 => self.touch_file(who),
             20 | 21 => self.govern(who, other),
             22..=24 => self.open(who),
+            25 => self.restore(who, other),
             _ => self.communicate(who),
         };
         let running = self.running();
@@ -50,19 +54,24 @@ impl World<'_> {
         list.contains(&self.domain(other).name)
     }
 
-    fn name(&self, who: usize) -> String {
+    pub(super) fn name(&self, who: usize) -> String {
         self.domain(who).name.value.clone()
     }
 
     fn tag(&mut self) -> String {
-        let made = self.oracle.authorities.keys().map(String::as_str);
-        let tags = ["a", "b", "a", "b"].into_iter().chain(made);
-        self.dice.pick(tags).unwrap().to_owned()
+        let made = self.by_age(self.oracle.authorities.keys());
+        let tags = ["a", "b", "a", "b"]
+            .map(String::from)
+            .into_iter()
+            .chain(made);
+        self.dice.pick(tags).unwrap()
     }
 
     /// Mostly one that the instance has.
     fn privilege(&mut self, who: usize) -> String {
-        let own = self.dice.pick(self.oracle.party(who).privileges.clone());
+        let own = self
+            .dice
+            .pick(self.by_age(&self.oracle.party(who).privileges));
         let any = self.tag() + self.dice.pick(["+", "-"]).unwrap();
         own.filter(|_| !self.dice.one_in(4)).unwrap_or(any)
     }
@@ -70,18 +79,25 @@ impl World<'_> {
     /// A label near the instance's own.
     pub(super) fn near(&mut self, who: usize) -> Party {
         let (own, mut party) = (self.oracle.party(who).clone(), Party::default());
+        party.secrecy.extend(
+            self.by_age(&own.secrecy)
+                .into_iter()
+                .filter(|_| !self.dice.one_in(6)),
+        );
         party
-            .secrecy
-            .extend(own.secrecy.into_iter().filter(|_| !self.dice.one_in(6)));
-        party.integrity.extend(self.dice.some(2, own.integrity));
+            .integrity
+            .extend(self.dice.some(2, self.by_age(&own.integrity)));
         party
             .secrecy
             .extend(self.dice.one_in(2).then(|| self.tag()));
         party
             .integrity
             .extend(self.dice.one_in(6).then(|| self.tag()));
-        for (name, secrecy) in self.dice.some(6, self.oracle.categories.clone()) {
-            let side = if secrecy {
+        for name in self
+            .dice
+            .some(6, self.by_age(self.oracle.categories.keys()))
+        {
+            let side = if self.oracle.categories[&name] {
                 &mut party.secrecy
             } else {
                 &mut party.integrity
@@ -146,22 +162,30 @@ impl World<'_> {
             side,
             change,
         };
-        self.simulate(who.max(target), &tag, simulated, Some(legal), allowed);
-        self.attempt(who, op, allowed)?;
+        let replay = if tag.starts_with('#') {
+            Replay::Unknown
+        } else {
+            Replay::Exactly(simulated)
+        };
+        self.attempt_both([who, target], op, allowed, replay)?;
         self.oracle.change(target, next);
         Some(())
     }
 
-    fn give_up(&mut self, who: usize) -> Option<()> {
-        let (name, mut next) = (self.privilege(who), self.oracle.party(who).clone());
+    fn give_up(&mut self, who: usize, name: String) -> Option<()> {
+        let mut next = self.oracle.party(who).clone();
         let legal = next.privileges.remove(&name);
         let allowed = legal && self.oracle.is_safe(who, &next);
         let simulated = Operation::Drop {
             domain: self.name(who),
             capability: name.clone(),
         };
-        self.simulate(who, &name, simulated, Some(legal), allowed);
-        self.attempt(who, Op::Drop(name), allowed)?;
+        let replay = if name.starts_with('#') {
+            Replay::Unknown
+        } else {
+            Replay::Exactly(simulated)
+        };
+        self.attempt_both([who; 2], Op::Drop(name), allowed, replay)?;
         self.oracle.change(who, next);
         Some(())
     }
@@ -176,18 +200,20 @@ impl World<'_> {
         let has = self.oracle.party(who).privileges.contains(&name) && name.ends_with(['+', '-']);
         let allowed = has && self.may_delegate(who, other);
         let (actor, domain, capability) = (self.name(who), self.name(other), name.clone());
-        self.simulate(
-            who.max(other),
-            &name,
-            Operation::Give {
-                actor,
-                domain,
-                capability,
-            },
-            None,
-            allowed,
-        );
-        self.attempt(who, Op::Pass(self.actors[other].id, name.clone()), allowed)?;
+        let simulated = Operation::Give {
+            actor,
+            domain,
+            capability,
+        };
+        // To the simulator, a controller confers capabilities by the same operation.
+        let confers = self.lists(&self.domain(who).controls, other);
+        let replay = if name.starts_with('#') || (confers && !allowed) {
+            Replay::Unknown
+        } else {
+            Replay::Exactly(simulated)
+        };
+        let op = Op::Pass(self.actors[other].id, name.clone());
+        self.attempt_both([who, other], op, allowed, replay)?;
         next.privileges.insert(name);
         self.oracle.change(other, next);
         Some(())
@@ -211,7 +237,8 @@ impl World<'_> {
             self.label(&child),
             Vec::from_iter(child.privileges.clone()),
         );
-        if let Seen::Number(id) = self.attempt(who, op, allowed)? {
+        let replay = Replay::Spawn(child.clone());
+        if let Seen::Number(id) = self.attempt_both([who; 2], op, allowed, replay)? {
             self.adopt(Actor::at(&self.monitor, id), child, Some(who));
         }
         Some(())
@@ -224,25 +251,77 @@ impl World<'_> {
             .into_iter()
             .filter(|it| self.oracle.instances[*it].parent == Some(who));
         let child = self.dice.pick(children)?;
+        // Few parents would otherwise have lost the right to the result.
+        for tag in self.by_age(&self.oracle.party(child).secrecy) {
+            if !tag.starts_with('#') {
+                self.give_up(who, format!("{tag}+"));
+            }
+        }
         let (id, allowed) = (
             self.actors[child].id,
             self.oracle.party(child).sends(self.oracle.party(who)),
         );
-        self.attempt(who, Op::Join(id), allowed);
-        eventually(|| self.monitor.runtime().instance(id).label().is_err());
-        self.oracle.end(child);
+        let replay = Replay::Exactly(self.movement(child, who, Via::Spawn));
+        self.attempt_both([who, child], Op::Join(id), allowed, replay);
+        self.await_end(child);
         Some(())
+    }
+
+    /// Its children end with it.
+    fn await_end(&mut self, who: usize) {
+        let id = self.actors[who].id;
+        eventually(|| self.monitor.runtime().instance(id).label().is_err());
+        self.oracle.end(who);
+        for child in self.running() {
+            if self.oracle.instances[child].parent == Some(who) {
+                self.await_end(child);
+            }
+        }
+    }
+
+    /// By its controller, or now and then by itself.
+    fn restore(&mut self, who: usize, other: usize) -> Option<()> {
+        (self.actors.len() < 64).then_some(())?;
+        let (domain, is_spawned) = (self.name(other), self.spawned.contains_key(&other));
+        if !is_spawned && self.dice.one_in(12) {
+            self.story += &format!("\ninstance {} restores itself", self.actors[other].id);
+            self.actors[other].dies_of(Op::RestoreItself);
+        } else {
+            let allowed = !is_spawned
+                && self.lists(&self.domain(who).controls, other)
+                && self
+                    .oracle
+                    .may_control(self.oracle.party(who), self.oracle.party(other));
+            let replay = Replay::Loosely(self.movement(who, other, Via::Control));
+            self.attempt_both(
+                [who, other],
+                Op::Restore(self.actors[other].id),
+                allowed,
+                replay,
+            )?;
+        }
+        self.await_end(other);
+        let (actor, party) = (Actor::of(&self.monitor, &domain), self.declared(&domain));
+        assert!(self.simulation.apply(&Operation::Restore { domain }));
+        self.adopt(actor, party, None);
+        Some(())
+    }
+
+    fn movement(&self, from: usize, to: usize, via: Via) -> Operation {
+        let (from, to) = (self.node(from), self.node(to));
+        Operation::Move { from, to, via }
     }
 
     fn call(&mut self, who: usize, other: usize) -> Option<()> {
         let allowed = self.lists(&self.domain(who).calls, other)
             && self.oracle.party(who).uses(self.oracle.party(other), true);
-        let op = match LAUNCHED.get(other) {
-            Some(name) => Op::Call(name.to_string()),
-            None => Op::CallInstance(self.actors[other].id),
+        let op = match self.spawned.contains_key(&other) {
+            false => Op::Call(self.name(other)),
+            true => Op::CallInstance(self.actors[other].id),
         };
+        let replay = Replay::Loosely(self.movement(who, other, Via::Call));
         assert_eq!(
-            self.attempt(who, op, allowed)?,
+            self.attempt_both([who, other], op, allowed, replay)?,
             Seen::Number(self.actors[other].id)
         );
         self.oracle.instances[who].peers.insert(other);

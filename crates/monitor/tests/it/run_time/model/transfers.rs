@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use difc_guest::{End, Right};
+use difc_policy::{Node, Via};
 
 use super::oracle::{Party, Queue, Store};
+use super::replay::Replay;
 use super::world::{World, size_of_region};
 use crate::run_time::puppet::{Op, Seen, touch};
 
@@ -29,6 +31,13 @@ impl World<'_> {
         Some(())
     }
 
+    fn access(&self, who: usize, object: Node, writes: bool, ways: [Via; 2]) -> Replay {
+        match writes {
+            true => Replay::Access(self.node(who), object, ways),
+            false => Replay::Access(object, self.node(who), ways),
+        }
+    }
+
     pub(super) fn touch(&mut self, who: usize) -> Option<()> {
         let (at, writes) = (
             self.dice.below(self.oracle.regions.len()),
@@ -40,7 +49,17 @@ impl World<'_> {
             Right::Read
         };
         let op = touch(&self.oracle.regions[at].name, right, 1 << who);
-        let seen = self.attempt(who, op, self.oracle.may_map(who, at, writes))?;
+        let store = &self.oracle.regions[at];
+        let replay = match store.creator {
+            None => self.access(
+                who,
+                Node::Region(store.name.clone()),
+                writes,
+                [Via::Region, Via::Relabel],
+            ),
+            Some(_) => Replay::Unknown,
+        };
+        let seen = self.attempt_both([who; 2], op, self.oracle.may_map(who, at, writes), replay)?;
         *self.oracle.instances[who].regions.entry(at).or_default() |= writes;
         let store = &mut self.oracle.regions[at];
         store.content |= u64::from(writes) << who;
@@ -64,7 +83,15 @@ impl World<'_> {
                 .party(who)
                 .uses(&self.oracle.files[at].party, write);
         let (path, mark) = (self.folder.join(format!("data/{at}")), 1 << who);
-        let seen = self.attempt(who, Op::TouchFile { path, write, mark }, allowed)?;
+        // The graph names a file that has no label by its folder.
+        let node = Node::File(["data", "data/1", "data/2"][at].into());
+        let replay = self.access(who, node, write, [Via::Read, Via::Write]);
+        let seen = self.attempt_both(
+            [who; 2],
+            Op::TouchFile { path, write, mark },
+            allowed,
+            replay,
+        )?;
         self.oracle.instances[who].files.insert((at, write));
         self.oracle.files[at].content |= u64::from(write) << who;
         self.observe(
@@ -78,7 +105,10 @@ impl World<'_> {
 
     /// Limits, lends, takes back or destroys a tag.
     pub(super) fn govern(&mut self, who: usize, other: usize) -> Option<()> {
-        let (tag, mut next) = self.dice.pick(self.oracle.authorities.clone())?;
+        let tag = self
+            .dice
+            .pick(self.by_age(self.oracle.authorities.keys()))?;
+        let mut next = self.oracle.authorities[&tag];
         let regions = self.oracle.regions_with(&tag);
         let (op, legal) = match self.dice.below(4) {
             0 => {

@@ -1,13 +1,16 @@
 //! One run of the real monitor, beside what the oracle makes of it.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use difc_guest::Label;
 use difc_monitor::{Application, Monitor};
-use difc_policy::testing::{Operation, Simulation};
+use difc_policy::models::tags::Principal;
+use difc_policy::testing::Simulation;
 use difc_policy::{Analysis, Domain, Name, Never, Node};
 
 use super::oracle::{Instance, Names, Oracle, Party, Store};
+use super::replay::declared;
 use super::{Dice, LAUNCHED, Tally};
 use crate::run_time::puppet::{Actor, Op, Seen};
 
@@ -19,15 +22,19 @@ pub fn size_of_region(position: usize) -> usize {
 pub struct World<'a> {
     pub monitor: Monitor,
     analysis: &'a Analysis,
-    simulation: Simulation<'a>,
+    pub simulation: Simulation<'a>,
+    /// The tags that the simulator has given each spawned instance.
+    pub spawned: BTreeMap<usize, Principal>,
     pub folder: PathBuf,
     pub dice: Dice,
     pub oracle: Oracle,
     /// By the oracle's positions.
     pub actors: Vec<Actor>,
     pub tally: Tally,
+    /// The names that were made at run time, oldest first.
+    made: Vec<String>,
     /// All that has happened, for a failure to print.
-    story: String,
+    pub story: String,
 }
 
 fn names(names: &[Name]) -> Names {
@@ -74,11 +81,13 @@ impl<'a> World<'a> {
             monitor: Monitor::start(application).unwrap(),
             analysis,
             simulation,
+            spawned: BTreeMap::new(),
             folder: folder.to_owned(),
             dice,
             oracle,
             actors: Vec::new(),
             tally: Tally::new(),
+            made: Vec::new(),
             story,
         };
         for name in LAUNCHED {
@@ -142,7 +151,20 @@ impl<'a> World<'a> {
 
     /// Has an instance try something, and gives what it saw if that was `allowed`.
     pub fn attempt(&mut self, who: usize, op: Op, allowed: bool) -> Option<Seen> {
-        let (text, outcome) = (format!("{op:?}"), self.actors[who].tries(op));
+        self.judge(who, op, allowed).ok()
+    }
+
+    pub fn kind(op: &Op) -> String {
+        format!("{op:?}").split(['(', ' ']).next().unwrap().into()
+    }
+
+    /// The same, with the reason for a refusal.
+    pub fn judge(&mut self, who: usize, op: Op, allowed: bool) -> Result<Seen, String> {
+        let (kind, text, outcome) = (
+            Self::kind(&op),
+            format!("{op:?}"),
+            self.actors[who].tries(op),
+        );
         self.story += &format!("\ninstance {}: {text} -> {outcome:?}", self.actors[who].id);
         assert_eq!(outcome.is_ok(), allowed, "{}", self.story);
         assert!(
@@ -153,22 +175,34 @@ impl<'a> World<'a> {
             "{}",
             self.story
         );
-        self.count(text.split(['(', ' ']).next().unwrap(), allowed);
-        outcome.ok()
+        self.count(&kind, allowed);
+        outcome
     }
 
     pub fn make(&mut self, who: usize, op: Op, allowed: bool) -> Option<String> {
         match self.attempt(who, op, allowed)? {
-            Seen::Text(name) => Some(name),
+            Seen::Text(name) => {
+                self.made.push(name.clone());
+                Some(name)
+            }
             other => panic!("{other:?}"),
         }
     }
 
-    fn count(&mut self, kind: &str, allowed: bool) {
+    /// Names or capabilities by age. The monitor draws names at random, so in any order of the names
+    /// themselves a seed would not decide the run.
+    pub fn by_age<'n>(&self, names: impl IntoIterator<Item = &'n String>) -> Vec<String> {
+        let mut names = Vec::from_iter(names.into_iter().cloned());
+        names.sort_by_key(|name| self.made.iter().position(|it| name.starts_with(it)));
+        names
+    }
+
+    pub fn count(&mut self, kind: &str, allowed: bool) {
         self.tally.entry(kind.into()).or_default()[usize::from(allowed)] += 1;
     }
 
-    /// Holds an instance's label, and its mappings as the kernel lists them, against the oracle.
+    /// Holds an instance's label, and its mappings as the kernel lists them, against the oracle
+    /// and the simulator.
     pub fn compare(&self, who: usize) {
         let (actor, expected) = (&self.actors[who], &self.oracle.instances[who]);
         let Seen::Standing(mut label, privileges) = actor.does(Op::Standing(None)) else {
@@ -185,6 +219,13 @@ impl<'a> World<'a> {
         assert_eq!(
             Names::from_iter(privileges),
             expected.party.privileges,
+            "{}",
+            self.story
+        );
+        let simulation = self.seated([who; 2]);
+        assert_eq!(
+            simulation.tags(&self.name(who)),
+            Some(&declared(&expected.party)),
             "{}",
             self.story
         );
@@ -228,31 +269,6 @@ impl<'a> World<'a> {
                 self.story
             );
             self.count(medium, true);
-        }
-    }
-
-    /// Replays a change in the simulator, which knows the declared tags of the domains that start at
-    /// launch, and no endpoints. It has to find `legal` whatever was `done`.
-    pub fn simulate(
-        &mut self,
-        who: usize,
-        name: &str,
-        change: Operation,
-        legal: Option<bool>,
-        done: bool,
-    ) {
-        if who >= LAUNCHED.len() || name.starts_with('#') {
-            return;
-        }
-        let mut next = self.simulation.clone();
-        let verdict = next.apply(&change);
-        assert!(
-            legal.is_none_or(|it| it == verdict) && (verdict || !done),
-            "{change}\n{}",
-            self.story
-        );
-        if done {
-            self.simulation = next;
         }
     }
 }
