@@ -229,6 +229,13 @@ impl World<'_> {
         child
             .privileges
             .extend((0..self.dice.below(4)).map(|_| self.privilege(who)));
+        // A secret of the parent's, from which that may later be cut off.
+        let waived = ["a", "b"]
+            .into_iter()
+            .filter(|it| self.oracle.party(who).waives(it));
+        child
+            .secrecy
+            .extend(self.dice.some(2, waived).into_iter().map(String::from));
         let allowed = !self.domain(who).spawns.is_empty()
             && self.oracle.may_spawn(self.oracle.party(who), &child)
             && (self.stated(&child).connect.is_empty() || child.uses(&Party::default(), true));
