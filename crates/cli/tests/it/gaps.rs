@@ -1,5 +1,12 @@
 //! What Landlock alone would allow, and what it denies, each beside an unconfined control.
 
+mod collusion;
+mod filter;
+mod monitor;
+mod probe;
+mod threat_model;
+mod watching;
+
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::os::unix::process::CommandExt;
