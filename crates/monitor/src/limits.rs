@@ -14,12 +14,10 @@ pub(crate) const PER_DOMAIN: usize = 10;
 /// For what is open only briefly, and for the sockets that the monitor makes for a guest.
 const SPARE: u64 = 32;
 
-/// Whether a descriptor may be held at a guest's wish. Those must never take the last ones, which
-/// the host and the other instances need.
-pub(crate) fn has_room_to_spare() -> bool {
-    /// What the calls of one instance can come to hold, all of a sudden.
-    const BURST: usize = 600;
-    make_room(BURST).or_else(|_| make_room(PER_DOMAIN)).is_ok()
+/// Whether `wanted` descriptors may be held at a guest's wish. Those must never take the last ones,
+/// which the host and the other instances need.
+pub(crate) fn can_spare(wanted: usize) -> bool {
+    make_room(wanted + PER_DOMAIN).is_ok()
 }
 
 /// Raises this process's soft limit to its hard one if `wanted` more descriptors might not fit,

@@ -71,7 +71,7 @@ impl Copies {
         let family = AddressFamily::from_i32(caller.int(0)).ok_or(Errno::EAFNOSUPPORT)?;
         let flags = SockFlag::from_bits(caller.int(1) & !TYPE).ok_or(Errno::EINVAL)?;
         let kind = SockType::try_from(caller.int(1) & TYPE)?;
-        if !crate::limits::has_room_to_spare() {
+        if !crate::limits::can_spare(1) {
             return Err(Errno::ENFILE);
         }
         let socket = socket::socket(family, kind, flags | SockFlag::SOCK_CLOEXEC, None)?;

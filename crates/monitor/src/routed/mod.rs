@@ -45,6 +45,8 @@ use crate::trace::Tracer;
 
 /// How many of one instance's calls may be waiting at once.
 const WAITING_LIMIT: usize = 256;
+/// Descriptors: the socket, its file, and one for a look into /proc.
+const PER_WAITING_CALL: usize = 3;
 const STACK_BYTES: usize = 256 << 10;
 
 /// What an instance's routed calls are checked against.
@@ -122,8 +124,10 @@ pub(crate) fn serve(
                 state.waiting.fetch_sub(1, Ordering::Relaxed);
             };
             let thread = thread::Builder::new().stack_size(STACK_BYTES);
-            let has_room = state.waiting.fetch_add(1, Ordering::Relaxed) < WAITING_LIMIT
-                && limits::has_room_to_spare();
+            let others = state.waiting.fetch_add(1, Ordering::Relaxed);
+            // The others' threads may not have opened theirs yet.
+            let has_room =
+                others < WAITING_LIMIT && limits::can_spare((others + 1) * PER_WAITING_CALL);
             if !(has_room && thread.spawn_scoped(scope, again).is_ok()) {
                 state.waiting.fetch_sub(1, Ordering::Relaxed);
                 listener.answer(call.id, Err(Errno::EAGAIN));
