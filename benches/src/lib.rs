@@ -1,0 +1,89 @@
+//! What is compared with what. `docs/performance.md` has the results.
+
+mod calls;
+mod domain;
+mod memory;
+mod peers;
+mod programs;
+pub mod scale;
+mod servers;
+mod starts;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+/// Something that is set up, and gives the time of so many operations. Between its turns it has to
+/// be idle, or it would slow down the other side.
+pub type Subject = Box<dyn FnMut(u64) -> Result<Duration>>;
+
+pub struct Row {
+    pub name: &'static str,
+    pub against: &'static str,
+    /// The ratio that is aimed at.
+    pub goal: Option<f64>,
+    pub ours: fn() -> Result<Subject>,
+    pub baseline: fn() -> Result<Subject>,
+}
+
+const fn row(
+    name: &'static str,
+    goal: Option<f64>,
+    ours: fn() -> Result<Subject>,
+    against: &'static str,
+    baseline: fn() -> Result<Subject>,
+) -> Row {
+    Row {
+        name,
+        against,
+        goal,
+        ours,
+        baseline,
+    }
+}
+
+#[rustfmt::skip]
+pub const ROWS: &[Row] = &[
+    row("call-hot", Some(0.5), calls::hot, "iceoryx2, polling", peers::iceoryx2),
+    row("call-one-core", Some(1.2), || calls::on_one_core(calls::hot), "futex", || calls::on_one_core(peers::futex)),
+    row("call-busy", Some(1.2), calls::busy, "futex", peers::busy_futex),
+    row("call-async", Some(1.0), calls::from_tokio, "ipc-channel", peers::ipc_channel),
+    row("call-bulk", Some(2.0), calls::bulk, "call-hot", calls::hot),
+    row("start", Some(0.5), starts::difc, "bubblewrap", starts::bubblewrap),
+    row("spawn", Some(1.0), starts::spawn, "procspawn", starts::procspawn),
+    row("restore", Some(2.0), || starts::restore("checkpoint = true"), "fork and wait", starts::fork),
+    row("alloc", Some(1.5), memory::labelled, "glibc malloc", memory::malloc),
+    row("open", Some(1.35), || programs::open(true), "unconfined", || programs::open(false)),
+    row("tar", Some(2.0), || programs::tar(true), "unconfined", || programs::tar(false)),
+    row("gunzip", Some(1.03), || programs::gunzip(64 << 20, true), "zlib in process", || programs::gunzip(64 << 20, false)),
+    row("kv-cache", Some(1.05), || servers::cache("kv-cache"), "unpartitioned", || servers::cache("kv-cache --unpartitioned")),
+    row("https", Some(1.07), || servers::https(true, true), "unpartitioned", || servers::https(false, true)),
+
+    row("start-sandlock", None, starts::difc, "sandlock", starts::sandlock),
+    row("gunzip-16k", None, || programs::gunzip(16 << 10, true), "zlib in process", || programs::gunzip(16 << 10, false)),
+    row("kv-cache-memcached", None, || servers::cache("kv-cache"), "memcached", || servers::cache("memcached -u nobody -l 127.0.0.1 -p")),
+    row("https-close", None, || servers::https(true, false), "unpartitioned", || servers::https(false, false)),
+    row("restore-compute", None, || starts::restore("checkpoint = true\nsyscalls = 'compute'"), "fork and wait", starts::fork),
+    row("restore-pool", None, || starts::restore(""), "fork and wait", starts::fork),
+    row("call-p99", None, || calls::percentile(99), "its median", || calls::percentile(50)),
+    row("call-idle", None, || calls::after_idling(calls::hot), "futex", || calls::after_idling(peers::futex)),
+    row("request", None, calls::request, "Unix socket", peers::socket),
+    row("tile", None, memory::tile, "raw protection key", memory::raw_key),
+    row("tile-mprotect", None, memory::tile, "mprotect", memory::mprotect),
+];
+
+/// Comes first in `main`, since this binary is also the domains and the peers' processes.
+pub fn dispatch() {
+    difc_guest::dispatch([("callee", domain::serve)]);
+    procspawn::init();
+}
+
+fn time(count: u64, mut step: impl FnMut() -> Result<()>) -> Result<Duration> {
+    let start = Instant::now();
+    (0..count).try_for_each(|_| step())?;
+    Ok(start.elapsed())
+}
+
+fn repeat(mut step: impl FnMut() -> Result<()> + 'static) -> Result<Subject> {
+    Ok(Box::new(move |count| time(count, &mut step)))
+}

@@ -1,0 +1,102 @@
+//! New processes.
+
+use std::hint::black_box;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::ForkResult;
+
+use crate::calls::round_trips;
+use crate::domain::{CalleeClient, launch};
+use crate::{Subject, repeat};
+
+/// The command of these words, which hold no spaces.
+pub fn command(words: &str) -> Command {
+    let mut words = words.split_whitespace();
+    let mut command = Command::new(words.next().unwrap_or_default());
+    // Cargo's library path would make the loader search several more folders.
+    command.args(words).env_remove("LD_LIBRARY_PATH");
+    command
+}
+
+pub fn run(command: &mut Command) -> Result<()> {
+    let status = command
+        .status()
+        .with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(status.success(), "{command:?} ended with {status}");
+    Ok(())
+}
+
+fn running(words: &str) -> Result<Subject> {
+    let mut command = command(words);
+    repeat(move || run(&mut command))
+}
+
+pub fn difc() -> Result<Subject> {
+    running("difc run -- /bin/true")
+}
+
+pub fn bubblewrap() -> Result<Subject> {
+    running(
+        "bwrap --unshare-all --die-with-parent --ro-bind /usr /usr --symlink usr/bin /bin
+        --symlink usr/lib /lib --symlink usr/lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp /bin/true",
+    )
+}
+
+pub fn sandlock() -> Result<Subject> {
+    running("sandlock run -r /usr -r /etc -- /bin/true")
+}
+
+/// The time from asking for a process to its first reply, in a host that has 1 GiB in use. `step`
+/// gives what is still to be cleared away.
+fn from_a_large_host<T>(
+    step: impl Fn() -> Result<T> + 'static,
+    clear: fn(T) -> Result<()>,
+) -> Result<Subject> {
+    let heap = vec![1_u8; 1 << 30];
+    Ok(Box::new(move |count| {
+        black_box(&heap);
+        let once = |_| -> Result<Duration> {
+            let start = Instant::now();
+            let process = step()?;
+            let elapsed = start.elapsed();
+            clear(process).map(|()| elapsed)
+        };
+        (0..count).map(once).sum()
+    }))
+}
+
+pub fn spawn() -> Result<Subject> {
+    let monitor = launch("host.spawns = ['callee']", "start = 'on-demand'")?;
+    let step = move || {
+        let child = monitor.runtime().spawn("callee").start()?;
+        ensure!(child.client::<CalleeClient>()?.next(1)? == 2);
+        Ok(child)
+    };
+    from_a_large_host(step, |child| Ok(child.join().map(drop)?))
+}
+
+pub fn procspawn() -> Result<Subject> {
+    let step = || {
+        ensure!(procspawn::spawn(1_u64, |number| number + 1).join()? == 2);
+        Ok(())
+    };
+    from_a_large_host(step, Ok)
+}
+
+/// Calls that each get a clean instance. A turn is far longer than the pool, so the rate is sustained.
+pub fn restore(keys: &str) -> Result<Subject> {
+    repeat(round_trips(&format!(
+        "recycle = 'call'\ninstances = 4\n{keys}"
+    ))?)
+}
+
+pub fn fork() -> Result<Subject> {
+    // SAFETY: the child only exits.
+    repeat(|| match unsafe { nix::unistd::fork() }? {
+        // SAFETY: takes only a number.
+        ForkResult::Child => unsafe { libc::_exit(0) },
+        ForkResult::Parent { child } => Ok(nix::sys::wait::waitpid(child, None).map(drop)?),
+    })
+}
