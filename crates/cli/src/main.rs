@@ -13,9 +13,11 @@ mod run;
 mod signing;
 
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use difc_policy::{Diagnostic, Source};
 
 /// Splits an application into confined processes, and proves where its data can go.
 #[derive(Debug, Parser)]
@@ -60,6 +62,12 @@ enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+    /// Write the manual pages into a folder
+    Man {
+        /// The folder, such as ~/.local/share/man/man1
+        #[arg(value_hint = clap::ValueHint::DirPath)]
+        folder: PathBuf,
+    },
 }
 
 fn completions(shell: clap_complete::Shell) -> String {
@@ -67,6 +75,17 @@ fn completions(shell: clap_complete::Shell) -> String {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "difc", &mut script);
     String::from_utf8_lossy(&script).into_owned()
+}
+
+fn man(folder: &Path) -> ExitCode {
+    let written = std::fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
+    let Err(error) = written else {
+        return ExitCode::SUCCESS;
+    };
+    let problem = Diagnostic::error(format!("cannot write in `{}`: {error}", folder.display()));
+    output::report(&problem.into(), &Source::none());
+    ExitCode::FAILURE
 }
 
 fn print(text: &str) -> ExitCode {
@@ -91,6 +110,7 @@ fn main() -> ExitCode {
             Command::Doctor(args) => doctor::run(&args),
             Command::Schema => print(difc_policy::SCHEMA),
             Command::Completions { shell } => print(&completions(shell)),
+            Command::Man { folder } => man(&folder),
         },
         // The usual 2 could be taken for the program's own status.
         Err(error)

@@ -13,6 +13,7 @@ mod island;
 mod learn;
 mod lifecycle;
 mod limits;
+mod manual;
 mod names;
 mod network;
 mod order;
