@@ -50,7 +50,7 @@ pub fn sandlock() -> Result<Subject> {
 
 /// The time from asking for a process to its first reply, in a host that has 1 GiB in use. `step`
 /// gives what is still to be cleared away.
-fn from_a_large_host<T>(
+fn from_a_large_host<T: 'static>(
     step: impl Fn() -> Result<T> + 'static,
     clear: fn(T) -> Result<()>,
 ) -> Result<Subject> {
