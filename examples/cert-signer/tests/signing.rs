@@ -80,7 +80,7 @@ fn openssl_accepts_the_certificates() {
             difc run app.toml < csr > cert
             openssl verify -CAfile state/ca.pem -purpose sslserver -verify_hostname www.example.test cert
             [ "$(openssl x509 -in cert -noout -pubkey)" = "$(openssl pkey -in key -pubout)" ]
-            openssl x509 -in cert -noout -text | grep -o CA:.*"#
+            openssl x509 -in cert -noout -text | grep -oE 'CA:(TRUE|FALSE)'"#
         ));
         assert_eq!(checked.as_deref(), Ok("cert: OK\nCA:FALSE\n"), "{options}");
     }
