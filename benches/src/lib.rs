@@ -75,6 +75,8 @@ pub const ROWS: &[Row] = &[
 /// Comes first in `main`, since this binary is also the domains and the peers' processes.
 pub fn dispatch() {
     difc_guest::dispatch([("callee", domain::serve)]);
+    // SAFETY: no shared library is loaded at run time. This spares procspawn a search for them.
+    unsafe { procspawn::assert_spawn_is_safe() };
     procspawn::init();
 }
 

@@ -10,13 +10,17 @@ use crate::domain::launch;
 use crate::{Subject, repeat};
 
 /// Replaces the oldest of 256 live blocks with one of 16 bytes to 2 KiB, the small ones most often.
-fn churn<T: 'static>(alloc: impl Fn(usize) -> Result<T> + 'static) -> Result<Subject> {
-    let mut live = (0..256).map(|_| alloc(16)).collect::<Result<Vec<T>>>()?;
+fn churn<T: 'static>(alloc: impl Fn(usize) -> Option<T> + 'static) -> Result<Subject> {
+    let mut live = (0..256)
+        .map(|_| alloc(16))
+        .collect::<Option<Vec<T>>>()
+        .context("no room")?;
     let mut step = 0_usize;
     repeat(move || {
         step += 1;
         let random = step.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-        live[step % 256] = black_box(alloc(16 + random % (16 << ((random >> 16) % 8)))?);
+        live[step % 256] =
+            black_box(alloc(16 + random % (16 << ((random >> 16) % 8))).context("no room")?);
         Ok(())
     })
 }
@@ -26,12 +30,12 @@ pub fn labelled() -> Result<Subject> {
     let region = monitor.region("heap")?;
     churn(move |len| {
         let _running = &monitor;
-        Ok(region.alloc(len)?)
+        region.alloc(len).ok()
     })
 }
 
 pub fn malloc() -> Result<Subject> {
-    churn(|len| Ok(Vec::<u8>::with_capacity(len)))
+    churn(|len| Some(Vec::<u8>::with_capacity(len)))
 }
 
 /// Unlocks, stores a byte, and locks again. So do the two baselines.

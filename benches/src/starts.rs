@@ -9,7 +9,7 @@ use nix::unistd::ForkResult;
 
 use crate::calls::round_trips;
 use crate::domain::{CalleeClient, launch};
-use crate::{Subject, repeat};
+use crate::{Subject, repeat, time};
 
 /// The command of these words, which hold no spaces.
 pub fn command(words: &str) -> Command {
@@ -92,11 +92,18 @@ pub fn restore(keys: &str) -> Result<Subject> {
     ))?)
 }
 
+/// In a fresh process, as small as a template. This one has the other side's monitor in it.
 pub fn fork() -> Result<Subject> {
-    // SAFETY: the child only exits.
-    repeat(|| match unsafe { nix::unistd::fork() }? {
-        // SAFETY: takes only a number.
-        ForkResult::Child => unsafe { libc::_exit(0) },
-        ForkResult::Parent { child } => Ok(nix::sys::wait::waitpid(child, None).map(drop)?),
-    })
+    fn once() -> Result<()> {
+        // SAFETY: the child only exits.
+        match unsafe { nix::unistd::fork() }? {
+            // SAFETY: takes only a number.
+            ForkResult::Child => unsafe { libc::_exit(0) },
+            ForkResult::Parent { child } => Ok(nix::sys::wait::waitpid(child, None).map(drop)?),
+        }
+    }
+    Ok(Box::new(|count| {
+        let elapsed = procspawn::spawn(count, |count| time(count, once).ok()).join()?;
+        elapsed.context("cannot fork")
+    }))
 }

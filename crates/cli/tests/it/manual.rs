@@ -57,8 +57,8 @@ fn the_tutorial_prints_what_it_shows() {
 #[test]
 fn every_policy_has_only_real_keys_and_values() {
     let is_omission = |message: &str| {
-        { let undeclared = ["variable", "tag", "level"].map(|kind| format!("unknown {kind} "));
-message.contains("has no `exec`") || undeclared.iter().any(|it| message.starts_with(it)) }
+        let undeclared = ["variable", "tag", "level"].map(|kind| format!("unknown {kind} "));
+        message.contains("has no `exec`") || undeclared.iter().any(|it| message.starts_with(it))
     };
     let mut wrong = Vec::new();
     for (path, page) in pages() {

@@ -39,6 +39,8 @@ pub(super) struct Arena {
 struct Span {
     units: Range<usize>,
     size: usize,
+    /// 2³² over `size`, rounded up. Dividing would be the slowest step of freeing.
+    inverse: usize,
     /// `None` for one large block.
     class: Option<usize>,
     capacity: usize,
@@ -144,7 +146,7 @@ impl Arena {
             .checked_sub(1)?;
         let span = &self.spans[index];
         let within = offset - (span.units.start << self.unit_shift);
-        let block = within / span.size;
+        let block = (within * span.inverse) >> 32;
         let taken = span.taken.get(block / 64)? & (1 << (block % 64)) != 0;
         (taken && block * span.size == within).then_some((index, block))
     }
@@ -164,6 +166,7 @@ impl Arena {
         let span = Span {
             units,
             size,
+            inverse: (1_usize << 32).div_ceil(size),
             class,
             capacity,
             used: 0,

@@ -1,14 +1,15 @@
 use std::fmt;
 use std::ops::Range;
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use difc_guest_sys::sys::memory::Mapping;
 use difc_guest_sys::wire::{Label, RegionInfo, Reply, Request, Right};
+use spin::mutex::SpinMutex;
 
 use super::arena::{Arena, Supply};
 use crate::control::{Control, unexpected};
-use crate::{Block, Buffer, Error, Result, lock};
+use crate::{Block, Buffer, Error, Result};
 
 /// Shared memory with a label, to which each domain has the right that its own label gives it.
 ///
@@ -31,7 +32,8 @@ pub struct Region(Arc<Shared>);
 struct Shared {
     info: RegionInfo,
     mapping: Option<Mapping>,
-    arena: Mutex<Option<Box<Arena>>>,
+    /// Held for a few instructions at a time, and unlocked by a plain store.
+    arena: SpinMutex<Option<Box<Arena>>, spin::Yield>,
     control: Arc<Control>,
 }
 
@@ -40,7 +42,7 @@ impl Region {
         Self(Arc::new(Shared {
             info,
             mapping,
-            arena: Mutex::default(),
+            arena: SpinMutex::new(None),
             control,
         }))
     }
@@ -91,6 +93,7 @@ impl Region {
     ///
     /// Each instance allocates from its own arena in the region, and keeps the arena's records in
     /// private memory, so a peer can spoil what a block holds but not the heap.
+    #[inline]
     pub fn alloc(&self, len: usize) -> Result<Block> {
         self.alloc_offset(len)
             .map(|offset| Block::new(self.clone(), offset, len))
@@ -125,7 +128,7 @@ impl Region {
     #[inline]
     pub fn alloc_offset(&self, len: usize) -> Result<usize> {
         self.mapping(self.right(), Right::ReadWrite)?;
-        let mut arena = lock(&self.0.arena);
+        let mut arena = self.0.arena.lock();
         let arena = arena.get_or_insert_with(|| Box::new(Arena::new(self.size())));
         arena.alloc(len, self)?.ok_or_else(|| Error::Full {
             region: self.name().to_owned(),
@@ -137,14 +140,17 @@ impl Region {
     #[doc(hidden)]
     #[inline]
     pub fn free_offset(&self, offset: usize) -> Result<()> {
-        let freed = lock(&self.0.arena)
+        let freed = self
+            .0
+            .arena
+            .lock()
             .as_mut()
             .and_then(|arena| arena.free(offset, self));
         freed.ok_or(Error::BadAddress)
     }
 
     pub(super) fn room_at(&self, offset: usize) -> Option<usize> {
-        lock(&self.0.arena).as_ref()?.room_at(offset)
+        self.0.arena.lock().as_ref()?.room_at(offset)
     }
 
     #[inline]
