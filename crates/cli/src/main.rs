@@ -70,6 +70,12 @@ enum Command {
     },
 }
 
+/// `difc run` alone, so that a launch does not pay for describing every other command.
+#[derive(Debug, Parser)]
+enum Launch {
+    Run(Box<run::Args>),
+}
+
 fn completions(shell: clap_complete::Shell) -> String {
     // The generator panics if its writer fails, so it never gets standard output.
     let mut script = Vec::new();
@@ -93,6 +99,10 @@ fn print(text: &str) -> ExitCode {
 }
 
 fn main() -> ExitCode {
+    let is_run = std::env::args_os().nth(1).is_some_and(|word| word == "run");
+    if is_run && let Ok(Launch::Run(args)) = Launch::try_parse() {
+        return run::run(*args);
+    }
     match Cli::try_parse() {
         Ok(Cli { command }) => match command {
             Command::Run(args) => run::run(*args),
@@ -113,10 +123,7 @@ fn main() -> ExitCode {
             Command::Man { folder } => man(&folder),
         },
         // The usual 2 could be taken for the program's own status.
-        Err(error)
-            if error.use_stderr()
-                && std::env::args_os().nth(1).is_some_and(|word| word == "run") =>
-        {
+        Err(error) if error.use_stderr() && is_run => {
             let _ = error.print();
             if !std::env::args_os().any(|word| word == "--") {
                 let tip = "To confine a command, put `--` before it: difc run [GRANTS] -- COMMAND";

@@ -121,6 +121,8 @@ fn launch(mut args: Args) -> Result<ExitStatus, Error> {
         }
         None => Application::new(args.grants.into_policy(args.words), ".")?,
     };
+    // The exit frees it, and its hundred descriptors, much faster.
+    let application = std::mem::ManuallyDrop::new(application);
     application.run(&options, |failure| {
         output::report(&failure.into(), application.text())
     })

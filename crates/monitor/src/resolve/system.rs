@@ -66,7 +66,8 @@ impl System {
             .chain(MACHINE.split_whitespace().map(Into::into))
             .filter_map(|path| public(&path))
             .collect();
-        readable.sort_by(|a, b| a.real.cmp(&b.real));
+        // By bytes, which is much faster than by components. It may leave in a redundant path.
+        readable.sort_by(|a, b| a.real.as_os_str().cmp(b.real.as_os_str()));
         readable.dedup_by(|inner, outer| inner.real.starts_with(&outer.real));
         Self {
             readable,
