@@ -109,6 +109,10 @@ fn a_policy_that_lowers_an_entry_gets_no_service() {
         "wipe = { level = \"admin\"",
         "wipe = { level = \"employee\"",
     );
-    assert!(session(&folder, &lowered, "wipe\n").contains("`inventory` has ended"));
+    let printed = session(&folder, &lowered, "wipe\n");
+    assert!(
+        printed.contains("the program gives `inventory.wipe` the level `admin`"),
+        "{printed}"
+    );
     assert_eq!(session(&folder, POLICY, "list\n"), "     2 bolt\n");
 }
