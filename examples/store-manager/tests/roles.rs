@@ -5,6 +5,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
+use std::sync::Mutex;
 
 use tempfile::TempDir;
 
@@ -12,6 +13,9 @@ const POLICY: &str = include_str!("../app.toml");
 
 /// Types `input` into the front end, and gives all that is printed.
 fn session(folder: &TempDir, policy: &str, input: &str) -> String {
+    // Two pam_wrappers that start at once can pick the same folder in /tmp.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
     let program = env!("CARGO_BIN_EXE_store-manager");
     let difc = Path::new(program).with_file_name("difc");
     assert!(difc.exists(), "test with --workspace, which builds difc");
