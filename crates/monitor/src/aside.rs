@@ -4,10 +4,9 @@
 //! and closing either end then waits for that lock. A socket that lingers does much the same.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::Duration;
 
-use crate::sys::signals::Blocked;
+use crate::background;
 
 const STACK_BYTES: usize = 64 << 10;
 /// How long a thread waits for more to close, which spares a busy monitor starting one each time.
@@ -38,12 +37,7 @@ pub(crate) fn close(descriptors: impl Send + 'static) {
         return ADDED.notify_one();
     }
     drop(waiting);
-    // The thread inherits this, and so takes none of the host's signals.
-    let _blocked = Blocked::all();
-    let thread = thread::Builder::new()
-        .name("difc-close".into())
-        .stack_size(STACK_BYTES);
-    let _ = thread.spawn(move || {
+    let _ = background::spawn("difc-close", Some(STACK_BYTES), move || {
         drop(descriptors);
         std::iter::from_fn(next_item).for_each(drop);
     });

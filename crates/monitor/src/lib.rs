@@ -59,6 +59,7 @@ mod application;
 mod aside;
 mod audit;
 mod auth;
+mod background;
 mod capture;
 mod confine;
 mod decision;

@@ -4,18 +4,17 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, OnceLock, mpsc};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use difc_guest::__private::Session;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::{EventKind, Log, Monitor};
+use crate::background;
 use crate::error::Error;
 use crate::plan::Blueprint;
 use crate::requests::Offence;
 use crate::supervise::{Demand, Event, Exit, Start, Supervisor, Who};
-use crate::sys::signals::Blocked;
 
 /// How long the end of a run waits for whoever reads the host's output.
 const DELIVERY: Duration = Duration::from_secs(2);
@@ -100,12 +99,7 @@ pub(super) fn start(blueprint: Blueprint) -> Result<Monitor, Error> {
         let _default = has_subscriber.then(|| tracing::dispatcher::set_default(&dispatcher));
         run.supervise(&launched)
     };
-    // The thread inherits this, and so takes none of the host's signals.
-    let blocked = Blocked::all();
-    let thread = thread::Builder::new()
-        .name("difc-monitor".into())
-        .spawn(supervise);
-    drop(blocked);
+    let thread = background::spawn("difc-monitor", None, supervise);
     let thread = thread.map_err(|error| Error::cannot("start a thread", error))?;
 
     match socket.recv().map(Session::of_host) {

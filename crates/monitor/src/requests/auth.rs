@@ -3,11 +3,11 @@
 //! The caller asks for a permit, a thread of the monitor's consults the entry's `auth`, and the
 //! callee redeems the permit before it runs the entry. A permit is good for one call.
 
+use std::fmt;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
 use difc_guest_sys::wire::{MAX_SECRET, MAX_USER, Reply};
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -18,7 +18,7 @@ use nix::sys::socket::{
 use super::table::{Granted, Refusal, legal, plain};
 use super::{Broker, Finding, Party};
 use crate::auth::{AuthRequest, Authenticators};
-use crate::sys::signals::Blocked;
+use crate::background;
 
 /// For each domain, so that starting more instances brings no more threads or guesses.
 const MAX_UNDECIDED: usize = 8;
@@ -151,14 +151,10 @@ impl Broker {
         shutdown(answer.as_raw_fd(), Shutdown::Read).map_err(io::Error::from)?;
         let verdict = Arc::<OnceLock<_>>::default();
         let (decided, bell) = (Arc::clone(&verdict), Arc::clone(&self.gate.bell));
-        // The thread inherits this, and so takes none of the host's signals.
-        let _blocked = Blocked::all();
-        thread::Builder::new()
-            .name("difc-auth".into())
-            .spawn(move || {
-                decided.get_or_init(|| authenticator.decide(&request));
-                let _ = bell.write(1);
-            })?;
+        background::spawn("difc-auth", None, move || {
+            decided.get_or_init(|| authenticator.decide(&request));
+            let _ = bell.write(1);
+        })?;
         self.gate.undecided.push(Attempt {
             caller,
             entry: place,

@@ -6,7 +6,6 @@ use std::io::{self, PipeReader};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::{Arc, OnceLock};
-use std::thread;
 use std::time::Duration;
 
 use difc_guest_sys::bell::{self, Listener, Ringer};
@@ -18,12 +17,12 @@ use difc_policy::run::{Standing, quota};
 use super::labels::{answer, done, labels_of};
 use super::table::{Granted, Refusal, legal};
 use super::{Broker, Finding, Offence, Party, record};
+use crate::background;
 use crate::capture;
 use crate::decision::Act;
 use crate::error::Error;
 use crate::plan::Plan;
 use crate::supervise::{Demand, Exit};
-use crate::sys::signals::Blocked;
 
 const DEFAULT_MAX_OUTPUT: usize = 1 << 20;
 
@@ -341,8 +340,5 @@ fn collect_aside(pipes: [PipeReader; 2], limit: usize, result: Arc<Printed>) -> 
             .set(printed.and_then(|it| it.map(keep).transpose()));
         result.bell.ring();
     };
-    // The thread inherits this, and so takes none of the host's signals.
-    let _blocked = Blocked::all();
-    let thread = thread::Builder::new().name("difc-collect".into());
-    thread.stack_size(128 << 10).spawn(collect).map(drop)
+    background::spawn("difc-collect", Some(128 << 10), collect).map(drop)
 }

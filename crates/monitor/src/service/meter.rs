@@ -15,8 +15,8 @@ use nix::unistd::Pid;
 
 use super::cgroup::Cgroup;
 use super::{Alarm, Limit};
+use crate::background;
 use crate::procfs;
-use crate::sys::signals::Blocked;
 
 const STACK_BYTES: usize = 128 << 10;
 /// The next reading is due when a process could have reached a limit, within these bounds.
@@ -57,12 +57,7 @@ pub(super) fn can_be_hidden_from() -> bool {
 
 impl Meter {
     pub(super) fn start(self) -> io::Result<()> {
-        let _blocked = Blocked::all();
-        let thread = thread::Builder::new().name("difc-meter".into());
-        thread
-            .stack_size(STACK_BYTES)
-            .spawn(move || self.run())
-            .map(drop)
+        background::spawn("difc-meter", Some(STACK_BYTES), move || self.run()).map(drop)
     }
 
     fn run(&self) {

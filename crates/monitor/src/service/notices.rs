@@ -6,7 +6,6 @@
 use std::io::IoSliceMut;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::thread;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -14,7 +13,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, Shutdown, SockFlag, SockType};
 
 use crate::aside::Aside;
-use crate::sys::signals::Blocked;
+use crate::background;
 
 /// As long as systemd lets a notice be.
 const NOTICE_BYTES: usize = 4096;
@@ -107,9 +106,7 @@ impl Notices {
                 }
             }
         };
-        let _blocked = Blocked::all();
-        let thread = thread::Builder::new().name("difc-notices".into());
-        if thread.stack_size(STACK_BYTES).spawn(read).is_err() {
+        if background::spawn("difc-notices", Some(STACK_BYTES), read).is_err() {
             // Better that its notices fail than that they wait for ever.
             let _ = socket::shutdown(self.ours.as_raw_fd(), Shutdown::Both);
         }

@@ -12,12 +12,12 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use super::Who;
 use super::poller::{Poller, Token};
 use crate::aside;
+use crate::background;
 use crate::decision::{Decision, Reporter, Watch};
 use crate::error::Error;
 use crate::routed::{self, Grants};
 use crate::streams::Relay;
 use crate::sys::notify::Listener;
-use crate::sys::signals::Blocked;
 
 const STACK_BYTES: usize = 256 << 10;
 
@@ -134,13 +134,7 @@ impl Workers {
             let _ = done.send((job.is_output(), job.run(&domain)));
             let _ = doorbell.upgrade().map(|doorbell| doorbell.write(1));
         };
-        // The thread inherits this: it takes none of the host's signals, and SIGPIPE is harmless.
-        let _blocked = Blocked::all();
-        let thread = std::thread::Builder::new()
-            .name("difc-worker".into())
-            .stack_size(STACK_BYTES);
-        thread
-            .spawn(work)
+        background::spawn("difc-worker", Some(STACK_BYTES), work)
             .map(drop)
             .map_err(|error| Error::cannot("start a thread", error))
     }
