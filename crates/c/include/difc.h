@@ -2,7 +2,9 @@
  *
  * Every function may be called from any thread, but not from a signal handler, nor from a child
  * after fork. A function fails by returning a status other than DIFC_OK, or NULL, and then
- * difc_last_status and difc_last_error say why. */
+ * difc_last_status and difc_last_error say why.
+ *
+ * Later releases add functions and the values of enums. They change no function and no struct. */
 #ifndef DIFC_H
 #define DIFC_H
 
@@ -13,7 +15,6 @@
 extern "C" {
 #endif
 
-/* Later releases add values. */
 typedef enum difc_status {
     DIFC_OK = 0,
     DIFC_DENIED = 1,       /* The policy does not allow it. */

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use difc_monitor::{Finding, examine_kernel};
+use difc_monitor::{KernelFeature, examine_kernel};
 use serde_json::json;
 
 use crate::output;
@@ -20,7 +20,7 @@ pub fn run(args: &Args) -> ExitCode {
         .iter()
         .all(|finding| finding.available || !finding.required);
     let printed = if args.json {
-        let features = findings.iter().map(|Finding { name, available, required, detail, .. }| {
+        let features = findings.iter().map(|KernelFeature { name, available, required, detail, .. }| {
             json!({ "name": name, "available": available, "required": required, "detail": detail })
         });
         output::print(format_args!(
@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> ExitCode {
     }
 }
 
-fn line(finding: &Finding) -> String {
+fn line(finding: &KernelFeature) -> String {
     let state = match (finding.available, finding.required) {
         (true, _) => "ok",
         (false, false) => "limited",

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use difc_policy::{Diagnostics, Source, Span, printable};
+use difc_policy::{Diagnostics, Source, Span, ascii_json, printable};
 use serde_json::{Value, json};
 
 /// Keys may be added to the JSON of a command without a change of this version.
@@ -37,17 +37,7 @@ pub fn report(diagnostics: &Diagnostics, text: &Source) {
 #[must_use]
 pub fn json(mut document: Value) -> bool {
     document["version"] = JSON_VERSION.into();
-    // JSON leaves some control characters as they are, and a terminal would act on those.
-    let mut text = String::new();
-    for c in format!("{document:#}").chars() {
-        match c.is_ascii() && c != '\u{7f}'
-            || printable(c.encode_utf8(&mut [0; 4])).len() == c.len_utf8()
-        {
-            true => text.push(c),
-            false => text += &format!("\\u{:04x}", u32::from(c)),
-        }
-    }
-    print(text)
+    print(ascii_json(&format!("{document:#}")))
 }
 
 /// Some text about a place in a policy, for JSON. Lines and columns count from 1.

@@ -1,7 +1,8 @@
 //! The ABI that difc's monitor and its guests share.
 //!
-//! Programs use `difc-guest` or `difc-monitor`. The Rust items here serve those two crates and
-//! change with them; what stays fixed is the bytes in [`wire`] and the layout in [`channel`].
+//! Programs use `difc-guest` or `difc-monitor`. The Rust items here serve those two crates, and may
+//! change in any release, except as `difc-guest` re-exports them. What stays fixed is the bytes in
+//! [`wire`] and the layout in [`channel`].
 
 #[cfg(not(all(
     target_os = "linux",

@@ -11,7 +11,8 @@ use std::time::Duration;
 pub use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// The version of these frames, and of the layout of channels and locks.
+/// The version of these frames, and of the layout of channels and locks. A release that appends a
+/// variant raises it, so that an earlier monitor refuses the program at once.
 pub const VERSION: u32 = 1;
 /// The largest frame, in bytes.
 pub const MAX_FRAME: usize = 64 << 10;
@@ -290,6 +291,19 @@ pub struct Label {
     pub secrecy: Vec<String>,
     /// Its integrity tags.
     pub integrity: Vec<String>,
+}
+
+/// Whether a monitor serves a guest that speaks `version`: it serves all up to its own.
+///
+/// # Errors
+/// What to tell the guest.
+pub fn check_version(version: u32) -> Result<(), String> {
+    if (1..=VERSION).contains(&version) {
+        return Ok(());
+    }
+    Err(format!(
+        "the program needs a later difc: it has version {version} of the guest ABI, and this monitor has {VERSION}"
+    ))
 }
 
 /// The size in bytes of the units in which a region of `len` bytes is shared among arenas.

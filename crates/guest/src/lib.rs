@@ -60,7 +60,9 @@ mod restore;
 mod run;
 mod session;
 
+#[doc(inline)]
 pub use difc_guest_sys::run::{End, FileMode};
+#[doc(inline)]
 pub use difc_guest_sys::wire::{Access, Label, Report, Right};
 pub use difc_macros::service;
 

@@ -36,7 +36,7 @@ pub enum Act {
     /// Changing a file's content, mode, owner or times.
     Write(PathBuf),
     /// Creating, renaming or removing this name in its folder.
-    Entry(PathBuf),
+    CreateOrRemove(PathBuf),
     /// Connecting.
     Connect(Address),
     /// Binding or listening.
@@ -44,7 +44,7 @@ pub enum Act {
     /// Asking a name server about a host.
     LookUp(String),
     /// A system call, with the argument that mattered if one did.
-    Call(String),
+    Syscall(String),
     /// Changing its own label, or as a controller another's.
     Relabel(String),
     /// Giving up privileges.
@@ -62,7 +62,7 @@ pub enum Act {
     /// Asking for a file beneath a grant that is `on_request`, by a path that is not resolved.
     Open(String),
     /// So many different things of this verdict that no more are reported.
-    TooMany,
+    Overflow,
 }
 
 impl Act {
@@ -71,11 +71,11 @@ impl Act {
         match self {
             Self::Read(path) => ("read", path.display().to_string()),
             Self::Write(path) => ("write", path.display().to_string()),
-            Self::Entry(path) => ("entry", path.display().to_string()),
+            Self::CreateOrRemove(path) => ("create_or_remove", path.display().to_string()),
             Self::Connect(address) => ("connect", address.to_string()),
             Self::Listen(address) => ("listen", address.to_string()),
             Self::LookUp(name) => ("lookup", name.clone()),
-            Self::Call(call) => ("syscall", call.clone()),
+            Self::Syscall(call) => ("syscall", call.clone()),
             Self::Relabel(what) => ("relabel", what.clone()),
             Self::Drop(what) => ("drop", what.clone()),
             Self::Spawn(what) => ("spawn", what.clone()),
@@ -84,7 +84,7 @@ impl Act {
             Self::End(id) => ("end", format!("instance {id}")),
             Self::Restore(id) => ("restore", format!("instance {id}")),
             Self::Open(what) => ("open", what.clone()),
-            Self::TooMany => ("overflow", String::new()),
+            Self::Overflow => ("overflow", String::new()),
         }
     }
 
@@ -93,7 +93,7 @@ impl Act {
         let (key, path) = match self {
             Self::Read(path) => ("read", path.as_path()),
             Self::Write(path) => ("write", path.as_path()),
-            Self::Entry(path) => ("write", path.parent()?),
+            Self::CreateOrRemove(path) => ("write", path.parent()?),
             _ => return None,
         };
         // A process's folder does not exist before the launch.
@@ -109,12 +109,12 @@ impl Act {
 impl fmt::Display for Act {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let verb = match self {
-            Self::Entry(_) => "create or remove",
+            Self::CreateOrRemove(_) => "create or remove",
             Self::Connect(_) => "connect to",
             Self::Listen(_) => "listen on",
             Self::LookUp(_) => "look up",
-            Self::Call(_) => "call",
-            Self::TooMany => return f.write_str("do more things than are reported"),
+            Self::Syscall(_) => "call",
+            Self::Overflow => return f.write_str("do more things than are reported"),
             _ => self.parts().0,
         };
         write!(f, "{verb} {}", printable(&self.parts().1))
@@ -237,7 +237,7 @@ impl Reporter {
         let (who, seen) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let seen = &mut seen[usize::from(decision.allowed)];
         if seen.bytes > budget && !seen.acts.contains(&decision.act) {
-            (decision.act, decision.probe, decision.remedy) = (Act::TooMany, false, None);
+            (decision.act, decision.probe, decision.remedy) = (Act::Overflow, false, None);
             decision.reason = None;
         }
         if seen.acts.insert(decision.act.clone()) {

@@ -87,7 +87,7 @@ pub(crate) fn can_borrow_descriptors() -> bool {
 /// One thing that difc asks of the machine.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-pub struct Finding {
+pub struct KernelFeature {
     /// What was asked for.
     pub name: &'static str,
     /// Whether it is there.
@@ -99,14 +99,14 @@ pub struct Finding {
 }
 
 /// Tries each kernel feature that difc uses, and leaves the process as it was.
-pub fn examine_kernel() -> Vec<Finding> {
-    let required = |name: &'static str, result: Result<String, String>| Finding {
+pub fn examine_kernel() -> Vec<KernelFeature> {
+    let required = |name: &'static str, result: Result<String, String>| KernelFeature {
         name,
         available: result.is_ok(),
         required: true,
         detail: result.unwrap_or_else(|problem| problem),
     };
-    let optional = |name: &'static str, available: bool, with: &str, without: &str| Finding {
+    let optional = |name: &'static str, available: bool, with: &str, without: &str| KernelFeature {
         name,
         available,
         required: false,

@@ -88,11 +88,12 @@ mod trace;
 pub use application::Application;
 pub use auth::AuthRequest;
 pub use decision::{Act, Decision};
-pub use difc_policy::Vars;
+pub use difc_policy::{Signal, Vars};
 pub use embed::{Command, Event, EventKind, Events, Monitor};
 pub use error::{Error, ErrorKind};
 pub use job::RunOptions;
-pub use kernel::{Finding, examine_kernel};
+pub use kernel::{KernelFeature, examine_kernel};
+#[doc(hidden)]
 pub use learn::{LearnOptions, learn};
 pub use requests::{Authentication, Offence, Violation};
 pub use service::Limit;

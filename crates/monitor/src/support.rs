@@ -1,36 +1,12 @@
-//! Which of the things that a policy can say this monitor enforces.
+//! The combinations of keys that this monitor cannot enforce, or not in this kind of launch.
 
 use difc_guest::__private::was_dispatched;
 use difc_guest_sys::channel::MAX_CAPACITY;
-use difc_policy::{Address, Diagnostic, Exec, Feature, Policy, Recycle, Restart, Span, Start};
-
-const ENFORCED: &[Feature] = &[
-    Feature::Regions,
-    Feature::FileRegions,
-    Feature::PerInstanceRegions,
-    Feature::Host,
-    Feature::HostBinary,
-    Feature::Calls,
-    Feature::Auth,
-    Feature::Issuers,
-    Feature::Pools,
-    Feature::Restart,
-    Feature::Restore,
-    Feature::Accept,
-    Feature::OnDemand,
-    Feature::Controls,
-    Feature::Delegates,
-    Feature::Tenants,
-];
+use difc_policy::{Address, Diagnostic, Exec, Policy, Recycle, Restart, Span, Start};
 
 /// What a policy uses and this monitor lacks, each with a place that uses it.
 pub(crate) fn unenforced(policy: &Policy) -> Vec<(String, Span)> {
-    let features = policy
-        .features()
-        .into_iter()
-        .filter(|feature| !ENFORCED.contains(feature));
-    let mut lacking =
-        Vec::from_iter(features.map(|feature| (feature.value.to_string(), feature.span)));
+    let mut lacking = Vec::new();
     let mut note = |what: &str, span: Span| lacking.push((what.to_owned(), span));
     for domain in &policy.domains {
         let is_pooled = *domain.instances != 1 || *domain.restart != Restart::Never;

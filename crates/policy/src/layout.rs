@@ -53,6 +53,7 @@ pub struct NamedPath<'a> {
 
 impl Policy {
     /// Every mention of a path that a [`Layout`] has to resolve, programs aside.
+    #[doc(hidden)]
     pub fn paths(&self) -> Vec<NamedPath<'_>> {
         let (parameters, mut all) = (self.parameters(), self.mentions());
         for named in all.iter_mut().filter(|_| !parameters.is_empty()) {
@@ -178,20 +179,26 @@ pub struct Layout {
     /// The real path of the policy's folder. Paths beneath it are shown relative to it.
     pub folder: PathBuf,
     /// Each of [`Policy::paths`], by the path as named. One that is left out is an error.
+    #[doc(hidden)]
     pub paths: BTreeMap<PathBuf, Resolved>,
     /// By domain, the files that make up its program: the program, its interpreters and its
     /// libraries. A domain that is left out is an error.
+    #[doc(hidden)]
     pub programs: BTreeMap<String, Vec<Resolved>>,
     /// The real paths that every domain with `system = true` may read.
+    #[doc(hidden)]
     pub system: Vec<PathBuf>,
     /// The real path of the policy file, if there is one.
+    #[doc(hidden)]
     pub policy_file: Option<PathBuf>,
     /// The real path of the folder in which scratch folders are made, if any are.
+    #[doc(hidden)]
     pub scratch: Option<PathBuf>,
 }
 
 impl Layout {
     /// A layout that knows only the policy's `folder`.
+    #[doc(hidden)]
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self {
             folder: folder.into(),
@@ -246,6 +253,7 @@ impl Layout {
 
     /// The real paths that a grant leaves out: where each of its `except` leads, and the symbolic
     /// links on the way there, as far as they lie in the grant.
+    #[doc(hidden)]
     pub fn holes(&self, grant: &PathGrant) -> Vec<PathBuf> {
         let root = self.real(&grant.path).unwrap_or(&grant.path);
         let resolved = grant.except.iter().filter_map(|it| self.paths.get(&**it));

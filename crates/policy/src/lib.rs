@@ -37,26 +37,30 @@ mod picture;
 mod policy;
 mod print;
 mod query;
+#[doc(hidden)]
 pub mod run;
 mod span;
 #[cfg(feature = "proptest")]
 pub mod testing;
 mod tree;
 
-pub use check::{
-    Admission, Analysis, Caller, Checked, DomainView, Feed, Sink, Streams, Via, check,
-};
-pub use diagnostic::{
-    Annotation, Diagnostic, Diagnostics, Severity, Source, did_you_mean, printable,
-};
+pub use check::{Analysis, Checked, DomainView, Feed, Sink, Streams, Via, check};
+pub use diagnostic::{Annotation, Diagnostic, Diagnostics, Severity, Source};
 pub use graph::Step;
-pub use layout::{Layout, NamedPath, PathRole, Resolved};
+pub use layout::Layout;
 pub use models::Right;
 pub use parse::Vars;
 pub use picture::{Arrow, Figure, Picture};
 pub use policy::*;
 pub use query::{Action, Diff, Edit, Explanation, Fix, Flow, Permit, Question, Trust};
 pub use span::{Span, Spanned};
+// Whatever is hidden serves difc's other crates, and may change with them in any release.
+#[doc(hidden)]
+pub use {
+    check::{Admission, Caller},
+    diagnostic::{ascii_json, did_you_mean, printable},
+    layout::{NamedPath, PathRole, Resolved},
+};
 
 /// The JSON Schema of the policy format, for editors. It describes keys and types; only
 /// [`check()`] can tell whether a policy is sound.

@@ -217,7 +217,7 @@ fn no_domain_can_write_or_forge_the_log() {
         assert!(log.is_ascii());
         let log = records(&log);
         assert_eq!(log.iter().filter(|it| it["event"] == "end").count(), 1);
-        for action in ["write", "entry"] {
+        for action in ["write", "create_or_remove"] {
             assert!(
                 log.iter()
                     .any(|it| it["action"] == action && it["allowed"] == false)

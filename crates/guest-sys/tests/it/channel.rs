@@ -103,6 +103,32 @@ fn calls_cross_between_processes_awake_or_asleep() {
     assert!(child.wait().unwrap().success());
 }
 
+/// Programs that were linked at different times share a channel, so these bytes never change.
+#[test]
+fn the_layout_of_version_1_is_frozen() {
+    let (mut caller, mut callee, _lifeline, memory) = channel();
+    let at = |offset: u64, len: usize| {
+        let mut bytes = vec![0; len];
+        memory.read_exact_at(&mut bytes, offset).unwrap();
+        bytes
+    };
+    let one = 1_u64.to_le_bytes();
+    callee.doze();
+    caller.send(0x0102, &[7; 48]).unwrap();
+    // The sequence, the entry, then past the sender's CPU the length and the message.
+    assert_eq!(at(0, 10), [&one[..], &[2, 1]].concat());
+    assert_eq!(at(12, 52), [&[48, 0, 0, 0][..], &[7; 48]].concat());
+    assert_eq!(at(128, 8), one);
+
+    caller.doze();
+    callee.begin().unwrap();
+    callee.answer(outcome::BAD_RESULT, &[9; 49]).unwrap();
+    assert_eq!(at(256, 10), [&one[..], &[3, 0]].concat());
+    assert_eq!(at(268, 4), [49, 0, 0, 0]);
+    assert_eq!([at(384, 8), at(512, 8)], [one; 2]);
+    assert_eq!(at(640, 49), [9; 49]);
+}
+
 #[test]
 fn a_cut_lifeline_stays_cut() {
     let (caller, _callee, lifeline, _) = channel();

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::SystemTime;
 
-use difc_policy::Analysis;
+use difc_policy::{Analysis, ascii_json};
 use serde_json::{Value, json};
 
 use crate::error::Error;
@@ -58,14 +58,7 @@ impl Audit {
             .into();
         record["run"] = std::process::id().into();
         record["event"] = event.into();
-        // JSON leaves some control characters as they are, and a terminal would act on those.
-        let mut line = String::new();
-        for unit in record.to_string().encode_utf16() {
-            match u8::try_from(unit) {
-                Ok(byte @ ..0x7f) => line.push(byte.into()),
-                _ => line += &format!("\\u{unit:04x}"),
-            }
-        }
+        let line = ascii_json(&record.to_string());
         // In one write, so that runs can share a log.
         let written = self.file.write_all((line + "\n").as_bytes());
         written.map_err(|error| Error::cannot(format!("write `{}`", self.path.display()), error))

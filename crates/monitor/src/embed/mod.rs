@@ -104,7 +104,11 @@ impl Monitor {
         self.session.region(name)
     }
 
-    /// Prepares to run a new instance of an on-demand domain that `[host]` lists in `spawns`.
+    /// Prepares to run an unmodified program to its end, for its output: an on-demand domain that
+    /// `[host]` lists in `spawns`, with the label that it declares.
+    ///
+    /// To add to its label, to call it or to keep it running, use [`Runtime::spawn`], whose children
+    /// always get a link to the monitor.
     pub fn command(&self, domain: &str) -> Command {
         Command::new(self.remote.clone(), domain)
     }

@@ -94,7 +94,7 @@ impl Folder<'_> {
                 path = path.ancestors().filter(is_bundle).last().unwrap_or(path);
             }
             // What it made in a home exists now, so the next run can do with that alone.
-            if let Act::Entry(made) = act
+            if let Act::CreateOrRemove(made) = act
                 && (self.covers_a_home(path) || self.is_shared(path))
                 && made.exists()
                 && made.to_str().is_some()

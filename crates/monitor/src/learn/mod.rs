@@ -146,7 +146,7 @@ impl Observer for Learner<'_> {
         for need in &self.needs {
             match (&need.act, &need.remedy) {
                 (Act::Listen(address), _) => drop(draft.listen.insert(address.clone())),
-                (Act::Call(call), Some(_)) => drop(draft.calls.insert(call.clone())),
+                (Act::Syscall(call), Some(_)) => drop(draft.calls.insert(call.clone())),
                 (act, None) => draft.refused.push(act.clone()),
                 _ => {}
             }

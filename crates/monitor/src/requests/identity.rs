@@ -17,8 +17,9 @@ use crate::confine::filter;
 use crate::resolve::own_link;
 use crate::signing::Attestation;
 
+/// The compartment model's part of an instance. Its labels are in the [`Run`](difc_policy::run::Run).
 #[derive(Debug, Default)]
-pub(super) struct Standing {
+pub(super) struct Profile {
     pub attestation: Option<Arc<Attestation>>,
     pub compartment: Compartment,
     /// The instance fills and seals it. Peers get it only once it is sealed.
@@ -26,15 +27,15 @@ pub(super) struct Standing {
 }
 
 impl Broker {
-    fn standing(&mut self, id: u64) -> Result<&mut Standing, Refusal> {
+    fn profile(&mut self, id: u64) -> Result<&mut Profile, Refusal> {
         let guest = self.guests.get_mut(&id).ok_or(Refusal::Illegal)?;
-        Ok(&mut guest.standing)
+        Ok(&mut guest.profile)
     }
 
     /// Notes what a new instance runs.
     pub(crate) fn vouch(&mut self, id: u64, attestation: Option<&Arc<Attestation>>) {
-        if let Ok(standing) = self.standing(id) {
-            standing.attestation = attestation.cloned();
+        if let Ok(profile) = self.profile(id) {
+            profile.attestation = attestation.cloned();
         }
     }
 
@@ -42,7 +43,7 @@ impl Broker {
     pub(super) fn may_use(&self, id: u64, call: Sysno) -> bool {
         let kept = |guest: &super::Guest| {
             guest
-                .standing
+                .profile
                 .compartment
                 .may_use(call.id().unsigned_abs())
                 .is_allowed()
@@ -60,10 +61,10 @@ impl Broker {
     /// Has a child pass on what its parent gave up.
     pub(super) fn inherit(&mut self, parent: u64, child: u64) {
         let inherited = self
-            .standing(parent)
+            .profile(parent)
             .map(|it| it.compartment.spawn(Compartment::default()));
-        if let (Ok(inherited), Ok(standing)) = (inherited, self.standing(child)) {
-            standing.compartment = inherited;
+        if let (Ok(inherited), Ok(profile)) = (inherited, self.profile(child)) {
+            profile.compartment = inherited;
         }
     }
 
@@ -77,13 +78,10 @@ impl Broker {
             let why = format!("instance {peer} has ended, or is no peer of this one");
             return Err(Refusal::Denied(why));
         }
-        let standing = self.standing(peer)?;
-        let provenance = standing
-            .attestation
-            .as_ref()
-            .map(|it| it.provenance.clone());
+        let profile = self.profile(peer)?;
+        let provenance = profile.attestation.as_ref().map(|it| it.provenance.clone());
         // A description of its own, since a shared one's offset would carry data between readers.
-        let public = standing
+        let public = profile
             .public
             .iter()
             .filter(|memory| linked && sealed::is_sealed(memory));
@@ -99,13 +97,13 @@ impl Broker {
         }
         let memory = sealed::create(len)?;
         let theirs = memory.try_clone()?.into();
-        let standing = self.standing(id)?;
-        if !standing.compartment.publish().is_allowed() {
+        let profile = self.profile(id)?;
+        if !profile.compartment.publish().is_allowed() {
             return Err(Refusal::Denied(
                 "the public section has been filled already".into(),
             ));
         }
-        standing.public = Some(memory);
+        profile.public = Some(memory);
         Ok((Reply::Noted, vec![theirs]))
     }
 
@@ -121,7 +119,7 @@ impl Broker {
                 }
             }
         }
-        let compartment = &mut self.standing(id)?.compartment;
+        let compartment = &mut self.profile(id)?.compartment;
         given_up
             .iter()
             .for_each(|call| compartment.renounce(call.id().unsigned_abs()));

@@ -41,7 +41,7 @@ use self::control::Answer;
 pub(crate) use self::control::{Control, Incoming};
 pub(crate) use self::findings::Finding;
 pub use self::findings::{Offence, Violation};
-use self::identity::Standing;
+use self::identity::Profile;
 pub(crate) use self::regions::RegionPlan;
 use self::regions::Regions;
 pub(crate) use self::rights::Rights;
@@ -69,7 +69,7 @@ struct Guest {
     violations: u32,
     /// The input of its next spawn.
     staged: Vec<u8>,
-    standing: Standing,
+    profile: Profile,
 }
 
 #[derive(Debug)]
@@ -155,7 +155,7 @@ impl Broker {
                 server: None,
                 violations: 0,
                 staged: Vec::new(),
-                standing: Standing::default(),
+                profile: Profile::default(),
             },
         );
         Ok(theirs)

@@ -61,13 +61,13 @@ impl Broker {
     fn decide(&mut self, id: u64, party: Party, request: Request) -> Result<Answer, Refusal> {
         let right = |region: usize| wire_right(self.run.held(id, region));
         let granted = match request {
-            Request::Hello {
-                version: wire::VERSION,
-            } => plain(Reply::Welcome {
-                instance: id,
-                window: self.regions.window(),
-            }),
-            Request::Hello { .. } => Err(Refusal::Denied("the program needs a later difc".into())),
+            Request::Hello { version } => {
+                wire::check_version(version).map_err(Refusal::Denied)?;
+                plain(Reply::Welcome {
+                    instance: id,
+                    window: self.regions.window(),
+                })
+            }
 
             Request::Regions { from } => {
                 let declared = if self.run.maps_lazily(id) {

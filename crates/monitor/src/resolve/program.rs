@@ -33,6 +33,13 @@ pub(crate) struct Program {
     pub resolved: Vec<Resolved>,
 }
 
+impl Program {
+    /// The JVM needs two favours: to be told of its scratch folder, and to be shown an interface.
+    pub(crate) fn is_java(&self) -> bool {
+        self.path.ends_with("java")
+    }
+}
+
 /// All that finding a program depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Search {

@@ -147,14 +147,14 @@ fn is_deserted(listener: &Listener) -> bool {
 fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
     let on_another = |answer: nix::Result<Answer>| match answer {
         Err(Errno::EPERM) => {
-            let act = Act::Call(format!("{}, on another's process", caller.call.name()));
+            let act = Act::Syscall(format!("{}, on another's process", caller.call.name()));
             caller.refuse(act, Errno::EPERM)
         }
         answer => answer,
     };
     match caller.call {
         Sysno::clone if grants.template.get() == Some(&caller.thread) => Ok(Answer::Proceed),
-        Sysno::clone => caller.refuse(Act::Call("clone".into()), Errno::EPERM),
+        Sysno::clone => caller.refuse(Act::Syscall("clone".into()), Errno::EPERM),
         Sysno::socket => state.copies.create(caller),
         Sysno::bind => sockets::bind(caller, grants, state),
         Sysno::connect => sockets::connect(caller, grants, state),

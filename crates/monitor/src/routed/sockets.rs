@@ -152,9 +152,9 @@ pub(super) fn listen(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix
                     Ok(named(grants, *address, &verdict))
                 }
                 // `bind` refuses any other port, so the kernel picked this one and no line allows it.
-                _ if !caller.is_learning() || address.port() == 0 => {
-                    Err(Act::Call("listen, on a port that the kernel picks".into()))
-                }
+                _ if !caller.is_learning() || address.port() == 0 => Err(Act::Syscall(
+                    "listen, on a port that the kernel picks".into(),
+                )),
                 _ => {
                     state.copies.release(caller, Use::Listening);
                     return Ok(Answer::Proceed);
@@ -163,7 +163,7 @@ pub(super) fn listen(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix
         }
         // Landlock or a grant allowed the file to be made, and no other domain connects ungranted.
         Where::Path(path) => Ok(Address::Unix(grants.sockets.path_of(caller, &socket, path))),
-        _ => Err(Act::Call("listen, on a Unix socket with no path".into())),
+        _ => Err(Act::Syscall("listen, on a Unix socket with no path".into())),
     };
     let address = match address {
         Ok(address) => address,

@@ -94,7 +94,7 @@ impl Sockets {
             (Where::Path(path), _) => Act::Connect(Address::Unix(path.clone())),
             (Where::Abstract(name), _) => {
                 let name = OsStr::from_bytes(name).display();
-                Act::Call(format!("connect, to the abstract socket {name}"))
+                Act::Syscall(format!("connect, to the abstract socket {name}"))
             }
             _ => return Err(Errno::EINVAL),
         };

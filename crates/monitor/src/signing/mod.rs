@@ -33,6 +33,7 @@ use serde::de::DeserializeOwned;
 pub(crate) use self::attest::{Attestation, Attester};
 pub use self::key::IssuerKey;
 pub use self::report::verify;
+#[doc(hidden)]
 pub use self::sealed::sha256;
 use crate::error::{Error, ErrorKind, reason};
 

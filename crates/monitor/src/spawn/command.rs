@@ -10,7 +10,7 @@ use crate::plan::Plan;
 pub(super) fn arguments(plan: &Plan, launch: &Launch<'_>, scratch: Option<&Path>) -> Vec<OsString> {
     let mut args: Vec<OsString> = plan.args.iter().chain(launch.args).cloned().collect();
     // The JVM ignores TMPDIR, and prints a note about every variable that it does take options from.
-    if let (true, Some(scratch)) = (plan.program.path.ends_with("java"), scratch) {
+    if let (true, Some(scratch)) = (plan.program.is_java(), scratch) {
         args.insert(
             1,
             OsString::from_iter([OsStr::new("-Djava.io.tmpdir="), scratch.as_os_str()]),

@@ -79,8 +79,7 @@ pub(super) fn filter(plan: &Plan, launch: &Launch<'_>) -> Filter {
         unix: learning || launch.kernel.limits_unix_sockets(),
         unix_grants: network.has_unix(),
         by_address,
-        hosts: !network.names.is_empty()
-            || network.is_by_address() && plan.program.path.ends_with("java"),
+        hosts: !network.names.is_empty() || network.is_by_address() && plan.program.is_java(),
         traced,
         monitor_makes_sockets: (by_address || network.listen.has_tcp())
             && !kernel::can_borrow_descriptors(),

@@ -102,7 +102,7 @@ fn attempt(plan: &Plan, launch: &Launch<'_>, listener: bool) -> Result<Spawned, 
         network: Arc::clone(&plan.network),
         by_address: filter.by_address,
         landlock_sees_connect: filter.unix || !filter.unix_grants,
-        is_java: plan.program.path.ends_with("java"),
+        is_java: plan.program.is_java(),
         sockets: Default::default(),
         tracer: ledger.map(|ledger| {
             Tracer::new(filter, ledger, plan.system.as_ref().map(|_| keeper.first()))

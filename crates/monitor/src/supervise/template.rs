@@ -124,8 +124,8 @@ impl Supervisor {
         let instance = &mut self.instances[index];
         let (first, grants) = (instance.first(), instance.grants());
         let scratch = grants.scratch.as_ref();
-        let files = if version != wire::VERSION {
-            Err("the program needs a later difc".into())
+        let files = if let Err(why) = wire::check_version(version) {
+            Err(why)
         } else if pid != first.as_raw() {
             Err("it is not the domain's first process; have its parent `exec` it".into())
         } else {

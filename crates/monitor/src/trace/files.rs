@@ -142,7 +142,11 @@ impl Judge<'_> {
     fn entry(&self, path: &Path) -> Option<()> {
         let (folder, name) = (Place::open(path.parent()?).ok()?, path.file_name()?);
         let is_possible = folder.is_folder() && !folder.real.starts_with("/proc");
-        is_possible.then(|| self.check(&folder, Need::Entry, |it| Act::Entry(it.join(name))))?
+        is_possible.then(|| {
+            self.check(&folder, Need::Entry, |it| {
+                Act::CreateOrRemove(it.join(name))
+            })
+        })?
     }
 
     fn check(&self, place: &Place, need: Need, act: impl FnOnce(PathBuf) -> Act) -> Option<()> {

@@ -70,7 +70,7 @@ impl Decoys {
                 if is_decoy || caller.is_learning() {
                     match question(caller) {
                         Some(Some(name)) if !names.lists(&name) => report(Act::LookUp(name)),
-                        None if is_decoy => report(Act::Call("send, over UDP".into())),
+                        None if is_decoy => report(Act::Syscall("send, over UDP".into())),
                         _ => {}
                     }
                 }

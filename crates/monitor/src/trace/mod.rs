@@ -66,7 +66,7 @@ impl Tracer {
         let is_udp = call == Sysno::socket && lookups::is_udp(caller);
         let is_internet = matches!(caller.int(0), libc::AF_INET | libc::AF_INET6);
         let is_denied = self.filter.deny.contains(&call);
-        let mut decision = Decision::denied(Act::Call(match call {
+        let mut decision = Decision::denied(Act::Syscall(match call {
             _ if is_denied => name.to_owned(),
             Sysno::socket if is_udp => "socket, for UDP".to_owned(),
             Sysno::socket if caller.int(0) == libc::AF_NETLINK => "socket, for netlink".to_owned(),

@@ -39,7 +39,7 @@ pub(crate) fn is_probe(act: &Act) -> bool {
     match act {
         // Only a program like `ps` lists the processes.
         Act::Read(path) if path == Path::new("/proc") => false,
-        Act::Read(path) | Act::Write(path) | Act::Entry(path) => {
+        Act::Read(path) | Act::Write(path) | Act::CreateOrRemove(path) => {
             is_optional(path) || is_cache(path)
         }
         Act::Connect(Address::Unix(path)) => is_optional(path),

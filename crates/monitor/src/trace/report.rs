@@ -37,7 +37,7 @@ impl Observer for Denials {
         };
         let decision = match self.seen.len() < REMEMBERED {
             true => decision,
-            false => &Decision::denied(Act::TooMany),
+            false => &Decision::denied(Act::Overflow),
         };
         if decision.allowed || !self.seen.insert((who.domain, decision.act.clone())) {
             return Ok(());
@@ -79,7 +79,7 @@ impl Denials {
     /// The grant of the folder, once that has had its share of messages.
     fn overflows(&mut self, domain: usize, decision: &Decision) -> Option<String> {
         let (key, path) = decision.act.grant()?;
-        let is_entry = matches!(decision.act, Act::Entry(_));
+        let is_entry = matches!(decision.act, Act::CreateOrRemove(_));
         let line = grant_line(key, if is_entry { path } else { path.parent()? });
         let count = self.by_folder.entry((domain, line.clone())).or_default();
         *count += 1;
@@ -104,7 +104,7 @@ fn message(name: &str, decision: &Decision) -> Diagnostic {
         _ if decision.reason.is_some() => return warning,
         (Some(line), Act::LookUp(_)) => format!("in [domains.{name}], with the right port: {line}"),
         (Some(line), _) => format!("in [domains.{name}]: {line}"),
-        (None, Act::TooMany) => "mend those above, and trace it again".to_owned(),
+        (None, Act::Overflow) => "mend those above, and trace it again".to_owned(),
         (None, _) => "no policy can allow this".to_owned(),
     };
     warning.help(help)

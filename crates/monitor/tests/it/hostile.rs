@@ -3,7 +3,7 @@
 use difc_guest::Error;
 use difc_guest_sys::channel::outcome;
 use difc_guest_sys::run;
-use difc_guest_sys::wire::Request;
+use difc_guest_sys::wire::{Request, VERSION};
 use difc_monitor::{Monitor, Offence};
 
 use crate::acts::Act;
@@ -107,7 +107,13 @@ fn a_request_that_is_merely_refused_is_answered() {
         // It has no channel to that one.
         (Request::PeerRight { peer: 4, region: 0 }, "Right(None)"),
         (Request::Regions { from: usize::MAX }, "Regions([])"),
-        (Request::Hello { version: 2 }, "Denied"),
+        (Request::Hello { version: 1 }, "Welcome"),
+        (
+            Request::Hello {
+                version: VERSION + 1,
+            },
+            "Denied(\"the program needs a later difc",
+        ),
         (
             Request::Connect {
                 domain: "c".into(),

@@ -97,7 +97,7 @@ impl Facts {
             (Via::Write, _) if matches!(reason, Reason::Flow(Direction::In, _)) => {
                 "`write` includes reading"
             }
-            (Via::Call | Via::Control | Via::Connect | Via::Listen, _) => {
+            (Via::Call | Via::Control | Via::Connect | Via::Listen | Via::Accept, _) => {
                 "data moves both ways over this grant"
             }
             _ => return error,

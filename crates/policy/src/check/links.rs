@@ -44,8 +44,10 @@ pub enum Via {
     Descriptor,
     /// A `connect` grant.
     Connect,
-    /// A `listen` or `accept` grant.
+    /// A `listen` grant.
     Listen,
+    /// An `accept` grant.
+    Accept,
     /// A call, or its reply.
     Call,
     /// The argument of a spawn, or its result.
@@ -221,7 +223,7 @@ impl Collector<'_> {
         for (addresses, via) in [
             (&domain.connect, Via::Connect),
             (&domain.listen, Via::Listen),
-            (&domain.accept, Via::Listen),
+            (&domain.accept, Via::Accept),
         ] {
             for address in addresses {
                 for target in self.facts.reached(address, via == Via::Connect) {

@@ -154,6 +154,7 @@ impl crate::Analysis {
     /// The labelled endpoints that the analysis takes a domain not to reach, though it has a grant
     /// with the same port. A name may turn out to lead to one, so a monitor has to refuse their
     /// addresses.
+    #[doc(hidden)]
     pub fn fenced_endpoints(&self, domain: &Domain) -> Vec<Endpoint> {
         let facts = &self.facts;
         let lists = [(&domain.connect, true), (&domain.listen, false)];

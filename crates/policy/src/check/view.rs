@@ -120,6 +120,7 @@ impl Analysis {
     }
 
     /// Whether `caller` may call `entry` of the domain `callee`, with the labels of the launch.
+    #[doc(hidden)]
     pub fn call(&self, caller: Caller<'_>, callee: &str, entry: &str) -> Admission {
         let names = &self.facts.names;
         let target = names

@@ -6,7 +6,7 @@ mod text;
 use std::fmt;
 
 pub use render::Source;
-pub use text::{did_you_mean, printable};
+pub use text::{ascii_json, did_you_mean, printable};
 pub(crate) use text::{quoted, suggest};
 
 use crate::Span;
@@ -61,6 +61,7 @@ pub struct Diagnostic {
     /// What to do about it.
     pub help: Option<String>,
     /// Whether a launch repeats this warning, which otherwise only a check shows.
+    #[doc(hidden)]
     pub urgent: bool,
 }
 
@@ -107,6 +108,7 @@ impl Diagnostic {
     }
 
     /// Makes a warning one that a launch repeats.
+    #[doc(hidden)]
     pub fn urgent(self) -> Self {
         Self {
             urgent: true,
@@ -115,6 +117,7 @@ impl Diagnostic {
     }
 
     /// Replaces the help with "did you mean", if one of `known` is close to `name`.
+    #[doc(hidden)]
     pub fn suggest<'a>(self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         match did_you_mean(name, known) {
             Some(close) => self.help(format!("did you mean `{close}`?")),

@@ -65,6 +65,19 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(safe)
 }
 
+/// The same JSON text in ASCII. JSON leaves some control characters as they are, and a terminal
+/// would act on those.
+pub fn ascii_json(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for unit in json.encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ ..0x7f) => safe.push(byte.into()),
+            _ => safe += &format!("\\u{unit:04x}"),
+        }
+    }
+    safe
+}
+
 /// "`a`, `b`, `c`".
 pub(crate) fn quoted(items: impl IntoIterator<Item = impl Display>) -> String {
     let items: Vec<String> = items.into_iter().map(|item| format!("`{item}`")).collect();

@@ -89,8 +89,10 @@ impl fmt::Display for Step {
             Via::Stdout => write!(f, "the stdout of {from} goes to {to}"),
             Via::Stderr => write!(f, "the stderr of {from} goes to {to}"),
             Via::Descriptor => write!(f, "a descriptor carries data from {from} to {to}"),
-            Via::Connect | Via::Listen if outward => write!(f, "{from} sends to {to}"),
-            Via::Connect | Via::Listen => write!(f, "{to} receives from {from}"),
+            Via::Connect | Via::Listen | Via::Accept if outward => {
+                write!(f, "{from} sends to {to}")
+            }
+            Via::Connect | Via::Listen | Via::Accept => write!(f, "{to} receives from {from}"),
             Via::Net if self.to == Node::Net => write!(f, "{from} is part of the network"),
             Via::Net => write!(f, "{to} is part of the network"),
             Via::Call => write!(f, "a call carries data from {from} to {to}"),
@@ -129,6 +131,7 @@ impl Via {
             Self::Descriptor => "fds",
             Self::Connect => "connect",
             Self::Listen => "listen",
+            Self::Accept => "accept",
             Self::Call => "calls",
             Self::Spawn => "spawns",
             Self::Control => "controls",

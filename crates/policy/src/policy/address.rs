@@ -24,6 +24,7 @@ pub enum Address {
 
 impl Address {
     /// The item as a policy would have it.
+    #[doc(hidden)]
     pub fn to_toml(&self) -> String {
         match self {
             Self::Port(port) => port.to_string(),

@@ -139,11 +139,13 @@ impl Domain {
     }
 
     /// Whether it gets the system set. A `compute` domain opens no file once started, so it does not.
+    #[doc(hidden)]
     pub fn has_system(&self) -> bool {
         *self.system && *self.syscalls.base == SyscallBase::Default
     }
 
     /// Whether its program is measured, and then runs from a sealed copy.
+    #[doc(hidden)]
     pub fn is_measured(&self) -> bool {
         self.sha256.is_some() || self.report.is_some()
     }

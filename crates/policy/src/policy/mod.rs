@@ -2,7 +2,6 @@
 
 mod address;
 mod domain;
-mod features;
 mod node;
 pub(crate) mod params;
 mod service;
@@ -14,8 +13,8 @@ pub use domain::{
     Auth, Domain, Entry, Exec, Input, Output, OutputFile, PathGrant, Recycle, Restart, Start,
     SyscallBase, Syscalls,
 };
-pub use features::Feature;
 pub use node::{Node, Selector};
+#[doc(hidden)]
 pub use params::Params;
 pub use service::{Descriptor, DescriptorKind, Limits, Ready, Signal, Stop};
 

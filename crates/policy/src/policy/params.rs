@@ -42,6 +42,7 @@ impl Domain {
     ///
     /// # Errors
     /// If a parameter is unknown, missing or given two values, or a value is not a plain name.
+    #[doc(hidden)]
     pub fn bind<'a>(
         &self,
         given: impl IntoIterator<Item = (&'a str, &'a str)>,
@@ -86,11 +87,13 @@ impl Domain {
 
     /// If one of its parameters is in `path`: the folder before the first, which is what
     /// [`Policy::paths`] lists, and the rest.
+    #[doc(hidden)]
     pub fn split_at_param<'a>(&self, path: &'a Path) -> Option<(&'a Path, &'a Path)> {
         split(path, |name| self.has_param(name))
     }
 
     /// Its program, if a parameter chooses that. Such a domain is a plug-in.
+    #[doc(hidden)]
     pub fn chosen_program(&self) -> Option<&Spanned<OsString>> {
         let Exec::Command(words) = &*self.exec else {
             return None;

@@ -90,7 +90,7 @@ impl List<'_> {
             (Via::Control, _) => &["control"],
             (Via::Delegate, _) => &["delegate"],
             // These are listed by entry and by port.
-            (Via::Call | Via::Connect | Via::Listen, _) => &[],
+            (Via::Call | Via::Connect | Via::Listen | Via::Accept, _) => &[],
             (_, Mode::Read | Mode::Load) => &["read"],
             (_, Mode::Send) => &["write"],
             (_, Mode::Both) => &["read", "write"],

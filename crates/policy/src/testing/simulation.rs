@@ -239,16 +239,20 @@ impl<'a> Simulation<'a> {
 
 fn outward(via: Via) -> Mode {
     match via {
-        Via::Write | Via::Connect | Via::Listen | Via::Call | Via::Region | Via::Relabel => {
-            Mode::Both
-        }
+        Via::Write
+        | Via::Connect
+        | Via::Listen
+        | Via::Accept
+        | Via::Call
+        | Via::Region
+        | Via::Relabel => Mode::Both,
         _ => Mode::Send,
     }
 }
 
 fn inward(via: Via) -> Mode {
     match via {
-        Via::Write | Via::Connect | Via::Listen => Mode::Both,
+        Via::Write | Via::Connect | Via::Listen | Via::Accept => Mode::Both,
         Via::Program | Via::System => Mode::Load,
         _ => Mode::Read,
     }

@@ -4,9 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use difc_policy::{
-    Admission, Caller, Domain, Exec, Feature, PathGrant, Policy, Right, SCHEMA, Sink, Vars,
-};
+use difc_policy::{Admission, Caller, Domain, Exec, PathGrant, Policy, Right, SCHEMA, Sink, Vars};
 use serde_json::Value;
 
 use crate::support::*;
@@ -42,7 +40,6 @@ fn version_1_keeps_its_meaning() {
         ),
         (65_536, 1 << 20)
     );
-    assert_eq!(policy.features().len(), 13);
     assert_eq!(sample(&policy.to_toml().unwrap()), policy);
 
     let checked = analysed(policy).into_checked().unwrap();
@@ -83,19 +80,6 @@ fn a_file_as_windows_saves_it_means_the_same() {
     assert!(
         shown.contains("app.toml:1:1") && shown.contains("5 | reed = []\n  | ^^^^\n"),
         "{shown}"
-    );
-}
-
-#[test]
-fn features_point_at_their_use() {
-    assert_eq!(analyse(REDACT).policy().features(), []);
-    let text = full("domains.a = { RUN, instances = 2, restart = 'never', start = 'launch' }");
-    let [feature] = sample(&text).features()[..] else {
-        panic!()
-    };
-    assert_eq!(
-        (*feature, &text[feature.span.range().unwrap()]),
-        (Feature::Pools, "2")
     );
 }
 

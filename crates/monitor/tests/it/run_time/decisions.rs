@@ -87,7 +87,7 @@ fn a_flood_of_refusals_is_cut_off_and_hides_nothing_that_is_allowed() {
     p.does(Op::Drop("t+".into()));
     let heard = std::iter::repeat_with(|| next(&mut events).1);
     let refusals = Vec::from_iter(heard.take_while(|it| !it.allowed));
-    assert_eq!(refusals.last().unwrap().act, Act::TooMany);
+    assert_eq!(refusals.last().unwrap().act, Act::Overflow);
     let bytes: usize = refusals.iter().map(|it| it.to_string().len()).sum();
     assert!((32 << 10..128 << 10).contains(&bytes), "{bytes}");
 }
