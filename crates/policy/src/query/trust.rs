@@ -26,7 +26,8 @@ pub struct Trust {
 }
 
 impl Analysis {
-    /// Who can declassify or endorse what, counting all that they could come to have at run time.
+    /// Who can declassify or endorse what, counting all that other domains could give them at run
+    /// time. A host can give anything to any.
     pub fn trusted(&self) -> Vec<Trust> {
         let (parties, names) = (&self.facts.parties, &self.facts.names);
         let secrets = parties.secrets();
@@ -40,33 +41,39 @@ impl Analysis {
         };
         let listed = |names: &[Name]| names.iter().map(|name| name.value.clone()).collect();
 
-        let all = parties
-            .domains
-            .iter()
+        let all = (parties.domains.iter().zip(self.inheritances()))
             .zip(&self.policy().domains)
-            .map(|(subject, domain)| {
+            .map(|((subject, inherited), domain)| {
+                let has =
+                    |capability| !subject.controls.is_empty() || inherited.has(subject, capability);
                 let tags: Set<Tag> = if subject.unbounded || !subject.controls.is_empty() {
                     names.all_tags().collect()
                 } else {
-                    subject
-                        .potential
-                        .capabilities()
-                        .iter()
+                    (subject.potential.capabilities().iter())
+                        .chain(inherited.capabilities.iter())
                         .chain(parties.global.iter())
                         .map(Capability::tag)
                         .collect()
                 };
+                let owns = subject.categories.owns().union(&inherited.owns);
                 let owned = |secrecy: bool| {
-                    let owns = subject.categories.owns().iter();
-                    owns.filter(move |it| matches!(it, Category::Secrecy(_)) == secrecy)
+                    (owns.iter())
+                        .filter(move |it| matches!(it, Category::Secrecy(_)) == secrecy)
                         .map(Member::Category)
                 };
-                let removed = tags
-                    .iter()
-                    .filter(|&tag| secrets.contains(tag) && declassifies(subject, tag));
+                // `t-` is no power in the hands of a domain that can neither hold the secret nor pass `t-` on.
+                let passes_on =
+                    !(subject.delegates.is_empty() && subject.requests.spawns.is_empty());
+                let holds =
+                    |tag| subject.tags.label().secrecy().contains(tag) || has(Capability::Add(tag));
+                let removed = tags.iter().filter(|&tag| {
+                    secrets.contains(tag)
+                        && has(Capability::Remove(tag))
+                        && (holds(tag) || passes_on)
+                });
                 let added = tags
                     .iter()
-                    .filter(|&tag| marks.contains(tag) && wields(subject, Capability::Add(tag)));
+                    .filter(|&tag| marks.contains(tag) && has(Capability::Add(tag)));
                 Trust {
                     domain: domain.name.value.clone(),
                     declassifies: owned(true)
@@ -83,17 +90,57 @@ impl Analysis {
             });
         all.filter(|trust| !trust.powers().is_empty()).collect()
     }
+
+    /// By domain, what could come down to it from a domain that spawns.
+    fn inheritances(&self) -> Vec<Inheritance> {
+        let (domains, names) = (&self.facts.parties.domains, &self.facts.names);
+        // A family's capabilities go only by the policy.
+        let declared = names
+            .all_tags()
+            .filter(|tag| !names.member_name(Member::Tag(*tag)).contains(':'));
+        let passable = Vec::from_iter(
+            declared.flat_map(|tag| [Capability::Add(tag), Capability::Remove(tag)]),
+        );
+        let mut all = vec![Inheritance::default(); domains.len()];
+        let spawns = |domain: &usize| !domains[*domain].requests.spawns.is_empty();
+        let mut pending = Vec::from_iter((0..domains.len()).filter(spawns));
+        while let Some(giver) = pending.pop() {
+            let subject = &domains[giver];
+            let capabilities = passable
+                .iter()
+                .copied()
+                .filter(|it| all[giver].has(subject, *it));
+            let (capabilities, none) = (Set::from_iter(capabilities), Set::default());
+            let owns = subject.categories.owns().union(&all[giver].owns);
+            let children = subject.requests.spawns.iter().map(|child| (**child, &owns));
+            for (heir, owns) in children.chain(subject.delegates.iter().map(|it| (**it, &none))) {
+                let grown = Inheritance {
+                    capabilities: all[heir].capabilities.union(&capabilities),
+                    owns: all[heir].owns.union(owns),
+                };
+                if grown != all[heir] {
+                    all[heir] = grown;
+                    pending.push(heir);
+                }
+            }
+        }
+        all
+    }
 }
 
-fn wields(subject: &Subject, capability: Capability) -> bool {
-    !subject.controls.is_empty() || subject.potential.has(capability)
+/// Privileges that a parent may give at a spawn, and that its child may pass on. They add no right to
+/// a declared region, so the flow graph does without them.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+struct Inheritance {
+    capabilities: Set<Capability>,
+    owns: Set<Category>,
 }
 
-/// `t-` is no power in the hands of a domain that can neither hold the secret nor pass `t-` on.
-fn declassifies(subject: &Subject, tag: Tag) -> bool {
-    let holds =
-        subject.tags.label().secrecy().contains(tag) || wields(subject, Capability::Add(tag));
-    wields(subject, Capability::Remove(tag)) && (holds || !subject.delegates.is_empty())
+impl Inheritance {
+    /// Whether the heir could come to have a capability, in this way or another.
+    fn has(&self, heir: &Subject, capability: Capability) -> bool {
+        heir.potential.has(capability) || self.capabilities.contains(capability)
+    }
 }
 
 impl Trust {

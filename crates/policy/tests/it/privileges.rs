@@ -37,6 +37,28 @@ fn the_trusted_are_those_who_can_cross_a_label() {
 }
 
 #[test]
+fn what_a_parent_may_give_makes_its_child_trusted() {
+    let trusted = |a| Vec::from_iter(analyse(&app(a)).trusted().iter().map(ToString::to_string));
+    assert_eq!(trusted("caps = ['s+']\nspawns = ['b']"), NONE);
+    assert_eq!(
+        trusted("owns = ['c']\ncaps = ['s+', 's-']\nspawns = ['b']"),
+        ["`b` declassifies c, s", "`a` declassifies c, s"]
+    );
+    // Neither giver can declassify alone, and the two halves meet in a third domain.
+    let halves = "caps = ['s-']\nspawns = ['child']\n\
+        [domains.child]\nRUN\nstart = 'on-demand'\ndelegates = ['heir']\n\
+        [domains.heir]\nRUN\ncaps = ['s+']";
+    assert_eq!(
+        trusted(halves),
+        [
+            "`a` declassifies s",
+            "`child` declassifies s; delegates to heir",
+            "`heir` declassifies s"
+        ]
+    );
+}
+
+#[test]
 fn a_privilege_that_nothing_uses_is_a_warning() {
     let idle = "`a` has privileges that nothing uses: `i`, `v+`";
     assert_one(
