@@ -220,5 +220,8 @@ fn pam_checks_the_password_and_the_account() {
             "{}",
             out.stderr
         );
+        bench
+            .sh("mv pam/safe pam/other; PAM_WRAPPER_SERVICE_DIR=pam difc run app.toml < input")
+            .failed(125, &["PAM has no service `safe`"]);
     });
 }

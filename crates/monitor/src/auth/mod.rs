@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::ffi::CString;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use difc_policy::{Analysis, Auth, Diagnostic, Spanned};
@@ -106,6 +107,16 @@ pub(crate) fn problems(analysis: &Analysis, resolution: &Resolution) -> Vec<Diag
     stated(analysis).filter_map(problem).collect()
 }
 
+/// Whether a PAM service has rules of its own. PAM does not say, and falls back on rules that may
+/// admit every account of the machine.
+fn is_configured(service: &str) -> bool {
+    let system = ["/etc/pam.d", "/usr/lib/pam.d", "/usr/etc/pam.d"].map(PathBuf::from);
+    // pam_wrapper is the way to try a service without root.
+    let wrapped = std::env::var_os("PAM_WRAPPER_SERVICE_DIR").map(PathBuf::from);
+    let mut folders = system.into_iter().chain(wrapped);
+    folders.any(|folder| folder.join(service.to_ascii_lowercase()).is_file())
+}
+
 pub(crate) fn prepare(
     analysis: &Analysis,
     resolution: &Resolution,
@@ -119,6 +130,11 @@ pub(crate) fn prepare(
                     "the program that launches the policy has to call `Application::with_auth`",
                 )
             }),
+            Auth::Pam(service) if !is_configured(service) => {
+                let problem = refuse(&format!("PAM has no service `{service}`"));
+                Err(problem
+                    .help("write its rules in /etc/pam.d, or PAM would go by those of `other`"))
+            }
             Auth::Pam(service) => Pam::get()
                 .zip(CString::new(service.as_str()).ok())
                 .map(|(pam, service)| Authenticator::Pam(pam, service))
