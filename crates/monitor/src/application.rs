@@ -218,6 +218,7 @@ impl Application {
             return Err(Error::new(ErrorKind::Unsupported, refusals));
         }
         support::suits(self.analysis.policy(), embedded)
+            .and_then(|()| crate::service::guard_cgroups(&self.analysis))
             .map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
         let resolution = self.resolution.for_launch(self.analysis.policy());
         let resolution = resolution.map_err(|problem| Error::new(ErrorKind::System, problem))?;

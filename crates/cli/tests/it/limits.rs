@@ -154,8 +154,15 @@ print(count)";
     out.failed(0, &["`a` reached its `processes` limit"]);
     assert_eq!(out.stdout, "3\n");
     run("processes = 9", "").printed("5\n");
-    let escape = format!("write = ['{}']", cgroup.0.display());
-    run("processes = 4", &escape).failed(125, &["could lift this limit"]);
+    let own = cgroup.0.display();
+    for escape in [
+        format!("write = ['{own}']"),
+        format!("write = [{{ path = '{own}', on_request = true }}]"),
+        format!("stderr = {{ file = '{own}/cgroup.procs' }}"),
+        format!("[domains.accomplice]\nexec = ['true']\nwrite = ['{own}']"),
+    ] {
+        run("processes = 4", &escape).failed(125, &["could lift this limit"]);
+    }
     assert!(!entries().any(|entry| entry.is_dir()));
 }
 

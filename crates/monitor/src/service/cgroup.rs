@@ -7,11 +7,13 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
+use difc_policy::{Analysis, Diagnostic, Domain, NamedPath, PathRole};
+
 /// The monitor's own cgroup, in the hierarchy that has the `pids` controller.
 #[derive(Debug)]
 pub(super) struct Home {
-    /// Where that hierarchy is mounted.
-    pub mount: PathBuf,
+    /// Every place where that hierarchy, or a part of it, is mounted.
+    mounts: Vec<PathBuf>,
     pub folder: PathBuf,
     is_unified: bool,
 }
@@ -34,21 +36,51 @@ impl Home {
             .find(|(controllers, _)| has_pids(controllers))
             .or_else(|| memberships().find(|(controllers, _)| controllers.is_empty()))?;
         let is_unified = controllers.is_empty();
-        mounts.lines().find_map(|line| {
+        let mounted = Vec::from_iter(mounts.lines().filter_map(|line| {
             let (place, kind) = line.split_once(" - ")?;
             let is_ours = match Vec::from_iter(kind.split(' '))[..] {
                 ["cgroup2", ..] => is_unified,
                 ["cgroup", _, options] => !is_unified && has_pids(options),
                 _ => false,
             };
-            let mut place = place.split(' ').skip(3).filter(|_| is_ours);
-            let (root, mount) = (place.next()?, Path::new(place.next()?));
-            Some(Self {
-                folder: mount.join(Path::new(own).strip_prefix(root).ok()?),
-                mount: mount.into(),
-                is_unified,
-            })
+            let place = place.split(' ').skip(3).filter(|_| is_ours);
+            let mut place = place.map(|path| PathBuf::from(path.replace(r"\040", " ")));
+            place.next().zip(place.next())
+        }));
+        let within = |(root, mount): &(PathBuf, PathBuf)| {
+            Some(mount.join(Path::new(own).strip_prefix(root).ok()?))
+        };
+        Some(Self {
+            folder: mounted.iter().find_map(within)?,
+            mounts: mounted.into_iter().map(|(_, mount)| mount).collect(),
+            is_unified,
         })
+    }
+}
+
+/// Refuses a policy that limits processes by a cgroup, and lets any of its domains write to one.
+pub(crate) fn guard(analysis: &Analysis) -> Result<(), Diagnostic> {
+    let limit = |domain: &Domain| domain.limits.processes.filter(|most| **most > 1);
+    let Some(most) = analysis.policy().domains.iter().find_map(limit) else {
+        return Ok(());
+    };
+    // With none, the launch is refused for that.
+    let mounts = Home::find().map(|home| home.mounts).unwrap_or_default();
+    let reaches = |named: &NamedPath<'_>| {
+        use PathRole::{Output, Region, Tenants, Write};
+        let overlaps = |real: &Path| {
+            mounts
+                .iter()
+                .any(|it| real.starts_with(it) || it.starts_with(real))
+        };
+        matches!(named.role, Write | Output | Region | Tenants)
+            && analysis.layout().real(named.path).is_some_and(overlaps)
+    };
+    match analysis.policy().paths().into_iter().find(reaches) {
+        None => Ok(()),
+        Some(named) => Err(Diagnostic::error("a domain could lift this limit")
+            .at(most.span, "")
+            .at(named.span, "this reaches the cgroups")),
     }
 }
 
@@ -126,5 +158,13 @@ mod tests {
             Some(("/sys/fs/cgroup/pids/a".into(), false))
         );
         assert_eq!(found("8:pids:/elsewhere\n"), None);
+
+        let twice =
+            format!("{mounts}32 25 0:27 /other /host\\040pids rw - cgroup cgroup rw,pids\n");
+        let home = Home::parse("8:pids:/pod\n", &twice).unwrap();
+        assert_eq!(
+            home.mounts,
+            ["/sys/fs/cgroup/pids", "/host pids"].map(Path::new)
+        );
     }
 }

@@ -123,17 +123,6 @@ fn cgroup(plan: &Plan) -> Result<Option<Cgroup>, Error> {
         Error::new(ErrorKind::Unsupported, problem)
     };
     let home = Home::find().map_err(|error| refuse(reason(error)))?;
-    let overlaps =
-        |path: &std::path::Path| path.starts_with(&home.mount) || home.mount.starts_with(path);
-    if let Some(grant) = plan.write.iter().find(|grant| overlaps(&grant.real)) {
-        let problem = Diagnostic::error(format!("`{}` could lift this limit", plan.name.value))
-            .at(most.span, "")
-            .note(format!(
-                "its write grant on `{}` reaches the cgroups",
-                grant.real.display()
-            ));
-        return Err(Error::new(ErrorKind::Policy, problem));
-    }
     Cgroup::new(&home, *most).map(Some).map_err(|error| {
         let (folder, why) = (home.folder.display(), reason(error));
         refuse(format!(

@@ -14,6 +14,7 @@ use difc_policy::{DescriptorKind, Domain, Limits, Ready, Signal, Spanned, Stop};
 
 pub(crate) use self::alarm::Alarm;
 pub use self::alarm::Limit;
+pub(crate) use self::cgroup::guard as guard_cgroups;
 pub(crate) use self::fittings::{Fittings, NOTIFY_PATH};
 pub(crate) use self::passed::Passed;
 
