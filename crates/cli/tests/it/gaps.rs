@@ -156,6 +156,25 @@ open('../outside/secret').read(); os.read(w, 999)";
 }
 
 #[test]
+fn storing_a_memory_policy_on_what_it_may_only_read() {
+    let code = format!(
+        "shared = os.memfd_create('shared'); os.ftruncate(shared, 4096)
+readable = os.open(f'/proc/self/fd/{{shared}}', os.O_RDONLY)
+libc.mmap.restype = ctypes.c_long
+sender, receiver = [libc.mmap(None, 4096, 1, 1, readable, None) for _ in range(2)]
+syscall({}, sender, 4096, 4, 0, 0, 0)
+policy = ctypes.c_int(); syscall({}, ctypes.byref(policy), 0, 0, receiver, 2)
+assert policy.value == 4",
+        libc::SYS_mbind,
+        libc::SYS_get_mempolicy,
+    );
+    if Bench::new(None).attempt("", &code) != "ok" {
+        return eprintln!("NOT RUN: this machine has no memory policies");
+    }
+    as_each_user(|bench| bench.refuses("", &code, "EPERM"));
+}
+
+#[test]
 fn opening_with_no_access_mode() {
     as_each_user(|bench| {
         bench.refuses("", "os.open('../outside/secret', 3)", "EACCES");
@@ -201,6 +220,14 @@ fn what_the_promises_leave_out_is_as_documented() {
     let bench = Bench::new(None);
     bench.sh("ln -s target ../outside/link").printed("");
     bench.allows("", look);
+    let other = std::process::id();
+    let clock = format!("{}", !i64::from(other) << 3 | 2);
+    bench.allows(
+        "",
+        &format!(
+            "import time; os.getsid({other}); os.pidfd_open({other}); time.clock_gettime({clock})"
+        ),
+    );
 }
 
 #[test]

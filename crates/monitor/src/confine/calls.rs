@@ -16,10 +16,11 @@ macro_rules! calls {
 /// Allowed in every domain: they reach only the caller, the descriptors that it holds, or objects
 /// on which Landlock rules.
 pub(crate) const COMPUTE: &[Sysno] = calls! {
-    // Memory.
+    // Memory. Not `mbind`: through a read-only mapping it stores a policy on each page of a shared
+    // file, which the file's other holders can read.
     brk mmap munmap mremap mprotect madvise msync mincore mlock mlock2 munlock mlockall munlockall
     mseal membarrier memfd_create memfd_secret map_shadow_stack pkey_alloc pkey_free pkey_mprotect
-    mbind get_mempolicy set_mempolicy set_mempolicy_home_node
+    get_mempolicy set_mempolicy
     // Threads.
     futex futex_waitv futex_wait futex_wake futex_requeue set_robust_list set_tid_address rseq
     sched_yield sched_get_priority_max sched_get_priority_min getcpu exit exit_group

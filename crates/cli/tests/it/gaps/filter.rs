@@ -210,6 +210,8 @@ fn sockets() -> Vec<Case> {
         case("socketpair", &[AF_UNIX, SOCK_DGRAM], unix),
         case("socketpair", &[AF_UNIX, SOCK_RAW], Fails(EACCES)),
         case("socketpair", &[AF_TIPC, SOCK_STREAM], Fails(EACCES)),
+        case("setsockopt", &[0, IPPROTO_TCP, libc::TCP_NODELAY], Kernel),
+        case("setsockopt", &[0, IPPROTO_TCP, libc::TCP_ULP], Fails(EPERM)),
         case("sendto", &[0, 0, 0, MSG_FASTOPEN | 1], Fails(EOPNOTSUPP)),
         case("sendmsg", &[0, 0, MSG_FASTOPEN], Fails(EOPNOTSUPP)),
         case("sendmmsg", &[0, 0, 0, MSG_FASTOPEN], Fails(EOPNOTSUPP)),

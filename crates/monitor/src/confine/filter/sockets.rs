@@ -88,6 +88,13 @@ impl Filter {
             let tests = [Test::one_of(1, &[level]), Test::one_of(2, options)];
             rules.except(Sysno::setsockopt, tests, Fail(EPERM));
         }
+        // Where its module is loaded, the "smc" layer turns a TCP socket into one that Landlock's
+        // port rules do not see. A filter cannot read which layer is meant.
+        let layer = [
+            Test::one_of(1, &[libc::IPPROTO_TCP]),
+            Test::one_of(2, &[libc::TCP_ULP]),
+        ];
+        rules.except(Sysno::setsockopt, layer, Fail(EPERM));
 
         rules.set([Sysno::socketpair], Fail(EACCES));
         if self.has(Sysno::socketpair) {
