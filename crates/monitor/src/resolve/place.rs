@@ -145,21 +145,28 @@ impl Place {
         if matches!(file.st_mode & libc::S_IFMT, libc::S_IFCHR | libc::S_IFBLK) {
             return Ok(false);
         }
-        let is_at = |place: &Self, root: &Path| {
-            // A removed folder's last name, with the kernel's " (deleted)", can be given to another.
+        let is_beneath = |place: &Self, root: &Path| {
             path.strip_prefix(root)
                 .is_ok_and(|rest| !place.touches_a_hole(rest))
                 && !place.shunned().contains(&(file.st_dev, file.st_ino))
-                && stat::fstat(&place.fd).is_ok_and(|now| now.st_nlink > 0)
         };
-        let holds = |place: &Arc<Self>| {
+        // A folder is nearly always where it was, and asking /proc costs more than looking there.
+        let holds_in_place = |place: &Arc<Self>| {
             if place.is_folder() {
-                current_path(place.fd.as_fd()).is_ok_and(|root| is_at(place, &root))
+                is_beneath(place, &place.real)
+                    && stat::lstat(&place.real)
+                        .is_ok_and(|it| (it.st_dev, it.st_ino) == place.identity())
             } else {
                 (file.st_dev, file.st_ino) == place.identity()
             }
         };
-        Ok(places.iter().any(holds))
+        // A removed folder's last name, with the kernel's " (deleted)", can be given to another.
+        let holds_elsewhere = |place: &Arc<Self>| {
+            place.is_folder()
+                && current_path(place.fd.as_fd()).is_ok_and(|root| is_beneath(place, &root))
+                && stat::fstat(&place.fd).is_ok_and(|now| now.st_nlink > 0)
+        };
+        Ok(places.iter().any(holds_in_place) || places.iter().any(holds_elsewhere))
     }
 }
 
