@@ -100,9 +100,10 @@ impl Session {
         self.regions.named(name)
     }
 
-    /// Has the calls that wait for an instance of `domain` look again now.
-    pub fn nudge(&self, domain: &str) {
-        let pool = lock(&self.pools).get(domain).cloned();
+    /// Has the calls that wait for `instance`, or for any of its `domain`, look again now.
+    pub fn nudge(&self, domain: &str, instance: u64) {
+        let pool = self.runtime.pool_of(instance);
+        let pool = pool.or_else(|| lock(&self.pools).get(domain).cloned());
         if let Some(pool) = pool {
             pool.nudge();
         }

@@ -49,14 +49,18 @@ impl Instance {
 
     fn shared_pool(&self) -> Result<Arc<Pool>> {
         let (shared, instance) = (&self.runtime.0, self.id);
-        let mut pools = lock(&shared.pools);
-        if let Some(pool) = pools.get(&instance).and_then(Weak::upgrade) {
+        if let Some(pool) = self.runtime.pool_of(instance) {
             return Ok(pool);
         }
+        // Asked with the lock released, since a host's monitor takes it in `nudge`.
         let Reply::Callee { domain, entries } = self.runtime.ask(Request::Callee { instance })?.0
         else {
             return Err(unexpected());
         };
+        let mut pools = lock(&shared.pools);
+        if let Some(pool) = pools.get(&instance).and_then(Weak::upgrade) {
+            return Ok(pool);
+        }
         let pool = Arc::new(Pool::of_instance(
             shared.regions.clone(),
             domain,

@@ -59,6 +59,12 @@ struct Shared {
 }
 
 impl Runtime {
+    pub(crate) fn pool_of(&self, instance: u64) -> Option<Arc<Pool>> {
+        crate::lock(&self.0.pools)
+            .get(&instance)
+            .and_then(Weak::upgrade)
+    }
+
     pub(crate) fn new(regions: Arc<Regions>) -> Self {
         let (staging, pools) = Default::default();
         Self(Arc::new(Shared {

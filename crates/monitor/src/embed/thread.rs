@@ -158,7 +158,7 @@ impl Run {
             Event::Serving(who) => {
                 self.session
                     .get()
-                    .inspect(|session| session.nudge(self.name(who)));
+                    .inspect(|session| session.nudge(self.name(who), who.instance));
                 self.publish(who, EventKind::Serving);
             }
             Event::Decided(who, decision) => self.publish(who, EventKind::Decided(decision)),
