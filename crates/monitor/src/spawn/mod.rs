@@ -4,6 +4,7 @@ mod command;
 mod confinement;
 mod failure;
 
+use std::cell::RefCell;
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
@@ -26,6 +27,7 @@ use crate::routed::Grants;
 use crate::service::Fittings;
 use crate::sys::child::{Failure, Image, Step};
 use crate::sys::keeper::Keeper;
+use crate::sys::landing::Landing;
 use crate::sys::notify::Listener;
 use crate::sys::process;
 use crate::sys::signals::SignalState;
@@ -49,6 +51,7 @@ pub(crate) struct Launch<'a> {
     pub signals: SignalState,
     pub descriptor_limit: libc::rlimit64,
     pub fittings: &'a Fittings,
+    pub landing: &'a RefCell<Landing>,
 }
 
 /// A running instance. Dropping it ends its processes and removes its scratch folder.
@@ -175,7 +178,8 @@ fn start(
         cgroup: launch.fittings.cgroup(),
         listen_pid: launch.env.iter().any(|(name, _)| *name == "LISTEN_FDS"),
     };
-    let (keeper, listener) = Keeper::spawn(&image, scratch.map(c_string).transpose()?)?;
+    let scratch = scratch.map(c_string).transpose()?;
+    let (keeper, listener) = Keeper::spawn(&image, scratch, &mut launch.landing.borrow_mut())?;
     Ok((keeper, listener.map(Listener::new), ruleset.into_ledger()))
 }
 

@@ -199,6 +199,7 @@ impl Supervisor {
             signals: self.start.job.unwrap_or_default(),
             descriptor_limit,
             fittings: &fittings,
+            landing: &self.landing,
         };
         let (mut spawned, foreground) = (spawn::spawn(plan, &launch)?, launch.foreground);
         if streams.input.is_some() || !streams.outputs.is_empty() || plan.is_on_demand() {

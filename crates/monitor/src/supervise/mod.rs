@@ -10,6 +10,7 @@ mod template;
 mod tending;
 mod workers;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
@@ -33,6 +34,7 @@ use crate::plan::Blueprint;
 use crate::requests::{Authentication, Broker, Finding, HOST, Offence, Violation};
 use crate::service::{Fittings, Limit, Passed};
 use crate::streams::Wiring;
+use crate::sys::landing::Landing;
 use crate::sys::signals::SignalState;
 
 /// What the launcher adds to the plans.
@@ -103,6 +105,7 @@ pub(crate) struct Supervisor {
     start: Start,
     kernel: Kernel,
     descriptor_limit: libc::rlimit64,
+    landing: RefCell<Landing>,
     /// In order of id, until all their processes are gone.
     instances: Vec<Instance>,
     last_id: u64,
@@ -127,7 +130,9 @@ impl Supervisor {
     /// Starts every domain that starts with the run and waits for no other, or else none stays.
     pub(crate) fn start(blueprint: Arc<Blueprint>, start: Start) -> Result<Self, Error> {
         let kernel = Kernel::probe()?;
-        let descriptor_limit = limits::make_room(blueprint.descriptors())?;
+        let descriptor_limit = limits::make_room(blueprint.descriptors() + Landing::DESCRIPTORS)?;
+        let landing =
+            Landing::new().map_err(|error| Error::cannot("reserve descriptors", error))?;
         let broker = Broker::new(
             Arc::clone(&blueprint.rights),
             &blueprint.regions,
@@ -141,6 +146,7 @@ impl Supervisor {
             start,
             kernel,
             descriptor_limit,
+            landing: RefCell::new(landing),
             instances: Vec::new(),
             last_id: HOST,
             restarts: Vec::new(),

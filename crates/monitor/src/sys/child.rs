@@ -1,5 +1,6 @@
 //! The first process of an instance, from its creation to `exec`: it confines itself.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
@@ -27,6 +28,9 @@ pub(crate) const LAUNCH_CALLS: [Sysno; 6] = [
 /// A random value for the last two argument registers. `exec` clears them, and a guest cannot
 /// read its filter, so the program never learns it.
 pub(crate) type LaunchKey = [usize; 2];
+
+/// Stands in a filter for the first process's id, which that puts in. No process has this one.
+pub(crate) const OWN_PID: i32 = 0x7fff_fffe;
 
 /// Everything that the first process needs, prepared so that it allocates nothing.
 #[derive(Debug)]
@@ -85,6 +89,9 @@ impl Step {
 pub(super) struct Launch<'a> {
     pub image: &'a Image<'a>,
     argv: Vec<*const c_char>,
+    filter: Vec<Cell<libc::sock_filter>>,
+    /// Where the image's descriptors are in the host's table.
+    sources: &'a [RawFd],
     /// The first is for LISTEN_PID.
     envp: Vec<AtomicPtr<c_char>>,
     /// Copies of the descriptors, above every number that is about to be overwritten.
@@ -96,7 +103,7 @@ pub(super) struct Launch<'a> {
 }
 
 impl<'a> Launch<'a> {
-    pub(super) fn new(image: &'a Image<'a>) -> Self {
+    pub(super) fn new(image: &'a Image<'a>, sources: &'a [RawFd]) -> Self {
         let pointers = |strings: &[CString]| -> Vec<*const c_char> {
             strings
                 .iter()
@@ -107,6 +114,8 @@ impl<'a> Launch<'a> {
         Self {
             image,
             argv: pointers(image.args),
+            filter: image.filter.iter().copied().map(Cell::new).collect(),
+            sources,
             envp: std::iter::once(std::ptr::null())
                 .chain(pointers(image.env))
                 .map(|text| AtomicPtr::new(text.cast_mut()))
@@ -133,14 +142,14 @@ impl<'a> Launch<'a> {
         }
         self.enter_limits().map_err(Step::Limits.failed())?;
         let mut listen_pid = [0; 32];
-        let envp = self
-            .environment(&mut listen_pid)
-            .map_err(Step::Process.failed())?;
+        // SAFETY: takes nothing.
+        let pid = unsafe { call!(getpid) }.map_err(Step::Process.failed())?;
+        let envp = self.environment(&mut listen_pid, pid);
         process::renounce_privileges().map_err(Step::Capabilities.failed())?;
         self.enter_landlock().map_err(Step::Landlock.failed())?;
         image.signals.install();
         // The descriptor table is still the host's, so the listener appears there with no hand-over.
-        let listener = notify::install_filter(image.filter, image.listener);
+        let listener = notify::install_filter(self.filter(pid), image.listener);
         if let Some(listener) = listener.map_err(Step::Seccomp.failed())? {
             self.listener.store(listener, Ordering::Release);
         }
@@ -171,14 +180,26 @@ impl<'a> Launch<'a> {
     }
 
     /// The array for `exec`, which may point into `buffer`.
-    fn environment<'b>(&'b self, buffer: &'b mut [u8; 32]) -> nix::Result<&'b [AtomicPtr<c_char>]> {
+    fn environment<'b>(&'b self, buffer: &'b mut [u8; 32], pid: i32) -> &'b [AtomicPtr<c_char>] {
         if !self.image.listen_pid {
-            return Ok(&self.envp[1..]);
+            return &self.envp[1..];
         }
-        // SAFETY: takes nothing.
-        let variable = raw::numbered(buffer, "LISTEN_PID=", unsafe { call!(getpid) }?);
+        let variable = raw::numbered(buffer, "LISTEN_PID=", pid);
         self.envp[0].store(variable.as_ptr().cast_mut(), Ordering::Relaxed);
-        Ok(&self.envp)
+        &self.envp
+    }
+
+    fn filter(&self, pid: i32) -> &[libc::sock_filter] {
+        let k = pid.cast_unsigned();
+        for cell in self
+            .filter
+            .iter()
+            .filter(|it| it.get().k == OWN_PID.cast_unsigned())
+        {
+            cell.set(libc::sock_filter { k, ..cell.get() });
+        }
+        // SAFETY: a cell is laid out as its content, and nothing sets these again.
+        unsafe { std::slice::from_raw_parts(self.filter.as_ptr().cast(), self.filter.len()) }
     }
 
     fn enter_landlock(&self) -> nix::Result<()> {
@@ -197,11 +218,7 @@ impl<'a> Launch<'a> {
             .map(|(target, _)| target + 1)
             .max()
             .unwrap_or(0);
-        let above_sources = wanted
-            .iter()
-            .map(|(_, fd)| fd.as_raw_fd() + 1)
-            .max()
-            .unwrap_or(0);
+        let above_sources = self.sources.iter().max().map_or(0, |fd| fd + 1);
         let close_from = |first: RawFd, how: u32| [first.word(), u32::MAX.word(), how.word(), 0];
         let limit = (&raw const self.image.descriptor_limit).word();
         // SAFETY: the first call makes the table private, so the rest cannot touch the host's
@@ -212,8 +229,8 @@ impl<'a> Launch<'a> {
                 close_from(above_sources, libc::CLOSE_RANGE_UNSHARE),
             )?;
             self.keyed(Sysno::close_range, close_from(0, libc::CLOSE_RANGE_CLOEXEC))?;
-            for ((_, source), staged) in wanted.iter().zip(&self.staged) {
-                let args = [source.as_raw_fd(), libc::F_DUPFD_CLOEXEC, above_targets, 0];
+            for (source, staged) in self.sources.iter().zip(&self.staged) {
+                let args = [*source, libc::F_DUPFD_CLOEXEC, above_targets, 0];
                 staged.store(
                     self.keyed(Sysno::fcntl, args.map(i32::word))?,
                     Ordering::Relaxed,

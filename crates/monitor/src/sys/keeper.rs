@@ -14,6 +14,7 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 
 use super::child::{self, Failure, Image, Launch, Step};
+use super::landing::Landing;
 use super::raw::{self, Fd, call};
 use super::twin::{self, Twin};
 use super::{own_proc, process, signals, sweep};
@@ -58,11 +59,14 @@ impl Keeper {
     pub(crate) fn spawn(
         image: &Image<'_>,
         scratch: Option<CString>,
+        landing: &mut Landing,
     ) -> Result<(Self, Option<OwnedFd>), Failure> {
         let (ours, theirs) = twin::link().map_err(Step::Process.failed())?;
+        let sources = image.descriptors.iter().map(|(_, fd)| *fd);
+        let landed = landing.hold(std::iter::once(theirs.as_fd()).chain(sources));
         let orders = Orders {
-            launch: Launch::new(image),
-            link: theirs.as_raw_fd(),
+            launch: Launch::new(image, &landed.numbers[1..]),
+            link: landed.numbers[0],
             host: Pid::this().as_raw(),
             scratch: scratch.as_deref(),
             pidfd: AtomicI32::new(-1),

@@ -8,6 +8,7 @@
 
 pub(crate) mod child;
 pub(crate) mod keeper;
+pub(crate) mod landing;
 pub(crate) mod landlock;
 pub(crate) mod notify;
 pub(crate) mod own_proc;

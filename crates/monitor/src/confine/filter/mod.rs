@@ -9,7 +9,7 @@ use syscalls::Sysno;
 use super::bpf::Action::{Allow, Fail, Route};
 use super::bpf::{self, Action, Rule, Test};
 use super::calls;
-use crate::sys::child::{LAUNCH_CALLS, LaunchKey};
+use crate::sys::child::{LAUNCH_CALLS, LaunchKey, OWN_PID};
 
 /// The kernel's O_LARGEFILE, which musl passes and glibc defines as 0.
 const LARGE_FILE: i32 = if cfg!(target_arch = "x86_64") {
@@ -175,6 +175,12 @@ impl Filter {
             rules.set([call], route(refusal));
             rules.except(call, [Test::one_of(0, &[0])], Allow);
         }
+        // Rust programs ask this as they start, and the monitor would need a thread to answer.
+        rules.except(
+            Sysno::sched_getaffinity,
+            [Test::one_of(0, &[OWN_PID])],
+            Allow,
+        );
         for &(call, thread) in calls::ON_A_TARGET {
             rules.except(call, [Test::one_of(0, &[thread])], route(EPERM));
             rules.except(
