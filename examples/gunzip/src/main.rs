@@ -2,16 +2,16 @@
 
 mod zlib;
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow, ensure};
-use difc_guest::Buffer;
+use difc_guest::{Buffer, Error};
 use difc_monitor::{Application, Monitor};
 use serde::{Deserialize, Serialize};
 
-const INPUT_BYTES: usize = 128 << 10;
-const OUTPUT_BYTES: usize = 512 << 10;
+const INPUT_BYTES: usize = 256 << 10;
+const OUTPUT_BYTES: usize = 1 << 20;
 
 #[difc_guest::service]
 trait Inflate {
@@ -31,9 +31,7 @@ fn main() -> ExitCode {
     let Err(error) = filter() else {
         return ExitCode::SUCCESS;
     };
-    if error
-        .downcast_ref::<io::Error>()
-        .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
+    if !matches!(error.downcast_ref(), Some(Error::Os(it)) if it.kind() == io::ErrorKind::BrokenPipe)
     {
         eprintln!("gunzip: {error:#}");
     }
@@ -47,21 +45,20 @@ fn filter() -> anyhow::Result<()> {
     let buffers = monitor.region("buffers")?;
     let (input, output) = (buffers.alloc(INPUT_BYTES)?, buffers.alloc(OUTPUT_BYTES)?);
 
-    let mut stdin = BufReader::with_capacity(INPUT_BYTES, io::stdin());
-    let mut copy = vec![0; OUTPUT_BYTES];
     let mut between_members = false;
     loop {
-        let chunk = stdin.fill_buf().context("cannot read the input")?;
-        let length = chunk.len();
+        let length = input
+            .read_from(io::stdin())
+            .context("cannot read the input")?;
         if length == 0 {
             ensure!(between_members, "unexpected end of input");
-            return Ok(io::stdout().flush()?);
+            return Ok(());
         }
-        input.write(0, chunk)?;
+
         let mut at = 0;
         while at < length {
             // Tape archives are padded with zeros after the last member.
-            if between_members && chunk[at] == 0 {
+            if between_members && input.get::<u8>(at)? == 0 {
                 at += 1;
                 continue;
             }
@@ -77,16 +74,14 @@ fn filter() -> anyhow::Result<()> {
                 progress.consumed > 0 || progress.produced > 0,
                 "zlib is stuck"
             );
-            let produced = copy
-                .get_mut(..progress.produced)
+            let produced = output
+                .slice(..progress.produced)
                 .context("zlib claims too much output")?;
-            output.read(0, produced)?;
-            io::stdout()
-                .write_all(produced)
+            produced
+                .write_to(io::stdout())
                 .context("cannot write the output")?;
             at += progress.consumed;
             between_members = progress.member_ended;
         }
-        stdin.consume(length);
     }
 }

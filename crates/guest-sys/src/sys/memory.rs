@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
@@ -153,6 +153,34 @@ impl Mapping {
         Some(())
     }
 
+    /// One `read` into the `len` bytes at `offset`.
+    pub fn read_from(
+        &self,
+        source: BorrowedFd<'_>,
+        offset: usize,
+        len: usize,
+    ) -> Option<io::Result<usize>> {
+        let to = self.span_mut(offset, len)?;
+        // SAFETY: the range is mapped and writable.
+        Some(transfer(|| unsafe {
+            libc::read(source.as_raw_fd(), to.cast(), len)
+        }))
+    }
+
+    /// One `write` of the `len` bytes at `offset`.
+    pub fn write_to(
+        &self,
+        sink: BorrowedFd<'_>,
+        offset: usize,
+        len: usize,
+    ) -> Option<io::Result<usize>> {
+        let from = self.span(offset, len)?;
+        // SAFETY: the range is mapped.
+        Some(transfer(|| unsafe {
+            libc::write(sink.as_raw_fd(), from.cast(), len)
+        }))
+    }
+
     /// Copies `len` bytes from offset `from` to offset `to`.
     #[must_use]
     pub fn copy_within(&self, from: usize, to: usize, len: usize) -> Option<()> {
@@ -168,6 +196,15 @@ impl Drop for Mapping {
         if !self.permanent {
             // SAFETY: every reference into the mapping borrows `self`.
             let _ = unsafe { munmap(self.base.cast(), self.len) };
+        }
+    }
+}
+
+fn transfer(call: impl Fn() -> isize) -> io::Result<usize> {
+    loop {
+        match nix::Error::result(call()) {
+            Err(nix::Error::EINTR) => {}
+            result => return Ok(result?.unsigned_abs()),
         }
     }
 }

@@ -60,6 +60,7 @@ fn classify(len: usize) -> (usize, usize) {
 }
 
 impl Arena {
+    #[cold]
     pub(super) fn new(region_len: usize) -> Self {
         let unit_shift = unit_size(region_len).ilog2();
         Self {
@@ -97,6 +98,7 @@ impl Arena {
         Some((span.units.start << self.unit_shift) + (word * 64 + bit) * span.size)
     }
 
+    #[inline(never)]
     fn alloc_large(&mut self, len: usize, supply: &impl Supply) -> Result<Option<usize>> {
         Ok(self.take_units(len.max(1), supply)?.map(|units| {
             let (offset, size) = (
@@ -127,9 +129,14 @@ impl Arena {
                 return Some(());
             }
         }
+        self.retire_span(index, supply);
+        Some(())
+    }
+
+    #[cold]
+    fn retire_span(&mut self, index: usize, supply: &impl Supply) {
         self.remove_span(index);
         self.shed(self.span_of.len() / 8, supply);
-        Some(())
     }
 
     /// How many bytes the block at `offset` may use.

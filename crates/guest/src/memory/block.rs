@@ -1,3 +1,6 @@
+#![expect(unsafe_code, reason = "blocks share one reference to their region")]
+
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
 use crate::{Buffer, Region, Result, Right};
@@ -8,16 +11,15 @@ use crate::{Buffer, Region, Result, Right};
 /// instance is replaced by a restart.
 #[derive(Debug)]
 pub struct Block {
-    buffer: Buffer,
-    leaked: bool,
+    /// Its region is the one reference that all the region's blocks share.
+    buffer: ManuallyDrop<Buffer>,
 }
 
 impl Block {
     #[inline]
     pub(super) fn new(region: Region, offset: usize, len: usize) -> Self {
         Self {
-            buffer: Buffer::new(region, offset, len, Right::ReadWrite),
-            leaked: false,
+            buffer: ManuallyDrop::new(Buffer::new(region, offset, len, Right::ReadWrite)),
         }
     }
 
@@ -28,7 +30,7 @@ impl Block {
             .room_at(offset)
             .is_some_and(|room| (room / 2..=room).contains(&len))
         {
-            self.buffer = Buffer::new(region.clone(), offset, len, Right::ReadWrite);
+            self.buffer.set_len(len);
             return Ok(());
         }
         let (moved, kept) = (region.alloc(len)?, len.min(self.len()));
@@ -40,15 +42,28 @@ impl Block {
     }
 
     /// Keeps it allocated, until it is [reclaimed](Region::reclaim).
-    pub fn leak(mut self) -> Buffer {
-        self.leaked = true;
-        self.buffer.clone()
+    pub fn leak(self) -> Buffer {
+        let buffer = Buffer::clone(&self);
+        // SAFETY: the block is neither used nor dropped afterwards.
+        unsafe { ManuallyDrop::new(self).end(None) };
+        buffer
+    }
+
+    /// # Safety
+    /// Nothing may use the block afterwards.
+    #[inline]
+    unsafe fn end(&mut self, freed: Option<usize>) {
+        if self.region().end_block(freed) {
+            // SAFETY: no other block relies on the reference, and the caller is done with this one.
+            unsafe { ManuallyDrop::drop(&mut self.buffer) };
+        }
     }
 }
 
 impl Deref for Block {
     type Target = Buffer;
 
+    #[inline]
     fn deref(&self) -> &Buffer {
         &self.buffer
     }
@@ -57,9 +72,7 @@ impl Deref for Block {
 impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
-        if !self.leaked {
-            // It fails only for the second of two blocks that reclaimed one offset.
-            let _ = self.region().free_offset(self.offset());
-        }
+        // SAFETY: this is its end.
+        unsafe { self.end(Some(self.offset())) };
     }
 }

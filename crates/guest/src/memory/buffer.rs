@@ -1,4 +1,6 @@
+use std::io;
 use std::ops::{Bound, RangeBounds};
+use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU64;
 
 use bytemuck::{NoUninit, Pod};
@@ -48,12 +50,18 @@ impl Buffer {
         }
     }
 
+    pub(super) fn set_len(&mut self, len: usize) {
+        self.len = len;
+    }
+
     /// The region that it is part of.
+    #[inline]
     pub fn region(&self) -> &Region {
         &self.region
     }
 
     /// Where it starts in its region.
+    #[inline]
     pub fn offset(&self) -> usize {
         self.offset
     }
@@ -112,6 +120,29 @@ impl Buffer {
         self.access(Right::ReadWrite, offset, bytes.len(), |memory, at| {
             memory.write(at, bytes)
         })
+    }
+
+    /// Has the kernel read from `source` straight into it, once. Gives the length, as `read` does.
+    pub fn read_from(&self, source: impl AsFd) -> Result<usize> {
+        Ok(self.access(Right::ReadWrite, 0, self.len, |memory, at| {
+            memory.read_from(source.as_fd(), at, self.len)
+        })??)
+    }
+
+    /// Has the kernel write all of it straight to `sink`. A peer may be changing it meanwhile, so
+    /// this is for bytes that need no check.
+    pub fn write_to(&self, sink: impl AsFd) -> Result<()> {
+        let mut done = 0;
+        while done < self.len {
+            let len = self.len - done;
+            match self.access(Right::Read, done, len, |memory, at| {
+                memory.write_to(sink.as_fd(), at, len)
+            })?? {
+                0 => return Err(io::Error::from(io::ErrorKind::WriteZero).into()),
+                written => done += written,
+            }
+        }
+        Ok(())
     }
 
     /// A private copy of all of it.

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::mem;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
@@ -33,8 +34,42 @@ struct Shared {
     info: RegionInfo,
     mapping: Option<Mapping>,
     /// Held for a few instructions at a time, and unlocked by a plain store.
-    arena: SpinMutex<Option<Box<Arena>>, spin::Yield>,
+    heap: SpinMutex<Heap, spin::Yield>,
     control: Arc<Control>,
+}
+
+#[derive(Default)]
+struct Heap {
+    arena: Option<Box<Arena>>,
+    /// How many [`Block`]s there are. They hold one reference to the region between them, as
+    /// counting here is free, and counting in the `Arc` costs as much as the rest of allocating.
+    blocks: usize,
+}
+
+impl Heap {
+    #[inline]
+    fn alloc(&mut self, len: usize, region: &Region) -> Result<usize> {
+        region.mapping(region.right(), Right::ReadWrite)?;
+        let new = || Box::new(Arena::new(region.size()));
+        let offset = self.arena.get_or_insert_with(new).alloc(len, region)?;
+        offset.ok_or_else(|| region.full())
+    }
+
+    #[inline]
+    fn free(&mut self, offset: usize, region: &Region) -> Option<()> {
+        self.arena.as_mut()?.free(offset, region)
+    }
+
+    #[inline]
+    fn block(&mut self, region: &Region, offset: usize, len: usize) -> Block {
+        if self.blocks == 0 {
+            mem::forget(region.clone());
+        }
+        self.blocks += 1;
+        // SAFETY: the blocks' reference backs this copy, and only the last block drops its own.
+        #[expect(unsafe_code, reason = "blocks share one reference")]
+        Block::new(unsafe { ptr::read(region) }, offset, len)
+    }
 }
 
 impl Region {
@@ -42,7 +77,7 @@ impl Region {
         Self(Arc::new(Shared {
             info,
             mapping,
-            arena: SpinMutex::new(None),
+            heap: SpinMutex::default(),
             control,
         }))
     }
@@ -58,6 +93,7 @@ impl Region {
     }
 
     /// What this domain may do to it.
+    #[inline]
     pub fn right(&self) -> Right {
         self.0.info.right
     }
@@ -95,8 +131,9 @@ impl Region {
     /// private memory, so a peer can spoil what a block holds but not the heap.
     #[inline]
     pub fn alloc(&self, len: usize) -> Result<Block> {
-        self.alloc_offset(len)
-            .map(|offset| Block::new(self.clone(), offset, len))
+        let mut heap = self.0.heap.lock();
+        let offset = heap.alloc(len, self)?;
+        Ok(heap.block(self, offset, len))
     }
 
     /// Allocates `len` zeroed bytes.
@@ -120,37 +157,36 @@ impl Region {
     /// rounded up to what the heap set aside for it.
     pub fn reclaim(&self, offset: usize) -> Result<Block> {
         let len = self.room_at(offset).ok_or(Error::BadAddress)?;
-        Ok(Block::new(self.clone(), offset, len))
+        Ok(self.0.heap.lock().block(self, offset, len))
     }
 
     /// `malloc`, for the C library.
     #[doc(hidden)]
     #[inline]
     pub fn alloc_offset(&self, len: usize) -> Result<usize> {
-        self.mapping(self.right(), Right::ReadWrite)?;
-        let mut arena = self.0.arena.lock();
-        let arena = arena.get_or_insert_with(|| Box::new(Arena::new(self.size())));
-        arena.alloc(len, self)?.ok_or_else(|| Error::Full {
-            region: self.name().to_owned(),
-            is_tile: false,
-        })
+        self.0.heap.lock().alloc(len, self)
     }
 
     /// `free`, for the C library.
     #[doc(hidden)]
     #[inline]
     pub fn free_offset(&self, offset: usize) -> Result<()> {
-        let freed = self
-            .0
-            .arena
-            .lock()
-            .as_mut()
-            .and_then(|arena| arena.free(offset, self));
+        let freed = self.0.heap.lock().free(offset, self);
         freed.ok_or(Error::BadAddress)
     }
 
+    /// Counts a block less, and frees its memory if given its offset. True if it was the last.
+    #[inline]
+    pub(super) fn end_block(&self, offset: Option<usize>) -> bool {
+        let mut heap = self.0.heap.lock();
+        // It fails only for the second of two blocks that reclaimed one offset.
+        offset.and_then(|offset| heap.free(offset, self));
+        heap.blocks -= 1;
+        heap.blocks == 0
+    }
+
     pub(super) fn room_at(&self, offset: usize) -> Option<usize> {
-        self.0.arena.lock().as_ref()?.room_at(offset)
+        self.0.heap.lock().arena.as_ref()?.room_at(offset)
     }
 
     #[inline]
@@ -169,17 +205,28 @@ impl Region {
             .mapping
             .as_ref()
             .filter(|_| held >= needed)
-            .ok_or_else(|| {
-                let verb = if needed == Right::Read {
-                    "read"
-                } else {
-                    "write"
-                };
-                Error::Denied(format!(
-                    "no right to {verb} this part of region `{}`",
-                    self.name()
-                ))
-            })
+            .ok_or_else(|| self.denied(needed))
+    }
+
+    #[cold]
+    fn denied(&self, needed: Right) -> Error {
+        let verb = if needed == Right::Read {
+            "read"
+        } else {
+            "write"
+        };
+        Error::Denied(format!(
+            "no right to {verb} this part of region `{}`",
+            self.name()
+        ))
+    }
+
+    #[cold]
+    fn full(&self) -> Error {
+        Error::Full {
+            region: self.name().to_owned(),
+            is_tile: false,
+        }
     }
 }
 

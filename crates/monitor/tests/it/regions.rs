@@ -269,6 +269,52 @@ fn a_heap_survives_whatever_is_written_to_its_region() {
 }
 
 #[test]
+fn blocks_keep_their_region_mapped_until_the_last_is_gone() {
+    let monitor = launch(&format!(
+        "host = {{}}\nregions.kept.size = '68KiB'\n{}",
+        worker("a", "", "")
+    ));
+    let region = monitor.region("kept").unwrap();
+    let start = format!(
+        "{:x}-{:x} ",
+        region.as_ptr().addr(),
+        region.as_ptr().addr() + (68 << 10)
+    );
+    let is_mapped = || {
+        std::fs::read_to_string("/proc/self/maps")
+            .unwrap()
+            .contains(&start)
+    };
+    let mut blocks = Vec::from_iter((0..4).map(|it| region.alloc_copy(&[it; 20]).unwrap()));
+    blocks[0].resize(19).unwrap();
+    blocks[1].resize(200).unwrap();
+    let leaked = blocks.pop().unwrap().leak().offset();
+    blocks.push(region.reclaim(leaked).unwrap());
+    drop((region, monitor));
+    for (block, byte) in blocks.into_iter().zip(0..) {
+        assert!(is_mapped());
+        let read = std::thread::spawn(move || block.get::<u8>(18).unwrap());
+        assert_eq!(read.join().unwrap(), byte);
+    }
+    assert!(!is_mapped());
+}
+
+#[test]
+fn a_buffer_goes_to_and_from_a_descriptor_within_its_bounds() {
+    let (monitor, _) = labelled("");
+    let whole = monitor.region("r").unwrap().buffer();
+    let (reader, writer) = std::io::pipe().unwrap();
+    whole.write(0, b"hello, world").unwrap();
+    whole.slice(7..12).unwrap().write_to(&writer).unwrap();
+    assert_eq!(whole.slice(1..4).unwrap().read_from(&reader).unwrap(), 3);
+    assert_eq!(whole.slice(5..).unwrap().read_from(&reader).unwrap(), 2);
+    assert_eq!(whole.slice(..8).unwrap().to_vec().unwrap(), b"hworoldw");
+    assert!(matches!(whole.write_to(&reader), Err(Error::Os(_))));
+    drop(writer);
+    assert_eq!(whole.read_from(&reader).unwrap(), 0);
+}
+
+#[test]
 fn a_restart_frees_the_arena() {
     let (_monitor, [a, ..]) = labelled("restart = 'on-failure'");
     for _ in 0..2 {
