@@ -1,4 +1,7 @@
-//! The manual says what is so: its tutorial runs, and its policies, commands and links are valid.
+//! The manual says what is so: its transcripts run, and its code, commands and links are valid.
+
+#[rustfmt::skip]
+mod snippets;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -31,26 +34,116 @@ fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
         .filter_map(|block| block.split_once('\n'))
 }
 
+/// Runs the commands of a `console` block, and counts them. `…` stands for the rest of an output.
+#[track_caller]
+fn replay(bench: &Bench, folder: &Path, transcript: &str) -> usize {
+    let here = bench.path("").canonicalize().unwrap();
+    let transcript = format!("\n{transcript}");
+    let steps = transcript.split("\n$ ").skip(1).map(|step| {
+        let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
+        let script = format!("cd '{}'; exec 2>&1; {command}", folder.display());
+        let printed = bench.sh(&script).stdout;
+        let mut printed = printed.replace(here.to_str().unwrap(), "/home/you");
+        if let Some(start) = shown
+            .split_once('…')
+            .map(|it| it.0)
+            .filter(|it| printed.starts_with(it))
+        {
+            printed = format!("{start}…");
+        }
+        assert_eq!(printed.trim_end(), shown.trim_end(), "{command}");
+    });
+    steps.count()
+}
+
 #[test]
 fn the_tutorial_prints_what_it_shows() {
     let (bench, mut commands) = (Bench::new(None), 0);
-    let here = bench.path("").canonicalize().unwrap();
     for (language, text) in blocks(include_str!("../../../../docs/tutorial.md")) {
         match language {
             "toml" if text.starts_with("# app.toml") => bench.file("app.toml", text),
             "toml" => bench.file("app.toml", bench.read("app.toml") + text),
-            _ => {
-                for step in format!("\n{text}").split("\n$ ").skip(1) {
-                    let (command, shown) = step.split_once('\n').unwrap_or((step, ""));
-                    let printed = bench.sh(&format!("exec 2>&1; {command}")).stdout;
-                    let printed = printed.replace(here.to_str().unwrap(), "/home/you");
-                    assert_eq!(printed.trim_end(), shown.trim_end(), "{command}");
-                    commands += 1;
-                }
-            }
+            _ => commands += replay(&bench, Path::new("."), text),
         }
     }
     assert!(commands > 5);
+}
+
+#[test]
+fn so_do_the_other_transcripts() {
+    let (bench, mut commands) = (Bench::new(None), 0);
+    for (path, page) in pages() {
+        let folder = match path.strip_prefix(top()).unwrap().to_str().unwrap() {
+            "docs/tutorial.md" => continue,
+            "docs/analysis.md" => top().join("examples/redact"),
+            // Each example's own tests run it.
+            example if example.starts_with("examples") => continue,
+            _ => top(),
+        };
+        for (_, text) in blocks(&page).filter(|(language, _)| *language == "console") {
+            commands += replay(&bench, &folder, text);
+        }
+    }
+    assert!(commands > 3);
+}
+
+#[test]
+fn the_readmes_policy_runs_and_its_mistake_is_shown_so() {
+    let block = |wanted: &str| {
+        let mut all = blocks(include_str!("../../../../README.md"));
+        all.find(|(language, _)| *language == wanted).unwrap().1
+    };
+    let bench = Bench::new(None);
+    bench.file("records/patients.csv", "Ada,1815,asthma\n");
+    bench.file("app.toml", block("toml"));
+    bench.sh("difc run app.toml").printed("asthma\n");
+    bench.file(
+        "app.toml",
+        block("toml").replacen("\"redactor\"", "\"report\"", 1),
+    );
+    bench.sh("difc run app.toml").failed(125, &[block("text")]);
+}
+
+/// The blocks of one language, each with its page.
+fn code(wanted: &str) -> Vec<(PathBuf, String)> {
+    let mut found = Vec::new();
+    for (path, page) in pages() {
+        let matching =
+            blocks(&page).filter(|(language, _)| language.split(',').next() == Some(wanted));
+        found.extend(matching.map(|(_, text)| (path.clone(), text.to_owned())));
+    }
+    assert!(!found.is_empty());
+    found
+}
+
+#[test]
+fn all_rust_code_is_among_what_is_compiled_here() {
+    let bare = |text: &str| {
+        let lines = text.lines().flat_map(|line| line.split("//").next());
+        String::from_iter(lines.flat_map(str::split_whitespace))
+    };
+    let compiled = bare(include_str!("manual/snippets.rs"));
+    for (path, text) in code("rust") {
+        assert!(
+            compiled.contains(&bare(&text)),
+            "{}:\n{text}",
+            path.display()
+        );
+    }
+}
+
+#[test]
+fn all_c_code_compiles() {
+    let (bench, include) = (Bench::new(None), top().join("crates/c/include"));
+    for (_, text) in code("c") {
+        let headers = "#include <difc.h>\n#include <stdio.h>\n#include <stdlib.h>\n";
+        bench.file("snippet.c", format!("{headers}{text}"));
+        let compile = format!(
+            "cc -std=c99 -Wall -Werror -I '{}' -c snippet.c",
+            include.display()
+        );
+        bench.sh(&compile).printed("");
+    }
 }
 
 /// Most are excerpts, so they may leave things out, but not get anything wrong.
