@@ -3,6 +3,8 @@
 //! Whoever holds a pipe can keep its lock, by splicing between it and a socket that never moves,
 //! and closing either end then waits for that lock. A socket that lingers does much the same.
 
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -74,5 +76,39 @@ impl<T: Send> std::ops::Deref for Aside<T> {
 impl<T: Send> Drop for Aside<T> {
     fn drop(&mut self) {
         close(self.0.take());
+    }
+}
+
+/// A memfd that a guest may have filled. Its last close frees every page, so a large one is closed
+/// aside.
+#[derive(Debug)]
+pub(crate) struct Memory(Option<File>);
+
+impl Memory {
+    pub(crate) fn new(memory: File) -> Self {
+        Self(Some(memory))
+    }
+
+    /// Whether freeing its pages would hold up the loop.
+    pub(crate) fn is_large(&self) -> bool {
+        const BLOCKS: u64 = (4 << 20) / 512;
+        self.metadata().is_ok_and(|it| it.blocks() > BLOCKS)
+    }
+}
+
+impl std::ops::Deref for Memory {
+    type Target = File;
+
+    #[expect(clippy::expect_used, reason = "only `drop` takes it")]
+    fn deref(&self) -> &File {
+        self.0.as_ref().expect("it has not been dropped")
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if self.is_large() {
+            close(self.0.take());
+        }
     }
 }

@@ -10,12 +10,12 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::resolve::own_link;
 
-/// The instance's three standard streams, and the far ends of its two outputs.
-pub(crate) fn streams(input: &[u8]) -> io::Result<([File; 3], [PipeReader; 2])> {
+/// The instance's three standard streams, and the far ends of its two outputs. The input is a
+/// [file](file_of) and not a pipe, so that its writer can neither block on it nor get SIGPIPE.
+pub(crate) fn streams(input: File) -> io::Result<([File; 3], [PipeReader; 2])> {
     let ((stdout, to_stdout), (stderr, to_stderr)) = (io::pipe()?, io::pipe()?);
     let [to_stdout, to_stderr] = [to_stdout, to_stderr].map(|it| File::from(OwnedFd::from(it)));
-    // A file and not a pipe, so that its writer can neither block on it nor get SIGPIPE.
-    Ok(([file_of(&[input])?, to_stdout, to_stderr], [stdout, stderr]))
+    Ok(([input, to_stdout, to_stderr], [stdout, stderr]))
 }
 
 /// A read-only file of these bytes, one part after another.

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
 
@@ -186,10 +187,28 @@ pub(crate) struct Reporter {
     state: Mutex<(Who, [Seen; 2])>,
 }
 
+/// What has been reported.
 #[derive(Debug, Default)]
-struct Seen {
-    acts: HashSet<Act>,
+pub(crate) struct Seen {
+    /// Hashes under a random key, which take the same room however long a guest makes its names.
+    acts: HashSet<u64>,
     bytes: usize,
+}
+
+impl Seen {
+    /// The decision if it is new. Past `budget` bytes, a new one is replaced by [`Act::Overflow`].
+    pub(crate) fn admit(&mut self, mut decision: Decision, budget: usize) -> Option<Decision> {
+        let hasher = self.acts.hasher().clone();
+        if self.bytes > budget && !self.acts.contains(&hasher.hash_one(&decision.act)) {
+            (decision.act, decision.probe, decision.remedy) = (Act::Overflow, false, None);
+            decision.reason = None;
+        }
+        self.acts.insert(hasher.hash_one(&decision.act)).then(|| {
+            self.bytes += size_of::<Act>() + decision.act.parts().1.len();
+            self.bytes += decision.reason.as_ref().map_or(0, String::len);
+            decision
+        })
+    }
 }
 
 impl Reporter {
@@ -226,8 +245,8 @@ impl Reporter {
         });
     }
 
-    pub(crate) fn report(&self, mut decision: Decision) {
-        // What an instance can make the monitor hold.
+    pub(crate) fn report(&self, decision: Decision) {
+        // What an instance can make the monitor pass on.
         let budget = match self.watch {
             Watch::Needed if decision.probe => return,
             Watch::Needed => 64 << 10,
@@ -235,14 +254,7 @@ impl Reporter {
             Watch::Learning => 256 << 20,
         };
         let (who, seen) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        let seen = &mut seen[usize::from(decision.allowed)];
-        if seen.bytes > budget && !seen.acts.contains(&decision.act) {
-            (decision.act, decision.probe, decision.remedy) = (Act::Overflow, false, None);
-            decision.reason = None;
-        }
-        if seen.acts.insert(decision.act.clone()) {
-            seen.bytes += size_of::<Act>() + decision.act.parts().1.len();
-            seen.bytes += decision.reason.as_ref().map_or(0, String::len);
+        if let Some(decision) = seen[usize::from(decision.allowed)].admit(decision, budget) {
             let _ = self.sender.send((*who, decision));
             let _ = self.bell.upgrade().map(|bell| bell.write(1));
         }

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use crate::error::{Error, ErrorKind};
 use crate::plan::Plan;
 use crate::resolve::{Place, Program, Resolution};
-use crate::signing::Attester;
+use crate::signing::{Attester, Room};
 
 /// What a plan still lacks until its parameters have values.
 #[derive(Clone, Debug)]
@@ -106,7 +106,7 @@ impl Pending {
 
 impl PlugIn {
     /// The domain's grants cover the program, so nothing is added to them.
-    fn load(&self, params: &Params, plan: &mut Plan) -> Result<(), Error> {
+    fn load(&self, params: &Params, plan: &mut Plan, room: Option<Arc<Room>>) -> Result<(), Error> {
         let program = self.program.open(params)?.ok_or_else(Error::ended)?;
         let path = program.real.clone();
         plan.program = Arc::new(Program {
@@ -120,18 +120,28 @@ impl PlugIn {
                 .map(|it| it.open(params))
                 .transpose()?
                 .flatten();
+            let full = || Error::new(ErrorKind::Limit, Diagnostic::error("no room for the copy"));
+            let share = room.map(|room| room.take(&program).ok_or_else(full));
+            let share = share.transpose()?;
             let checked =
                 Attester::new(&self.issuers).check(&self.domain, &program, report.as_deref());
             let refuse = |problem| Error::new(ErrorKind::Denied, problem);
-            plan.attestation = Some(Arc::new(checked.map_err(refuse)?));
+            let mut attestation = checked.map_err(refuse)?;
+            attestation.share = share;
+            plan.attestation = Some(Arc::new(attestation));
         }
         Ok(())
     }
 }
 
 impl Plan {
-    /// This plan with its parameters filled in and their paths opened, if it has any.
-    pub(crate) fn for_params(&self, params: &Params) -> Result<Option<Self>, Error> {
+    /// This plan with its parameters filled in and their paths opened, if it has any. A guest can
+    /// make that slow. [`ErrorKind::Limit`] means that a plug-in does not fit the `room`.
+    pub(crate) fn for_params(
+        &self,
+        params: &Params,
+        room: Option<Arc<Room>>,
+    ) -> Result<Option<Self>, Error> {
         let Some(tenancy) = &self.tenancy else {
             return Ok(None);
         };
@@ -155,7 +165,7 @@ impl Plan {
             }
         }
         if let Some(plug_in) = &tenancy.plug_in {
-            plug_in.load(params, &mut plan)?;
+            plug_in.load(params, &mut plan, room)?;
         }
         if let Some(cwd) = &tenancy.cwd {
             plan.cwd = cwd.open(params)?.unwrap_or(plan.cwd);

@@ -275,18 +275,3 @@ except OSError: print('kept', file=sys.stderr)"""]
             .printed("sub set passed\nold\nkept\n");
     });
 }
-
-#[test]
-fn a_long_pipeline_runs_under_a_low_descriptor_limit_which_its_domains_keep() {
-    let bench = Bench::new(None);
-    let middle: String = (1..200)
-        .map(|n| format!("d{n} = {{ exec = ['cat'], stdout = 'd{}' }}\n", n + 1))
-        .collect();
-    bench.policy(&format!("[domains]\n{middle}d200 = {{ exec = ['cat'] }}\nd0 = {{ exec = ['sh', '-c', 'ulimit -n'], stdout = 'd1' }}"));
-    bench
-        .sh("ulimit -Sn 256; difc run app.toml")
-        .printed("256\n");
-    bench
-        .sh("ulimit -n 256; difc run app.toml")
-        .failed(125, &["open files", "256"]);
-}

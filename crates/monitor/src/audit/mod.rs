@@ -1,17 +1,19 @@
 //! The audit log: the supervisor's events as JSON Lines.
 
 mod guard;
+mod ration;
 
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use difc_policy::{Analysis, ascii_json};
 use serde_json::{Value, json};
 
+use self::ration::{Rations, Verdict};
 use crate::error::Error;
 use crate::job::{Observer, Report};
 use crate::plan::Plan;
@@ -24,6 +26,7 @@ const VERSION: u32 = 1;
 pub(crate) struct Audit {
     file: File,
     path: PathBuf,
+    rations: Rations,
 }
 
 impl Audit {
@@ -32,6 +35,7 @@ impl Audit {
         let mut audit = Self {
             file: guard::open(path, analysis)?,
             path: path.into(),
+            rations: Rations::new(Instant::now()),
         };
         let policy = analysis
             .layout()
@@ -51,7 +55,11 @@ impl Audit {
         let _ = self.write("end", json!({ "error": message(error) }));
     }
 
-    fn write(&mut self, event: &str, mut record: Value) -> Result<(), Error> {
+    fn write(&mut self, event: &str, record: Value) -> Result<(), Error> {
+        self.append(&Self::line(event, record))
+    }
+
+    fn line(event: &str, mut record: Value) -> String {
         record["version"] = VERSION.into();
         record["time"] = humantime::format_rfc3339_millis(SystemTime::now())
             .to_string()
@@ -59,8 +67,12 @@ impl Audit {
         record["run"] = std::process::id().into();
         record["event"] = event.into();
         let line = ascii_json(&record.to_string());
+        line + "\n"
+    }
+
+    fn append(&mut self, line: &str) -> Result<(), Error> {
         // In one write, so that runs can share a log.
-        let written = self.file.write_all((line + "\n").as_bytes());
+        let written = self.file.write_all(line.as_bytes());
         written.map_err(|error| Error::cannot(format!("write `{}`", self.path.display()), error))
     }
 }
@@ -76,7 +88,7 @@ fn ending(status: ExitStatus) -> Value {
 impl Observer for Audit {
     fn see(&mut self, event: &Event, plans: &[Plan], _: Report<'_>) -> Result<(), Error> {
         let micros = |time: libc::timeval| time.tv_sec * 1_000_000 + time.tv_usec;
-        let (name, who, mut record) = match event {
+        let (name, who, record) = match event {
             Event::Started(who) => {
                 let program = plans[who.domain].program.path.to_string_lossy();
                 ("launch", who, json!({ "program": program }))
@@ -122,17 +134,32 @@ impl Observer for Audit {
             Event::NotReplaced(who, error) => {
                 ("not_replaced", who, json!({ "message": message(error) }))
             }
+            Event::Gone(who) => {
+                self.rations.forget(*who);
+                return Ok(());
+            }
             Event::Serving(_)
             | Event::Stranded(..)
             | Event::Stopped(_)
             | Event::Retired(..)
             | Event::Failed(_)
-            | Event::Gone(_)
             | Event::Readable => return Ok(()),
         };
-        record["domain"] = plans[who.domain].name.value.clone().into();
-        record["instance"] = who.instance.into();
-        self.write(name, record)
+        let line_of = |name: &str, mut record: Value| {
+            record["domain"] = plans[who.domain].name.value.clone().into();
+            record["instance"] = who.instance.into();
+            Self::line(name, record)
+        };
+        let line = line_of(name, record);
+        match self.rations.spend(event, line.len(), Instant::now()) {
+            Verdict::Record => self.append(&line),
+            Verdict::Overflow { allowed } => {
+                let mut record = decided("overflow", "", allowed);
+                (record["probe"], record["remedy"]) = (false.into(), Value::Null);
+                self.append(&line_of("decision", record))
+            }
+            Verdict::Omit => Ok(()),
+        }
     }
 
     fn end(&mut self, status: ExitStatus, _: Report<'_>) -> Result<(), Error> {

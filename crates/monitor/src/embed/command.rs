@@ -107,10 +107,13 @@ impl Command {
         let params = (self.remote.blueprint.rights.domain(domain))
             .bind(given, &Default::default())
             .map_err(|error| Error::new(ErrorKind::Denied, error))?;
-        let (stdio, pipes) = capture::streams(&self.input).map_err(failed)?;
+        let bound = self.remote.blueprint.plans[domain].for_params(&params, None)?;
+        let streams = capture::file_of(&[&self.input]).and_then(capture::streams);
+        let (stdio, pipes) = streams.map_err(failed)?;
         let demand = Demand {
             args: self.args.clone(),
             params,
+            bound,
             stdio,
             linked: false,
             renounced: Vec::new(),
@@ -119,7 +122,7 @@ impl Command {
         let ((started, id), (exited, exit)) = (mpsc::channel(), mpsc::channel());
         self.remote.send(Order::Run {
             domain,
-            demand,
+            demand: Box::new(demand),
             timeout: self.timeout,
             started,
             exited,

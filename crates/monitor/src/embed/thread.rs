@@ -23,7 +23,7 @@ const DELIVERY: Duration = Duration::from_secs(2);
 pub(super) enum Order {
     Run {
         domain: usize,
-        demand: Demand,
+        demand: Box<Demand>,
         timeout: Duration,
         started: mpsc::Sender<Result<u64, Error>>,
         exited: mpsc::Sender<Exit>,
@@ -210,7 +210,7 @@ impl Run {
                 started,
                 exited,
             } => {
-                let id = supervisor.start_on_demand(domain, demand);
+                let id = supervisor.start_on_demand(domain, *demand);
                 if let Ok(id) = id {
                     supervisor.kill(id, timeout, Some(Offence::MissedDeadline));
                     self.commands.insert(id, exited);

@@ -1,6 +1,7 @@
 //! A domain's network grants, and which addresses they come to.
 
 mod names;
+mod turns;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 use difc_policy::{Address, Analysis, Domain, Endpoint, Spanned};
 
 pub(crate) use self::names::{Names, Table, look_up};
+pub(crate) use self::turns::Turns;
 
 pub(crate) const DNS_PORT: u16 = 53;
 
@@ -62,6 +64,7 @@ pub(crate) struct Network {
     /// Labelled endpoints that no grant may turn out to lead to.
     fenced: Vec<Endpoint>,
     pub names: Names,
+    pub turns: Turns,
 }
 
 /// What the grants say of one address.
@@ -90,6 +93,7 @@ impl Network {
             connect,
             listen,
             fenced,
+            turns: Turns::default(),
         })
     }
 

@@ -5,12 +5,11 @@
 
 use std::fmt;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use difc_guest_sys::wire::{MAX_SECRET, MAX_USER, Reply};
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::socket::{
     AddressFamily, MsgFlags, Shutdown, SockFlag, SockType, send, shutdown, socketpair,
 };
@@ -53,8 +52,6 @@ pub(super) struct Gate {
     authenticators: Arc<Authenticators>,
     undecided: Vec<Attempt>,
     permits: Vec<Permit>,
-    /// Rung when an attempt has been decided.
-    bell: Arc<EventFd>,
 }
 
 #[derive(Debug)]
@@ -76,14 +73,12 @@ struct Permit {
 }
 
 impl Gate {
-    pub(super) fn new(authenticators: Arc<Authenticators>) -> io::Result<Self> {
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        Ok(Self {
+    pub(super) fn new(authenticators: Arc<Authenticators>) -> Self {
+        Self {
             authenticators,
             undecided: Vec::new(),
             permits: Vec::new(),
-            bell: Arc::new(bell),
-        })
+        }
     }
 
     fn permit(&mut self, permit: Permit) {
@@ -94,13 +89,6 @@ impl Gate {
             permits.remove(held[0]);
         }
         permits.push(permit);
-    }
-}
-
-/// Readable when [`Broker::conclude_attempts`] has something to do.
-impl AsFd for Gate {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
     }
 }
 
@@ -150,7 +138,7 @@ impl Broker {
         // Or the guest could queue descriptors there that are slow to close.
         shutdown(answer.as_raw_fd(), Shutdown::Read).map_err(io::Error::from)?;
         let verdict = Arc::<OnceLock<_>>::default();
-        let (decided, bell) = (Arc::clone(&verdict), Arc::clone(&self.gate.bell));
+        let (decided, bell) = (Arc::clone(&verdict), Arc::clone(&self.bell));
         background::spawn("difc-auth", None, move || {
             decided.get_or_init(|| authenticator.decide(&request));
             let _ = bell.write(1);
@@ -167,7 +155,6 @@ impl Broker {
 
     /// Records each new verdict, and only then lets its caller know.
     pub(super) fn conclude_attempts(&mut self) {
-        let _ = self.gate.bell.read();
         for mut attempt in std::mem::take(&mut self.gate.undecided) {
             let caller = attempt.caller.0;
             match attempt.verdict.get().cloned() {

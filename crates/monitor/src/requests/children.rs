@@ -1,39 +1,25 @@
-//! Instances that a guest spawns: from its request to their result.
+//! Instances that a guest spawns: from their start to their result.
 
-use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, PipeReader};
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use difc_guest_sys::bell::{self, Listener, Ringer};
-use difc_guest_sys::run::{Reply, SpawnOption};
+use difc_guest_sys::run::Reply;
 use difc_guest_sys::wire::{self, Notice};
-use difc_policy::Labels;
-use difc_policy::run::{Standing, quota};
+use difc_policy::run::Standing;
 
-use super::labels::{answer, done, labels_of};
-use super::table::{Granted, Refusal, legal};
-use super::{Broker, Finding, Offence, Party, record};
+use super::labels::answer;
+use super::table::{Granted, Refusal};
+use super::wishes::Terms;
+use super::{Broker, Finding, Offence, Party};
+use crate::aside::Memory;
 use crate::background;
 use crate::capture;
 use crate::decision::Act;
 use crate::error::Error;
-use crate::plan::Plan;
-use crate::supervise::{Demand, Exit};
-
-const DEFAULT_MAX_OUTPUT: usize = 1 << 20;
-
-/// A spawn that has been asked for. It is decided only when the supervisor can start it at once,
-/// so that no label changes in between.
-#[derive(Debug)]
-pub(super) struct Wish {
-    parent: u64,
-    domain: usize,
-    options: Vec<SpawnOption>,
-}
+use crate::supervise::Exit;
 
 /// A spawn that has been allowed, for the supervisor to start and hand back.
 #[derive(Debug)]
@@ -42,6 +28,7 @@ pub(crate) struct Birth {
     pub timeout: Option<Duration>,
     /// The request, as it is recorded.
     asked: String,
+    parent: u64,
     standing: Standing,
     listener: Listener,
     child: Child,
@@ -52,7 +39,9 @@ pub(super) struct Child {
     /// Absent once nobody is left to join it.
     parent: Option<u64>,
     /// Whose quota it counts against, and with how many bytes.
-    charged: (Party, usize),
+    pub charged: (Party, usize),
+    /// The domain and slot of its eldest forebear that was not spawned by request.
+    line: (Party, usize),
     result: Arc<Printed>,
     is_awaited: bool,
     exit: Option<Exit>,
@@ -64,180 +53,69 @@ pub(super) struct Child {
 struct Printed {
     bell: Ringer,
     /// The file and the length of the standard output in it, or `None` if there was too much.
-    output: OnceLock<io::Result<Option<(File, usize)>>>,
+    output: OnceLock<io::Result<Option<(Memory, usize)>>>,
 }
 
 impl Broker {
-    pub(super) fn stage(&mut self, id: u64, offset: usize, bytes: &[u8]) -> Granted {
-        let guest = self.guests.get_mut(&id).ok_or(Refusal::Illegal)?;
-        legal(offset <= guest.staged.len())?;
-        if self.rights.spawns(guest.party).next().is_none() {
-            let name = self.rights.name(guest.party).unwrap_or("host");
-            return Err(Refusal::Denied(format!(
-                "`{name}` lists nothing in `spawns`"
-            )));
-        }
-        if offset < guest.staged.len() {
-            // The quota counts only what is kept.
-            guest.staged.truncate(offset);
-            guest.staged.shrink_to_fit();
-        }
-        // Taken out, so that a refusal frees it.
-        let (party, mut staged) = (guest.party, std::mem::take(&mut guest.staged));
-        self.within_bytes(party, offset + bytes.len())?;
-        staged.extend(bytes);
-        self.guests.entry(id).and_modify(|it| it.staged = staged);
-        done()
-    }
-
-    fn within_bytes(&self, party: Party, more: usize) -> Result<(), Refusal> {
-        let guests = self.guests.values().filter(|it| it.party == party);
-        let children = self.children.values().filter(|it| it.charged.0 == party);
-        let total = (guests.map(|it| it.staged.len()))
-            .chain(children.map(|it| it.charged.1))
-            .fold(more, usize::saturating_add);
-        let what = "bytes of input and output for instances";
-        Ok(self.run.within(party, total, quota::INSTANCE_BYTES, what)?)
-    }
-
-    /// Queues a spawn. [`Self::next_birth`] or [`Self::born`] answers it.
-    pub(super) fn wish(
-        &mut self,
-        id: u64,
-        domain: &str,
-        options: Vec<SpawnOption>,
-    ) -> Result<(), Refusal> {
-        legal(self.wishes.iter().all(|wish| wish.parent != id))?;
-        self.wishes.push_back(Wish {
-            parent: id,
-            domain: self.domain_named(domain)?,
-            options,
-        });
-        Ok(())
-    }
-
-    /// The next spawn to start. Those that are refused are answered on the way.
-    pub(crate) fn next_birth(&mut self, plans: &[Plan]) -> Option<(Birth, Demand)> {
-        while let Some(wish) = self.wishes.pop_front() {
-            let (parent, plan) = (wish.parent, &plans[wish.domain]);
-            let asked = record::spawn(&plan.name, &wish.options);
-            match self.allow(wish, plan, &asked) {
-                Ok(birth) => return Some(birth),
-                Err(refusal) => {
-                    self.record(parent, Act::Spawn(asked), Some(&refusal));
-                    self.answer_late(parent, Err(refusal));
-                }
-            }
-        }
-        None
-    }
-
-    fn allow(&mut self, wish: Wish, plan: &Plan, asked: &str) -> Result<(Birth, Demand), Refusal> {
-        let guest = self.guests.get_mut(&wish.parent).ok_or(Refusal::Illegal)?;
-        let (party, staged) = (guest.party, std::mem::take(&mut guest.staged));
-        let (mut labels, mut privileges, mut args) = (Labels::default(), Vec::new(), Vec::new());
-        let (mut input, mut timeout, mut max_output) = (&[][..], None, DEFAULT_MAX_OUTPUT);
-        let mut add = |more: Labels| {
-            labels.level = more.level.or(labels.level.take());
-            labels.label.extend(more.label);
-            labels.secrecy.extend(more.secrecy);
-            labels.integrity.extend(more.integrity);
-        };
-        let (mut inherits, mut given) = (false, Vec::new());
-        for option in wish.options {
-            match option {
-                SpawnOption::Arg(arg) => args.push(OsString::from_vec(arg)),
-                SpawnOption::Label(label) => add(labels_of(label)),
-                SpawnOption::Privilege(name) => privileges.push(name),
-                SpawnOption::Param(name, value) => given.push((name, value)),
-                SpawnOption::Inherit => inherits = true,
-                SpawnOption::Input => input = &staged,
-                SpawnOption::Timeout(limit) => timeout = Some(limit),
-                SpawnOption::MaxOutput(limit) => max_output = limit,
-            }
-        }
-        if inherits {
-            let (mut own, held) = self.run.describe(self.run.standing(wish.parent)?);
-            own.level = None;
-            // A child has its tenant by its parameters.
-            own.secrecy.retain(|tag| !tag.contains(':'));
-            own.integrity.retain(|tag| !tag.contains(':'));
-            add(own);
-            privileges.extend(held.into_iter().filter(|it| !it.contains(':')));
-        }
-        let standing = (self.run).may_spawn(wish.parent, wish.domain, &labels, &privileges)?;
-        let params = self.run.bind(wish.parent, wish.domain, &given)?;
-        if !input.is_empty() && !plan.captured[0] {
-            let why = format!(
-                "the policy gives `{}` another standard input",
-                plan.name.value
-            );
-            return Err(Refusal::Denied(why));
-        }
-        let count = self
-            .children
-            .values()
-            .filter(|it| it.charged.0 == party)
-            .count();
-        (self.run).within(party, count + 1, quota::INSTANCES, "instances")?;
-        let bytes = input.len().saturating_add(max_output);
-        self.within_bytes(party, bytes)?;
-
-        let ((stdio, pipes), (bell, listener)) = (capture::streams(input)?, bell::pair()?);
-        let output = OnceLock::new();
+    /// Begins to collect what a child that is about to start will print into `pipes`.
+    pub(super) fn expect_child(
+        &self,
+        (parent, domain): (u64, usize),
+        terms: Terms,
+        asked: &str,
+        pipes: [PipeReader; 2],
+    ) -> Result<Birth, Refusal> {
+        let guest = self.guests.get(&parent).ok_or(Refusal::Illegal)?;
+        let inherited = self.children.get(&parent).map(|it| it.line);
+        let ((bell, listener), output) = (bell::pair()?, OnceLock::new());
         let result = Arc::new(Printed { bell, output });
-        collect_aside(pipes, max_output, Arc::clone(&result))?;
-        let birth = Birth {
-            domain: wish.domain,
-            timeout,
+        collect_aside(pipes, terms.max_output, Arc::clone(&result))?;
+        Ok(Birth {
+            domain,
+            timeout: terms.timeout,
             asked: asked.to_owned(),
-            standing: standing.with_params(&params),
+            parent,
+            standing: terms.standing.with_params(&terms.params),
             listener,
             child: Child {
-                parent: Some(wish.parent),
-                charged: (party, bytes),
+                parent: Some(parent),
+                charged: (guest.party, terms.bytes),
+                line: inherited.unwrap_or((guest.party, guest.slot)),
                 result,
                 is_awaited: false,
                 exit: None,
                 last: None,
             },
-        };
-        Ok((
-            birth,
-            Demand {
-                args,
-                params,
-                stdio,
-                linked: true,
-                renounced: self.renounced(wish.parent),
-            },
-        ))
+        })
     }
 
     /// Tells a parent how the start of its child went.
     pub(crate) fn born(&mut self, birth: Birth, started: Result<u64, Error>) {
-        let parent = birth.child.parent;
-        let outcome = started
-            .as_ref()
-            .map_or("not started".into(), |id| format!("instance {id}"));
-        let act = Act::Spawn(format!("{} ({outcome})", birth.asked));
-        let granted = match started {
-            Ok(instance) => {
-                self.run.enter_as(instance, birth.standing);
-                parent.inspect(|parent| self.inherit(*parent, instance));
-                self.children.insert(instance, birth.child);
-                let reply = wire::Reply::Run(Reply::Spawned { instance });
-                Ok((reply, vec![birth.listener.0]))
-            }
-            Err(error) => {
-                let messages = error.diagnostics().iter().map(|it| it.message.as_str());
-                answer(Reply::NotStarted(Vec::from_iter(messages).join("; ")))
-            }
+        let Birth { parent, asked, .. } = birth;
+        let instance = match started {
+            Ok(instance) => instance,
+            Err(error) => return self.not_started(parent, &asked, &error),
         };
-        if let Some(parent) = parent {
-            self.record(parent, act, None);
-            self.answer_late(parent, granted);
-        }
+        self.run.enter_as(instance, birth.standing);
+        self.inherit(parent, instance);
+        self.children.insert(instance, birth.child);
+        let act = Act::Spawn(format!("{asked} (instance {instance})"));
+        self.record(parent, act, None);
+        let reply = wire::Reply::Run(Reply::Spawned { instance });
+        self.answer_late(parent, Ok((reply, vec![birth.listener.0])));
+    }
+
+    pub(super) fn not_started(&mut self, parent: u64, asked: &str, error: &Error) {
+        self.record(parent, Act::Spawn(format!("{asked} (not started)")), None);
+        let messages = error.diagnostics().iter().map(|it| it.message.as_str());
+        let why = Vec::from_iter(messages).join("; ");
+        self.answer_late(parent, answer(Reply::NotStarted(why)));
+    }
+
+    /// Whether anything still runs that was spawned from this seat, directly or not.
+    pub(crate) fn has_descendants(&self, domain: usize, slot: usize) -> bool {
+        let mut children = self.children.values();
+        children.any(|it| it.line == (Some(domain), slot) && it.last.is_none())
     }
 
     /// Notes the parameters of an instance that has just been started.
@@ -332,7 +210,10 @@ impl Broker {
 fn collect_aside(pipes: [PipeReader; 2], limit: usize, result: Arc<Printed>) -> io::Result<()> {
     let collect = move || {
         let keep = |[stdout, stderr]: [Vec<u8>; 2]| {
-            Ok((capture::file_of(&[&stdout, &stderr])?, stdout.len()))
+            Ok((
+                Memory::new(capture::file_of(&[&stdout, &stderr])?),
+                stdout.len(),
+            ))
         };
         let printed = capture::collect(&pipes, limit);
         let _ = result

@@ -7,10 +7,11 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::thread;
+use std::sync::Arc;
 
 use difc_guest_sys::run::{FileMode, Reply};
 use difc_guest_sys::wire;
+use difc_policy::run::FilePermit;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::Mode;
@@ -18,51 +19,110 @@ use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use super::Broker;
 use super::labels::standing;
-use super::table::{Granted, Refusal};
+use super::table::{Granted, Refusal, legal};
+use crate::decision::Act;
 use crate::resolve::{Place, own_link, walk};
 use crate::sys::process;
 
 impl Broker {
-    pub(super) fn file_label(&self, id: u64, path: &[u8]) -> Granted {
-        let (named, real) = locate(path)?;
-        let labels = self.run.file_labels(id, &real);
-        standing(&labels.map_err(cannot("inspect", named))?, Vec::new())
+    /// Answers later.
+    pub(super) fn file_label(&mut self, id: u64, path: &[u8]) -> Result<(), Refusal> {
+        self.locate_file(id, path, move |broker, named, real| {
+            let labels = real.and_then(|real| {
+                let labels = broker.run.file_labels(id, &real);
+                labels.map_err(cannot("inspect", &named))
+            });
+            broker.answer_late(id, labels.and_then(|it| standing(&it, Vec::new())));
+        })
     }
 
-    pub(super) fn open_file(&mut self, id: u64, path: &[u8], mode: FileMode) -> Granted {
+    /// Answers, and records `act`, later.
+    pub(super) fn open_file(
+        &mut self,
+        id: u64,
+        (path, mode): (&[u8], FileMode),
+        act: Option<Act>,
+    ) -> Result<(), Refusal> {
         if !self.may_use(id, syscalls::Sysno::openat) {
             return Err(Refusal::Denied(
                 "this instance has given up `openat`".into(),
             ));
         }
-        let ((named, real), write) = (locate(path)?, mode != FileMode::Read);
-        let permit = self.run.may_open(id, &real, write);
-        let permit = permit.map_err(cannot("open", named))?;
+        self.locate_file(id, path, move |broker, named, real| {
+            let wanted = |real| Wanted {
+                id,
+                named,
+                real,
+                write: mode != FileMode::Read,
+            };
+            if let Err(refusal) = real.and_then(|real| broker.fetch(wanted(real), act.clone())) {
+                broker.answer_for_file(id, act, Err(refusal));
+            }
+        })
+    }
+
+    /// Goes on with a path as the guest named it, and where that leads now. Symlinks can make the
+    /// way there take seconds.
+    fn locate_file(
+        &mut self,
+        id: u64,
+        path: &[u8],
+        then: impl FnOnce(&mut Self, PathBuf, Result<PathBuf, Refusal>) + Send + 'static,
+    ) -> Result<(), Refusal> {
+        let named = within_limit(OsStr::from_bytes(path).into())?;
+        legal(named.is_absolute())?;
+        let locate = move || (within_limit(walk(&named).real), named);
+        self.run_errand((id, 0), locate, |broker, (real, named)| {
+            then(broker, named, real)
+        })
+    }
+
+    fn permit(&self, wanted: &Wanted) -> Result<FilePermit, Refusal> {
+        let permit = self.run.may_open(wanted.id, &wanted.real, wanted.write);
+        permit.map_err(cannot("open", &wanted.named))
+    }
+
+    fn fetch(&mut self, wanted: Wanted, act: Option<Act>) -> Result<(), Refusal> {
+        let (id, permit) = (wanted.id, self.permit(&wanted)?);
         let mut grants = self.rights.requestable.iter();
         // An optional grant may be missing.
         let grant = grants.find(|it| it.real == permit.grant);
-        let grant = grant.ok_or(io::Error::from(Errno::ENOENT))?;
-        // On a thread of its own, so that a guest of root's borrows no capability.
-        let open = || {
+        let grant = Arc::clone(grant.ok_or(io::Error::from(Errno::ENOENT))?);
+        let real = wanted.real.clone();
+        let open = move || {
+            // So that a guest of root's borrows no capability. The thread has no other work.
             process::drop_capabilities()?;
-            open_beneath(grant, &real, write, permit.may_create)
+            open_beneath(&grant, &real, wanted.write, permit.may_create)
         };
-        let file = thread::scope(|scope| {
-            let opened = thread::Builder::new().spawn_scoped(scope, open)?.join();
-            opened.unwrap_or(Err(Errno::EIO.into()))
-        })?;
-        self.run.hold_file(id, &permit);
-        Ok((wire::Reply::Run(Reply::Done), vec![file.into()]))
+        self.run_errand((id, 0), open, move |broker, file| {
+            let granted = broker.permit(&wanted).and_then(|permit| {
+                let fds = vec![file?.into()];
+                broker.run.hold_file(id, &permit);
+                Ok((wire::Reply::Run(Reply::Done), fds))
+            });
+            broker.answer_for_file(id, act, granted);
+        })
+    }
+
+    fn answer_for_file(&mut self, id: u64, act: Option<Act>, granted: Granted) {
+        if let Some(act) = act {
+            self.record(id, act, granted.as_ref().err());
+        }
+        self.answer_late(id, granted);
     }
 }
 
-/// A path as the guest named it, and where that leads now.
-fn locate(path: &[u8]) -> Result<(&Path, PathBuf), Refusal> {
-    let named = Path::new(OsStr::from_bytes(path));
-    match path {
-        _ if path.len() >= libc::PATH_MAX as usize => Err(Refusal::Os(Errno::ENAMETOOLONG.into())),
-        [b'/', ..] => Ok((named, walk(named).real)),
-        _ => Err(Refusal::Illegal),
+struct Wanted {
+    id: u64,
+    named: PathBuf,
+    real: PathBuf,
+    write: bool,
+}
+
+fn within_limit(path: PathBuf) -> Result<PathBuf, Refusal> {
+    match path.as_os_str().len() < libc::PATH_MAX as usize {
+        true => Ok(path),
+        false => Err(Refusal::Os(Errno::ENAMETOOLONG.into())),
     }
 }
 

@@ -42,6 +42,10 @@ impl Broker {
         let act = record::act_of(&request);
         let granted = match request {
             Request::Spawn { domain, options } => Err(self.wish(id, &domain, options).err()?),
+            Request::FileLabel { path } => Err(self.file_label(id, &path).err()?),
+            Request::OpenFile { path, mode } => {
+                Err(self.open_file(id, (&path, mode), act.clone()).err()?)
+            }
             request => self.decide_now(id, party, request),
         };
         if let Some(act) = act {
@@ -91,7 +95,9 @@ impl Broker {
             }
 
             Request::Stage { offset, bytes } => return self.stage(id, offset, &bytes),
-            Request::Spawn { .. } => return Err(Refusal::Illegal),
+            Request::Spawn { .. } | Request::FileLabel { .. } | Request::OpenFile { .. } => {
+                return Err(Refusal::Illegal);
+            }
             Request::Join { instance } => return self.join(id, instance),
             Request::Abandon { instance } => {
                 legal(self.is_parent(id, instance))?;
@@ -146,8 +152,6 @@ impl Broker {
             Request::Communicate { name, end, action } => {
                 return self.communicate(id, name, end, action);
             }
-            Request::FileLabel { path } => return self.file_label(id, &path),
-            Request::OpenFile { path, mode } => return self.open_file(id, &path, mode),
         }
         done()
     }

@@ -8,6 +8,7 @@ mod calls;
 mod children;
 mod connections;
 mod control;
+mod errands;
 mod files;
 mod findings;
 mod identity;
@@ -20,6 +21,7 @@ mod restore;
 mod rights;
 mod table;
 mod trial;
+mod wishes;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::io;
@@ -32,27 +34,31 @@ use difc_guest_sys::wire::{Access, Request};
 use difc_policy::run::{End, Run};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::eventfd::{EfdFlags, EventFd};
 
 pub use self::auth::Authentication;
 use self::auth::Gate;
 use self::calls::{Server, Slot};
-use self::children::{Child, Wish};
+use self::children::Child;
 use self::control::Answer;
 pub(crate) use self::control::{Control, Incoming};
+use self::errands::Errands;
 pub(crate) use self::findings::Finding;
 pub use self::findings::{Offence, Violation};
 use self::identity::Profile;
 pub(crate) use self::regions::RegionPlan;
 use self::regions::Regions;
 pub(crate) use self::rights::Rights;
-use crate::aside::Aside;
+use self::wishes::Wish;
+use crate::aside::{self, Aside};
 use crate::auth::Authenticators;
 use crate::error::Error;
+use crate::signing::Room;
 
 /// The host's instance id. Those of guests count up from it.
 pub(crate) const HOST: u64 = 1;
-/// The epoll key of the gate's bell. A control socket's is its instance id.
-const GATE: u64 = 0;
+/// The epoll key of the broker's own bell. A control socket's is its instance id.
+const BELL: u64 = 0;
 
 /// How many of an instance's violations are passed on, so that it cannot drown out other news.
 const MAX_VIOLATIONS: u32 = 100;
@@ -89,7 +95,12 @@ pub(crate) struct Broker {
     /// The instances that have been reported for not answering.
     suspects: HashSet<u64>,
     host_has_retired: bool,
+    /// Rung by the threads of attempts and errands.
+    bell: Arc<EventFd>,
     gate: Gate,
+    errands: Errands,
+    /// By the position of the domain that spawned them, what the copies of plug-ins take.
+    rooms: HashMap<usize, Arc<Room>>,
     sockets: Epoll,
     packet: Vec<u8>,
     /// The connection that comes with the request at hand, or goes with its answer.
@@ -103,13 +114,13 @@ impl Broker {
         regions: &Arc<[RegionPlan]>,
         authenticators: &Arc<Authenticators>,
     ) -> Result<Self, Error> {
-        let watch = || -> io::Result<(Epoll, Gate)> {
+        let watch = || -> io::Result<(Epoll, Arc<EventFd>)> {
             let sockets = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-            let gate = Gate::new(Arc::clone(authenticators))?;
-            sockets.add(&gate, EpollEvent::new(EpollFlags::EPOLLIN, GATE))?;
-            Ok((sockets, gate))
+            let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+            sockets.add(&bell, EpollEvent::new(EpollFlags::EPOLLIN, BELL))?;
+            Ok((sockets, Arc::new(bell)))
         };
-        let (sockets, gate) = watch().map_err(|error| Error::cannot("wait for requests", error))?;
+        let (sockets, bell) = watch().map_err(|error| Error::cannot("wait for requests", error))?;
         let pool = |position| vec![Slot::Awaited; rights.instances(position)];
         Ok(Self {
             regions: Regions::new(regions)?,
@@ -121,7 +132,10 @@ impl Broker {
             pools: (0..rights.domains()).map(pool).collect(),
             suspects: HashSet::new(),
             host_has_retired: false,
-            gate,
+            gate: Gate::new(Arc::clone(authenticators)),
+            errands: Errands::new(),
+            rooms: HashMap::new(),
+            bell,
             sockets,
             packet: Vec::new(),
             in_transit: None,
@@ -184,6 +198,9 @@ impl Broker {
         self.regions.forget_private(id);
         let _ = self.sockets.delete(&guest.control);
         self.hang_up(id, guest.party);
+        if !guest.staged.is_empty() {
+            aside::close(guest.staged);
+        }
         guest.server.is_some_and(|server| server.had_callers)
     }
 
@@ -201,7 +218,11 @@ impl Broker {
             .unwrap_or(0);
         for event in &events[..count] {
             match event.data() {
-                GATE => self.conclude_attempts(),
+                BELL => {
+                    let _ = self.bell.read();
+                    self.conclude_attempts();
+                    self.conclude_errands();
+                }
                 id => drop(self.hear(id)),
             }
         }

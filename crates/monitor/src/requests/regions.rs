@@ -18,6 +18,7 @@ use nix::fcntl::{FallocateFlags, fallocate};
 
 use super::mirror::Mirror;
 use super::rights::in_memory;
+use crate::aside::Memory;
 use crate::error::{Error, ErrorKind};
 use crate::resolve::{Place, own_link};
 
@@ -64,7 +65,7 @@ pub(super) struct Regions {
 
 #[derive(Debug)]
 struct Store {
-    memory: File,
+    memory: Memory,
     unclaimed: Extents,
     arenas: HashMap<u64, Extents>,
 }
@@ -183,7 +184,7 @@ impl Regions {
         let len = self.place(index).1.len().next_multiple_of(ALIGNMENT);
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         let len = i64::try_from(len).map_err(io::Error::other)?;
-        Ok(fallocate(&store.memory, punch, 0, len)?)
+        Ok(fallocate(&*store.memory, punch, 0, len)?)
     }
 
     pub(super) fn is_per_instance(&self, index: usize) -> bool {
@@ -211,7 +212,7 @@ impl Regions {
                     let mut unclaimed = Extents::default();
                     unclaimed.insert(0..len / unit_size(len));
                     entry.insert(Store {
-                        memory: memory::create("difc-region", len)?,
+                        memory: Memory::new(memory::create("difc-region", len)?),
                         unclaimed,
                         arenas: HashMap::new(),
                     })

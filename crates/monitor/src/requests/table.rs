@@ -42,7 +42,7 @@ impl Broker {
         Self::phrase(self.decide(id, party, request))
     }
 
-    /// Answers a request that had to wait for the supervisor.
+    /// Answers a request that had to wait for the supervisor, or for an errand.
     pub(super) fn answer_late(&mut self, id: u64, granted: Granted) {
         self.conclude(id, Self::phrase(granted.map(Some)));
     }

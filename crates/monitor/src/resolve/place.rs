@@ -100,6 +100,11 @@ impl Place {
         self.file.st_mode & libc::S_IFMT == libc::S_IFREG
     }
 
+    /// In bytes, when it was opened.
+    pub(crate) fn size(&self) -> u64 {
+        self.file.st_size.unsigned_abs()
+    }
+
     pub(crate) fn is_public(&self) -> bool {
         self.file.st_mode & libc::S_IROTH != 0
     }

@@ -1,6 +1,6 @@
 //! Connects a guest's socket as the guest's own call would have, without blocking on it.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -8,9 +8,10 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{self, AddressFamily, SockaddrLike, sockopt};
 
-use super::State;
 use super::caller::Caller;
 use super::copies::{Use, progress};
+use super::{Grants, State};
+use crate::net::Turns;
 use crate::procfs;
 use crate::sys::notify::Answer;
 
@@ -19,16 +20,16 @@ const TICK_MILLIS: u8 = 20;
 
 pub(super) fn connect(
     caller: &Caller<'_>,
-    state: &State,
+    (grants, state): (&Grants, &State),
     socket: &OwnedFd,
     address: &dyn SockaddrLike,
 ) -> nix::Result<Answer> {
+    let turns = &grants.network.turns;
     let flags = OFlag::from_bits_retain(fcntl(socket, FcntlArg::F_GETFL)?);
     let result = if flags.contains(OFlag::O_NONBLOCK) {
-        // A guest that clears the flag at this moment stalls only its own calls.
-        socket::connect(socket.as_raw_fd(), address).map(|()| Answer::Value(0))
+        turns.connect(socket, address).map(|()| Answer::Value(0))
     } else {
-        wait_for(caller, socket, address, flags)
+        wait_for(caller, turns, socket, address, flags)
     };
     if matches!(result, Ok(Answer::Value(_)) | Err(Errno::EINPROGRESS)) {
         state.copies.release(caller, Use::Connecting);
@@ -62,6 +63,7 @@ pub(super) fn resume(caller: &Caller<'_>, state: &State) -> Option<nix::Result<A
 
 fn wait_for(
     caller: &Caller<'_>,
+    turns: &Turns,
     socket: &OwnedFd,
     address: &dyn SockaddrLike,
     flags: OFlag,
@@ -82,7 +84,7 @@ fn wait_for(
     let mut may_hurry = true;
     loop {
         fcntl(socket, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
-        let attempt = socket::connect(socket.as_raw_fd(), address);
+        let attempt = turns.connect(socket, address);
         fcntl(socket, FcntlArg::F_SETFL(flags))?;
         let on_timeout = match attempt {
             Err(Errno::EINPROGRESS | Errno::EALREADY) => Errno::EINPROGRESS,

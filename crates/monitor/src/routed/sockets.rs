@@ -92,7 +92,12 @@ pub(super) fn connect(caller: &Caller<'_>, grants: &Grants, state: &State) -> ni
         Ok(socket) if socket::getsockopt(&*socket, sockopt::SockType)? != SockType::Stream => {
             Err(Errno::EACCES)
         }
-        Ok(socket) => connecting::connect(caller, state, &socket, &in_family_of(given, address)),
+        Ok(socket) => connecting::connect(
+            caller,
+            (grants, state),
+            &socket,
+            &in_family_of(given, address),
+        ),
         Err(_) if verdict == Verdict::ByPort => leave_to_landlock(grants),
         Err(errno) => Err(errno),
     }

@@ -89,7 +89,8 @@ impl Sockets {
                     .reporter
                     .allow(Act::Connect(Address::Unix(path.clone())));
                 let address = UnixAddr::new(&own_link(file.as_fd()))?;
-                return connecting::connect(caller, state, &*state.copies.get(caller)?, &address);
+                let socket = state.copies.get(caller)?;
+                return connecting::connect(caller, (grants, state), &socket, &address);
             }
             (Where::Path(path), _) => Act::Connect(Address::Unix(path.clone())),
             (Where::Abstract(name), _) => {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use difc_guest_sys::wire::Provenance;
 use difc_policy::{Diagnostic, Domain, Issuer};
 
-use super::sealed::Sealed;
+use super::sealed::{Sealed, Share};
 use super::{Report, read, report};
 use crate::error::reason;
 use crate::resolve::{Place, Resolution, own_link};
@@ -19,6 +19,8 @@ use crate::resolve::{Place, Resolution, own_link};
 pub(crate) struct Attestation {
     program: Arc<Sealed>,
     pub provenance: Provenance,
+    /// Present if the copy counts against a quota.
+    pub share: Option<Share>,
 }
 
 impl Attestation {
@@ -101,6 +103,7 @@ impl<'a> Attester<'a> {
         Ok(Attestation {
             program,
             provenance,
+            share: None,
         })
     }
 

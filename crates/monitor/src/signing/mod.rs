@@ -34,6 +34,7 @@ pub(crate) use self::attest::{Attestation, Attester};
 pub use self::key::IssuerKey;
 pub use self::report::verify;
 #[doc(hidden)]
+pub(crate) use self::sealed::Room;
 pub use self::sealed::sha256;
 use crate::error::{Error, ErrorKind, reason};
 

@@ -4,12 +4,17 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use difc_policy::run::quota;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, fchmod};
 use sha2::{Digest, Sha256};
 
+use crate::aside::Memory;
 use crate::error::Error;
 use crate::resolve::{Place, own_link};
 
@@ -19,8 +24,32 @@ const MAX_PROGRAM_BYTES: u64 = 512 << 20;
 /// A copy of a program that nobody can change.
 #[derive(Debug)]
 pub(super) struct Sealed {
-    memory: File,
+    memory: Memory,
     pub sha256: String,
+}
+
+/// How many bytes the copies of one domain's plug-ins take.
+#[derive(Debug, Default)]
+pub(crate) struct Room(AtomicU64);
+
+/// One copy's part of a [`Room`], until this is dropped.
+#[derive(Debug)]
+pub(crate) struct Share(Arc<Room>, u64);
+
+impl Room {
+    /// `None` if a copy of `program` would pass the quota.
+    pub(crate) fn take(self: Arc<Self>, program: &Place) -> Option<Share> {
+        let len = program.size();
+        let add = |taken: u64| Some(taken + len).filter(|it| *it <= quota::PROGRAM_BYTES as u64);
+        self.0.fetch_update(Relaxed, Relaxed, add).ok()?;
+        Some(Share(self, len))
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(self.1, Relaxed);
+    }
 }
 
 impl Sealed {
@@ -28,20 +57,22 @@ impl Sealed {
         if !program.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let original = File::open(own_link(program.as_fd()))?;
-        if original.metadata()?.len() > MAX_PROGRAM_BYTES {
+        if program.size() > MAX_PROGRAM_BYTES {
             return Err(io::Error::other("it is larger than 512 MiB"));
         }
+        let original = File::open(own_link(program.as_fd()))?;
         let executable = MFdFlags::from_bits_retain(libc::MFD_EXEC);
         let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING | executable;
         let mut memory = File::from(memfd_create("difc-program", flags)?);
-        io::copy(&mut original.take(MAX_PROGRAM_BYTES), &mut memory)?;
+        // It may have grown since its size was counted.
+        io::copy(&mut original.take(program.size()), &mut memory)?;
         fchmod(&memory, Mode::S_IRUSR | Mode::S_IXUSR)?;
         let size = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW;
         let seals = size | SealFlag::F_SEAL_WRITE | SealFlag::F_SEAL_SEAL;
         fcntl(&memory, FcntlArg::F_ADD_SEALS(seals))?;
         memory.rewind()?;
         let sha256 = digest(&memory)?;
+        let memory = Memory::new(memory);
         Ok(Self { memory, sha256 })
     }
 

@@ -30,6 +30,8 @@ use crate::spawn::{self, Launch};
 pub(crate) struct Demand {
     pub args: Vec<OsString>,
     pub params: Params,
+    /// The plan [for those](Plan::for_params), which can take long to make.
+    pub bound: Option<Plan>,
     /// For the standard streams that the policy leaves to the host.
     pub stdio: [File; 3],
     /// Whether it gets a control socket even if its policy gives it nothing to ask for.
@@ -48,7 +50,7 @@ impl Supervisor {
         if self.instances.len() + self.restarts.len() >= MAX_DOMAINS {
             return refuse(
                 ErrorKind::System,
-                format!("{MAX_DOMAINS} instances are running already"),
+                format!("the limit of {MAX_DOMAINS} running instances has been reached"),
             );
         }
         limits::make_room(limits::PER_DOMAIN)?;
@@ -75,7 +77,7 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn launch(&mut self, seat: Seat, demand: Option<Demand>) -> Result<u64, Error> {
+    pub(super) fn launch(&mut self, seat: Seat, mut demand: Option<Demand>) -> Result<u64, Error> {
         self.last_id += 1;
         let who = Who {
             instance: self.last_id,
@@ -87,7 +89,10 @@ impl Supervisor {
             .map(|it| it.params.clone())
             .unwrap_or_default();
         let plan = &blueprint.plans[seat.domain];
-        let bound = plan.for_params(&params)?;
+        let bound = match demand.as_mut().and_then(|it| it.bound.take()) {
+            None => plan.for_params(&params, None)?,
+            bound => bound,
+        };
         self.broker.enter(who.instance, Some(seat.domain));
         let started = self.spawn(who, seat, bound.as_ref().unwrap_or(plan), demand);
         self.broker.set_params(who.instance, &params);

@@ -329,6 +329,7 @@ impl Supervisor {
                 self.events.push(Event::Gone(instance.who()));
                 self.events
                     .extend(instance.finish().err().map(Event::Failed));
+                self.resume_copies();
             }
         }
     }

@@ -8,6 +8,7 @@ use difc_policy::Ready;
 
 use super::{Event, Exit, Instance, Seat, Supervisor, Who};
 use crate::plan::Plan;
+use crate::requests::Broker;
 
 /// The delay before a replacement, when one instance after another fails to be of use.
 const FIRST_DELAY: Duration = Duration::from_millis(10);
@@ -31,6 +32,12 @@ pub(super) struct Restart {
 }
 
 impl Restart {
+    /// Never while what the previous instance has spawned is still being ended.
+    fn due(&self, broker: &Broker) -> Option<Instant> {
+        let Seat { domain, slot, .. } = self.seat;
+        self.when.filter(|_| !broker.has_descendants(domain, slot))
+    }
+
     fn schedule(&mut self) {
         self.when = Some(Instant::now() + self.seat.delay);
         self.seat.delay = (self.seat.delay * 2).clamp(FIRST_DELAY, LONGEST_DELAY);
@@ -127,7 +134,8 @@ impl Supervisor {
 
     /// Starts the replacements that are due, and says when the next will be.
     pub(super) fn restart_due(&mut self, now: Instant) -> Option<Instant> {
-        let is_due = |restart: &mut Restart| restart.when.is_some_and(|when| when <= now);
+        let is_due =
+            |restart: &mut Restart| restart.due(&self.broker).is_some_and(|when| when <= now);
         for mut restart in Vec::from_iter(self.restarts.extract_if(.., is_due)) {
             self.broker.free_arenas(restart.previous.instance);
             if let Err(error) = self.launch(restart.seat, None) {
@@ -139,7 +147,7 @@ impl Supervisor {
         }
         self.restarts
             .iter()
-            .filter_map(|restart| restart.when)
+            .filter_map(|restart| restart.due(&self.broker))
             .min()
     }
 

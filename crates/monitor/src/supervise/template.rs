@@ -36,6 +36,8 @@ pub(super) struct Template {
 enum Stage {
     Initialising,
     Accepted,
+    /// Its next copy waits until what the last one has spawned is gone.
+    Waiting,
     Copied,
     /// It has been told to kill its copy.
     Killing,
@@ -109,6 +111,22 @@ impl Supervisor {
                 return self.instances[index].abort(Some(Offence::MalformedRequest));
             }
         };
+        self.see_to(result);
+    }
+
+    /// Starts the copies that have waited, and need no longer.
+    pub(super) fn resume_copies(&mut self) {
+        for index in 0..self.instances.len() {
+            let instance = &self.instances[index];
+            let stage = instance.template.as_ref().map(|it| it.stage);
+            if stage == Some(Stage::Waiting) && instance.is_running() {
+                let result = self.start_copy(index);
+                self.see_to(result);
+            }
+        }
+    }
+
+    fn see_to(&mut self, result: Done) {
         if let Err((index, error)) = result {
             let instance = &mut self.instances[index];
             let name = &self.blueprint.plans[instance.who().domain].name.value;
@@ -203,6 +221,12 @@ impl Supervisor {
         );
         if !self.renewable[seat.domain] {
             self.instances[index].dismiss();
+            return Ok(());
+        }
+        if let Some(template) = &mut self.instances[index].template
+            && self.broker.has_descendants(seat.domain, seat.slot)
+        {
+            template.stage = Stage::Waiting;
             return Ok(());
         }
         let failed = |error: io::Error| (index, error);

@@ -1,11 +1,11 @@
 //! Denials for people: each once, as it happens, with the rest gathered at the end.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::process::ExitStatus;
 
 use difc_policy::Diagnostic;
 
-use crate::decision::{Act, Decision, grant_line};
+use crate::decision::{Act, Decision, Seen, grant_line};
 use crate::error::Error;
 use crate::job::{Observer, Report};
 use crate::plan::Plan;
@@ -15,15 +15,16 @@ use crate::supervise::Event;
 const NAMED: usize = 5;
 /// A line of a summary names no more once it is this long.
 const LINE_BYTES: usize = 80;
-/// Instances come and go, and each has only its own limit.
-const REMEMBERED: usize = 100_000;
+/// For each domain, since its instances come and go, and each has only its own limit.
+const REMEMBERED_BYTES: usize = 4 << 20;
 
 /// By domain, then by remedy.
 type Gathered = BTreeMap<String, BTreeMap<Option<String>, Vec<Act>>>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Denials {
-    seen: HashSet<(usize, Act)>,
+    /// By the domain's position.
+    seen: HashMap<usize, Seen>,
     /// How many of a domain's denials the grant of a folder would mend.
     by_folder: HashMap<(usize, String), usize>,
     crowded: Gathered,
@@ -35,13 +36,11 @@ impl Observer for Denials {
         let Event::Decided(who, decision) = event else {
             return Ok(());
         };
-        let decision = match self.seen.len() < REMEMBERED {
-            true => decision,
-            false => &Decision::denied(Act::Overflow),
-        };
-        if decision.allowed || !self.seen.insert((who.domain, decision.act.clone())) {
+        let seen = self.seen.entry(who.domain).or_default();
+        let denial = (!decision.allowed).then(|| decision.clone());
+        let Some(decision) = &denial.and_then(|it| seen.admit(it, REMEMBERED_BYTES)) else {
             return Ok(());
-        }
+        };
         let name = &plans[who.domain].name.value;
         let gather = |into: &mut Gathered, remedy: Option<String>| {
             let acts = into.entry(name.clone()).or_default().entry(remedy);

@@ -14,6 +14,7 @@ use difc_guest_sys::sys::memory::Mapping;
 use difc_guest_sys::sys::socket;
 use difc_guest_sys::wire::{self, Reply, Request};
 use nix::fcntl::{SpliceFFlags, splice};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,8 @@ pub enum Act {
     /// Passes a buffer at this address to a callee's `upcase`.
     PassPointer(String, usize),
     CallerRight(usize, usize),
+    /// Spawns an instance of that domain, and keeps it.
+    Spawn(String),
 
     Describe(String),
     Address(String),
@@ -54,6 +57,10 @@ pub enum Act {
     AwaitFlag(String),
 
     Ask(Request),
+    /// Asks without waiting for the answer.
+    Tell(Request),
+    IsAnswered,
+    Hear,
     SendBytes(Vec<u8>),
     SendDescriptor,
     AskWithoutReading,
@@ -102,6 +109,11 @@ pub fn perform(act: Act) -> Outcome<String> {
                 .unwrap()
                 .right_to(address as *const u8, len)?
         ),
+
+        Act::Spawn(domain) => {
+            let child = difc_guest::runtime()?.spawn(&domain).start()?;
+            done(|| std::mem::forget(child))
+        }
 
         Act::Describe(name) => {
             let region = difc_guest::region_at(region(&name)?.as_ptr().wrapping_add(1))?;
@@ -177,6 +189,12 @@ pub fn perform(act: Act) -> Outcome<String> {
             "{:?}",
             ask(&request).map_or_else(|_| wait_for_the_end(), |answer| answer.0)
         ),
+        Act::Tell(request) => tell(&request).map(|()| String::new())?,
+        Act::IsAnswered => {
+            let mut fds = [PollFd::new(control(), PollFlags::POLLIN)];
+            (poll(&mut fds, PollTimeout::ZERO)? > 0).to_string()
+        }
+        Act::Hear => format!("{:?}", hear()?.0),
         Act::SendBytes(bytes) => {
             socket::send(control(), &bytes, &[]).map(|()| wait_for_the_end())?
         }
@@ -304,8 +322,16 @@ fn control() -> BorrowedFd<'static> {
 }
 
 pub fn ask(request: &Request) -> Outcome<(Reply, Vec<OwnedFd>)> {
+    tell(request)?;
+    hear()
+}
+
+pub fn tell(request: &Request) -> std::io::Result<()> {
+    socket::send(control(), &wire::encode(request).unwrap(), &[])
+}
+
+fn hear() -> Outcome<(Reply, Vec<OwnedFd>)> {
     let mut packet = Vec::with_capacity(wire::MAX_FRAME);
-    socket::send(control(), &wire::encode(request).unwrap(), &[])?;
     let fds = socket::receive(control(), &mut packet)?;
     Ok((wire::decode(&packet).ok_or("no answer")?, fds))
 }

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::support::try_launch;
 
-const PLUG_IN: &str = "
+pub const PLUG_IN: &str = "
 [domains.plugin]
 start = 'on-demand'
 params = ['name']
@@ -18,7 +18,7 @@ report = 'plugins/${name}/report'
 read = ['plugins/${name}']
 ";
 
-fn load(folder: &TempDir, policy: &str) -> Application {
+pub fn load(folder: &TempDir, policy: &str) -> Application {
     Application::parse(
         &format!("version = 1\n{policy}"),
         folder,
@@ -28,7 +28,7 @@ fn load(folder: &TempDir, policy: &str) -> Application {
 }
 
 /// Installs a plug-in that prints its name and then runs `script`.
-fn install(folder: &TempDir, name: &str, key: &IssuerKey, script: &str) {
+pub fn install(folder: &TempDir, name: &str, key: &IssuerKey, script: &str) {
     let place = folder.path().join("plugins").join(name);
     fs::create_dir_all(&place).unwrap();
     fs::write(

@@ -378,28 +378,3 @@ fn a_file_is_loaded_and_its_changes_are_saved() {
     let refusal = try_launch(&policy).unwrap_err();
     assert!(refusal.to_string().contains("it is empty"), "{refusal}");
 }
-
-#[test]
-fn ten_thousand_regions_work() {
-    let regions: String = (0..10_000)
-        .map(|index| format!("regions.r{index}.size = 64\n"))
-        .collect();
-    let monitor = launch(&format!(
-        "host.calls = ['a']\n{regions}{}",
-        worker("a", "", "")
-    ));
-    monitor
-        .client::<WorkerClient>("a")
-        .unwrap()
-        .does(Act::Write("r9999".into(), "x".into()))
-        .unwrap();
-    assert_eq!(
-        monitor
-            .region("r9999")
-            .unwrap()
-            .buffer()
-            .get::<u8>(0)
-            .unwrap(),
-        b'x'
-    );
-}

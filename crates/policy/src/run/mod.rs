@@ -64,6 +64,8 @@ pub mod quota {
     pub const INSTANCES: usize = 256;
     /// The input of those instances, and the output that they may print.
     pub const INSTANCE_BYTES: usize = 512 << 20;
+    /// The copies of the measured plug-ins that those instances run.
+    pub const PROGRAM_BYTES: usize = 512 << 20;
     /// Communicators.
     pub const COMMUNICATORS: usize = 64;
     /// Messages that wait at one end of a communicator.

@@ -1,0 +1,155 @@
+//! Requests that a guest can make slow or large, and what the others get done meanwhile.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::symlink;
+use std::thread;
+
+use difc_guest_sys::run::{self, FileMode, SpawnOption};
+use difc_guest_sys::wire::Request;
+use difc_monitor::signing::IssuerKey;
+use difc_monitor::{EventKind, Monitor};
+use tempfile::TempDir;
+
+use crate::acts::Act;
+use crate::plug_ins::{PLUG_IN, install, load};
+use crate::support::*;
+
+/// `a` has `keys`. `b` and `true` stand for all the others.
+fn pair(folder: &TempDir, keys: &str, more: &str) -> (Monitor, WorkerClient) {
+    let policy = format!(
+        "host = {{ calls = ['a', 'b'], spawns = ['true'] }}
+         domains.true = {{ exec = ['true'], start = 'on-demand' }}\n{}{}{more}",
+        worker("a", keys, ""),
+        worker("b", "", "")
+    );
+    let monitor = Monitor::start(&load(folder, &policy)).unwrap_or_else(|error| panic!("{error}"));
+    let a = monitor.client("a").unwrap();
+    (monitor, a)
+}
+
+fn others_get_on(monitor: &Monitor) {
+    let b: WorkerClient = monitor.client("b").unwrap();
+    for _ in 0..3 {
+        assert!(asks(&b, run::Request::CreateTag).starts_with("Run(Name("));
+    }
+}
+
+fn asks(guest: &WorkerClient, request: run::Request) -> String {
+    guest.does(Act::Ask(Request::Run(request))).unwrap()
+}
+
+fn spawn(name: &str) -> run::Request {
+    run::Request::Spawn {
+        domain: "plugin".into(),
+        options: vec![SpawnOption::Param("name".into(), name.into())],
+    }
+}
+
+fn with_plug_in() -> (TempDir, Monitor, WorkerClient) {
+    let folder = tempfile::tempdir().unwrap();
+    let key = IssuerKey::generate().unwrap();
+    install(&folder, "charts", &key, "exec sleep 100");
+    install(&folder, "huge", &key, "");
+    let (monitor, a) = pair(&folder, "spawns = ['plugin']", PLUG_IN);
+    (folder, monitor, a)
+}
+
+fn fcntl(file: &File, command: i32, argument: i32) -> nix::Result<i32> {
+    // SAFETY: the commands used here take only a number.
+    #[expect(unsafe_code, reason = "nix has no leases")]
+    nix::errno::Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
+}
+
+#[test]
+fn a_plug_in_that_is_slow_to_read_delays_only_its_spawner() {
+    const F_SETSIG: i32 = 10;
+    let (folder, monitor, a) = with_plug_in();
+    // A lease stands for its size: whoever opens the file waits for as long as this test likes.
+    let program = File::open(folder.path().join("plugins/charts/main")).unwrap();
+    fcntl(&program, F_SETSIG, libc::SIGURG).unwrap();
+    eventually(|| fcntl(&program, libc::F_SETLEASE, libc::F_WRLCK).is_ok());
+    thread::scope(|scope| {
+        let spawner = scope.spawn(|| asks(&a, spawn("charts")));
+        eventually(|| fcntl(&program, libc::F_GETLEASE, 0) != Ok(libc::F_WRLCK));
+        others_get_on(&monitor);
+        assert!(monitor.command("true").output().unwrap().status.success());
+        assert!(!spawner.is_finished());
+        fcntl(&program, libc::F_SETLEASE, libc::F_UNLCK).unwrap();
+        assert!(spawner.join().unwrap().starts_with("Run(Spawned"));
+    });
+}
+
+#[test]
+fn the_copies_of_plug_ins_have_a_quota() {
+    let (folder, monitor, a) = with_plug_in();
+    let huge = File::create(folder.path().join("plugins/huge/main")).unwrap();
+    huge.set_len(512 << 20).unwrap();
+    assert!(asks(&a, spawn("charts")).starts_with("Run(Spawned"));
+    let refusal = "Run(Quota(\"`a` would pass its quota of 536870912 bytes of plug-ins\"))";
+    assert_eq!(asks(&a, spawn("huge")), refusal);
+
+    let running = || monitor.runtime().instances("plugin").unwrap();
+    let instance = running()[0].id();
+    asks(&a, run::Request::Abandon { instance });
+    eventually(|| running().is_empty());
+    assert!(asks(&a, spawn("huge")).contains("signed for another program"));
+}
+
+#[test]
+fn a_path_that_is_slow_to_follow_delays_only_its_asker() {
+    let folder = tempfile::tempdir().unwrap();
+    let deep = folder.path().join(["d"; 500].join("/"));
+    fs::create_dir_all(deep.join("x")).unwrap();
+    fs::write(deep.join("39"), "").unwrap();
+    for link in 0..39 {
+        let target = format!("{}{}", "x/../".repeat(800), link + 1);
+        symlink(target, deep.join(link.to_string())).unwrap();
+    }
+    let (monitor, a) = pair(&folder, "read = [{ path = 'd', on_request = true }]", "");
+    let path = deep.join("0").into_os_string().into_encoded_bytes();
+    let (label, mode) = (
+        run::Request::FileLabel { path: path.clone() },
+        FileMode::Read,
+    );
+    for (request, answer) in [
+        (label, "Run(Standing"),
+        (run::Request::OpenFile { path, mode }, "Run(Done)"),
+    ] {
+        // Its server has then heard its notices, and no longer reads that socket.
+        others_get_on(&monitor);
+        a.add(0).unwrap();
+        a.does(Act::Tell(Request::Run(request))).unwrap();
+        others_get_on(&monitor);
+        assert_eq!(a.does(Act::IsAnswered).unwrap(), "false");
+        assert!(a.does(Act::Hear).unwrap().starts_with(answer));
+    }
+}
+
+#[test]
+fn a_successor_waits_until_all_that_was_spawned_is_gone() {
+    for keys in ["", "checkpoint = true"] {
+        let sleeper = "[domains.sleep]\nexec = ['sleep', '100']\nstart = 'on-demand'";
+        let keys = format!("spawns = ['sleep']\n{keys}");
+        let (monitor, a) = pair(&tempfile::tempdir().unwrap(), &keys, sleeper);
+        for _ in 0..5 {
+            for _ in 0..8 {
+                a.does(Act::Spawn("sleep".into())).unwrap();
+            }
+            monitor.restore("a").unwrap();
+        }
+        a.add(0).unwrap();
+        let events = monitor.events();
+        drop(monitor);
+        let (mut children, mut successors) = (0, 0);
+        for event in events {
+            match (&*event.domain, event.kind) {
+                ("sleep", EventKind::Started) => children += 1,
+                ("sleep", EventKind::Ended { .. }) => children -= 1,
+                ("a", EventKind::Serving) if children == 0 => successors += 1,
+                _ => {}
+            }
+        }
+        assert_eq!(successors, 6, "{keys}");
+    }
+}
