@@ -4,7 +4,7 @@
 //! the scratch folder. It is a process, not a thread, so the spawning thread may end at any time.
 
 use std::ffi::{CStr, CString, c_int, c_void};
-use std::mem::MaybeUninit;
+
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -21,6 +21,8 @@ use super::{own_proc, process, signals, sweep};
 
 const STARTED: i32 = 0;
 const CHANGED: i32 = 1;
+/// Far more than the frames of `start_child` and `clone` take, even where the first is inlined.
+const OWN_STACK: usize = 32 << 10;
 
 /// What a keeper has to say.
 #[derive(Clone, Copy, Debug)]
@@ -180,9 +182,10 @@ extern "C" fn run(orders: *mut c_void) -> c_int {
 fn start_child(orders: &Orders<'_>) -> nix::Result<i32> {
     // If the host ignores SIGCHLD, the kernel would discard the exit statuses.
     signals::reset(libc::SIGCHLD);
-    // The child borrows part of our stack, since we are suspended until it execs.
-    let mut stack = MaybeUninit::<[u128; 4096]>::uninit();
-    let top = stack.as_mut_ptr().wrapping_add(1).cast();
+    // The child borrows the rest of our stack, since we are suspended until it execs. An array
+    // would do, but Rust touches each of its pages.
+    let mut here = 0_u128;
+    let top = (&raw mut here).wrapping_byte_sub(OWN_STACK).cast();
     let shared = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
     let flags = shared | libc::CLONE_PIDFD | libc::SIGCHLD;
     let launch = (&raw const orders.launch).cast_mut().cast();
