@@ -121,3 +121,25 @@ fn a_memory_limit_is_refused_where_processes_can_hide() {
     run("").printed("");
     run("-o hidepid=invisible").failed(125, &["could hide its memory", "hidepid"]);
 }
+
+#[test]
+fn a_program_that_asks_for_its_own_cpus_costs_no_thread() {
+    let code = "import os
+os.sched_getaffinity(os.getpid()); input('\\n')
+os.getpriority(os.PRIO_PROCESS, os.getpid()); input('\\n')";
+    as_each_user(|bench| {
+        let mut command = bench.command("difc");
+        command.args(["run", "--", "python3", "-c", code]);
+        let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut difc = piped.spawn().unwrap();
+        let mut lines = BufReader::new(difc.stdout.take().unwrap()).lines();
+        // The second call is routed, which shows that a thread would be counted.
+        for expected in [1, 2] {
+            lines.next().unwrap().unwrap();
+            let threads = std::fs::read_dir(format!("/proc/{}/task", difc.id())).unwrap();
+            assert_eq!(threads.count(), expected);
+            writeln!(difc.stdin.as_ref().unwrap()).unwrap();
+        }
+        assert!(difc.wait().unwrap().success());
+    });
+}
