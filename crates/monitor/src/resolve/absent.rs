@@ -9,7 +9,8 @@ use difc_policy::{Diagnostic, NamedPath, PathRole, Policy, did_you_mean};
 use nix::errno::Errno;
 use nix::sys::stat::{Mode, mkdirat};
 
-use super::{Place, Resolution, siblings};
+use super::problems::siblings;
+use super::{Place, Resolution};
 use crate::error::reason;
 
 impl Resolution {

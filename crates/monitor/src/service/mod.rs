@@ -40,7 +40,7 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    /// `None` for anything that a newer policy crate can express and this monitor does not know.
+    /// `None` for any value of a key that this monitor does not know.
     pub(crate) fn new(domain: &Domain, position: impl Fn(&str) -> Option<usize>) -> Option<Self> {
         let mut passed = Vec::new();
         for fd in &domain.fds {

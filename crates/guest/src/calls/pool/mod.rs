@@ -1,10 +1,10 @@
-//! A process's lanes to the instances of one domain, and the queue of calls that wait for one.
+//! A process's lanes to the instances of one domain.
 
 mod lease;
+mod queue;
 
 use std::collections::VecDeque;
 use std::mem;
-use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
@@ -20,14 +20,10 @@ use super::hold::Hold;
 use super::lane::{Lane, State};
 use crate::control::unexpected;
 use crate::memory::Regions;
-use crate::{Error, Result, lock};
+use crate::{Result, lock};
 
 /// New calls may overtake a queued one for this long, which spares busy threads a wake-up each.
 const OVERTAKING: Duration = Duration::from_millis(1);
-/// How often the head of the queue looks for an instance that has started or caught up, at first
-/// and at least. Nothing wakes a guest for either.
-const FIRST_PAUSE: Duration = Duration::from_micros(100);
-const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Debug)]
 pub(crate) struct Pool {
@@ -143,23 +139,6 @@ impl Pool {
         lanes.free.pop().map(|lane| self.lease(lane))
     }
 
-    /// Joins the queue. `waker` is woken when it is worth calling [`Place::advance`].
-    pub(super) fn enqueue(&self, patience: Duration, waker: Waker) -> Place<'_> {
-        let (mut lanes, since) = (lock(&self.lanes), now());
-        lanes.tickets += 1;
-        let ticket = lanes.tickets;
-        lanes.queue.push_back(Queued {
-            ticket,
-            since,
-            waker,
-        });
-        Place {
-            pool: self,
-            ticket,
-            give_up: since.saturating_add(patience),
-        }
-    }
-
     fn vacate(&self, slot: u32) {
         let mut lanes = lock(&self.lanes);
         lanes.vacant.push(slot);
@@ -269,77 +248,5 @@ impl Lanes {
 
     fn has_prospects(&self) -> bool {
         !self.owed.is_empty() || !self.vacant.is_empty()
-    }
-}
-
-/// A call's place in the queue, which it leaves when this is dropped.
-pub(super) struct Place<'a> {
-    pool: &'a Pool,
-    ticket: u64,
-    give_up: Duration,
-}
-
-impl<'a> Place<'a> {
-    /// Gives a lane, or how long to sleep unless woken.
-    pub(super) fn advance(&self) -> Result<ControlFlow<Lease<'a>, Duration>> {
-        let (pool, now) = (self.pool, now());
-        let mut lanes = lock(&pool.lanes);
-        let mut until = self.give_up;
-        if lanes
-            .queue
-            .front()
-            .is_some_and(|head| head.ticket == self.ticket)
-        {
-            if let Some(lane) = lanes.free.pop() {
-                return Ok(ControlFlow::Break(pool.lease(lane)));
-            }
-            if lanes.has_prospects() && now >= lanes.next_look.min(self.give_up) {
-                lanes.pause = (lanes.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-                lanes.next_look = now + lanes.pause;
-                drop(lanes);
-                if let Some(lane) = pool.look_around()? {
-                    return Ok(ControlFlow::Break(pool.lease(lane)));
-                }
-                lanes = lock(&pool.lanes);
-            }
-            if lanes.has_prospects() {
-                until = until.min(lanes.next_look);
-            }
-        }
-        if lanes.gone == pool.slots {
-            Err(Error::Gone {
-                domain: pool.domain.clone(),
-            })
-        } else if now >= self.give_up {
-            Err(Error::Busy {
-                domain: pool.domain.clone(),
-            })
-        } else {
-            Ok(ControlFlow::Continue(until.saturating_sub(now)))
-        }
-    }
-
-    /// Replaces the waker, as a task that has moved must.
-    #[cfg(feature = "tokio")]
-    pub(super) fn set_waker(&self, waker: &Waker) {
-        let queue = &mut lock(&self.pool.lanes).queue;
-        if let Ok(index) = queue.binary_search_by_key(&self.ticket, |queued| queued.ticket) {
-            queue[index].waker.clone_from(waker);
-        }
-    }
-}
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        let mut lanes = lock(&self.pool.lanes);
-        if let Ok(index) = lanes
-            .queue
-            .binary_search_by_key(&self.ticket, |queued| queued.ticket)
-        {
-            lanes.queue.remove(index);
-            if index == 0 {
-                lanes.wake_head();
-            }
-        }
     }
 }
