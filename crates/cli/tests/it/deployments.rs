@@ -1,5 +1,7 @@
 //! The ready policies that use the network, run with their real programs.
 
+mod container;
+
 use crate::island::{on_an_island, web_server};
 use crate::support::{Bench, as_each_user};
 

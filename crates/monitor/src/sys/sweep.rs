@@ -111,15 +111,15 @@ fn remove_or_open(parent: RawFd, name: &CStr, removed: &mut bool) -> Option<Fd> 
             *removed = true;
             return None;
         }
-        let _ = call!(
-            fchmodat2,
-            parent,
-            name.as_ptr(),
-            0o700,
-            libc::AT_SYMLINK_NOFOLLOW
-        );
     }
-    raw::open(parent, name, libc::O_DIRECTORY | libc::O_NOFOLLOW).ok()
+    // Not by `fchmodat2`, which the filters of older container runtimes refuse.
+    let flags = libc::O_PATH | libc::O_DIRECTORY | libc::O_NOFOLLOW;
+    let folder = raw::open(parent, name, flags).ok()?;
+    let mut buffer = [0; 32];
+    let link = raw::numbered(&mut buffer, "/proc/self/fd/", folder.0);
+    // SAFETY: the link is a C string.
+    let _ = unsafe { call!(fchmodat, libc::AT_FDCWD, link.as_ptr(), 0o700) };
+    raw::open(folder.0, c".", libc::O_DIRECTORY).ok()
 }
 
 fn move_up(folder: &Fd, name: &CStr, top: &Fd, names: &mut i32) -> bool {
