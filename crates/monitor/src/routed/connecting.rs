@@ -1,11 +1,12 @@
 //! Connects a guest's socket as the guest's own call would have, without blocking on it.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{self, AddressFamily, SockaddrLike, sockopt};
 
 use super::caller::Caller;
@@ -16,7 +17,13 @@ use crate::procfs;
 use crate::sys::notify::Answer;
 
 /// How often a waiting call looks for signals, and for room at a Unix socket.
-const TICK_MILLIS: u8 = 20;
+const TICK: Duration = Duration::from_millis(20);
+
+/// A crowd of calls that have waited for long looks less often, or it would keep a CPU busy.
+fn pause(state: &State, since: Instant) -> Duration {
+    let crowd = u32::try_from(state.waiting.load(Ordering::Relaxed)).unwrap_or(u32::MAX);
+    (TICK * (crowd / 4)).min(since.elapsed()).max(TICK)
+}
 
 pub(super) fn connect(
     caller: &Caller<'_>,
@@ -29,7 +36,7 @@ pub(super) fn connect(
     let result = if flags.contains(OFlag::O_NONBLOCK) {
         turns.connect(socket, address).map(|()| Answer::Value(0))
     } else {
-        wait_for(caller, turns, socket, address, flags)
+        wait_for(caller, (turns, state), socket, address, flags)
     };
     if matches!(result, Ok(Answer::Value(_)) | Err(Errno::EINPROGRESS)) {
         state.copies.release(caller, Use::Connecting);
@@ -47,6 +54,7 @@ pub(super) fn resume(caller: &Caller<'_>, state: &State) -> Option<nix::Result<A
         return Some(Err(progress(inode)));
     }
     let inode = state.copies.released(caller, Use::Interrupted)?;
+    let since = Instant::now();
     loop {
         match progress(inode) {
             Errno::EALREADY => {}
@@ -57,13 +65,13 @@ pub(super) fn resume(caller: &Caller<'_>, state: &State) -> Option<nix::Result<A
         if let Some(answer) = stop.or_else(|| interruption(caller, true)) {
             return Some(answer);
         }
-        std::thread::sleep(Duration::from_millis(TICK_MILLIS.into()));
+        std::thread::sleep(pause(state, since));
     }
 }
 
 fn wait_for(
     caller: &Caller<'_>,
-    turns: &Turns,
+    (turns, state): (&Turns, &State),
     socket: &OwnedFd,
     address: &dyn SockaddrLike,
     flags: OFlag,
@@ -73,13 +81,13 @@ fn wait_for(
     let timeout = socket::getsockopt(socket, sockopt::SendTimeout)?;
     let patience = Duration::from_secs(timeout.tv_sec().unsigned_abs())
         .saturating_add(Duration::from_micros(timeout.tv_usec().unsigned_abs()));
-    let deadline = Instant::now()
-        .checked_add(patience)
-        .filter(|_| !patience.is_zero());
-    let is_settled = |millis: u8| {
+    let since = Instant::now();
+    let deadline = since.checked_add(patience).filter(|_| !patience.is_zero());
+    let is_settled = |within: Duration| {
+        let within = PollTimeout::try_from(within).unwrap_or(PollTimeout::MAX);
         // Nothing tells when a Unix socket's queue has room.
         let mut watched = [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)];
-        poll(&mut watched[..usize::from(!is_unix)], millis).is_ok_and(|ready| ready > 0)
+        poll(&mut watched[..usize::from(!is_unix)], within).is_ok_and(|ready| ready > 0)
     };
     let mut may_hurry = true;
     loop {
@@ -92,11 +100,12 @@ fn wait_for(
             done => return done.map(|()| Answer::Value(0)),
         };
         // On loopback it is usually over already.
-        if std::mem::take(&mut may_hurry) && is_settled(0) {
+        if std::mem::take(&mut may_hurry) && is_settled(Duration::ZERO) {
             continue;
         }
         caller.before_waiting()?;
-        if !is_settled(TICK_MILLIS) {
+        let left = deadline.map_or(Duration::MAX, |it| it.duration_since(Instant::now()));
+        if !is_settled(pause(state, since).min(left.max(TICK))) {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Err(on_timeout);
             }
