@@ -74,6 +74,15 @@ fn mode_owner_and_times_outside_write_grants() {
 }
 
 #[test]
+fn hiding_its_arguments_from_the_monitor() {
+    as_each_user(|bench| {
+        let undumpable = format!("checked(libc.prctl({}, 0, 0, 0, 0))", libc::PR_SET_DUMPABLE);
+        let code = format!("{undumpable}; os.chmod('../outside/secret', 0o640)");
+        bench.refuses("--write .", &code, "EPERM");
+    });
+}
+
+#[test]
 fn the_monitor_cannot_be_raced_with_a_symlink() {
     let race = "
 import threading

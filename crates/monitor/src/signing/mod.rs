@@ -33,7 +33,6 @@ use serde::de::DeserializeOwned;
 pub(crate) use self::attest::{Attestation, Attester};
 pub use self::key::IssuerKey;
 pub use self::report::verify;
-#[doc(hidden)]
 pub(crate) use self::sealed::Room;
 pub use self::sealed::sha256;
 use crate::error::{Error, ErrorKind, reason};

@@ -86,6 +86,7 @@ impl Sealed {
 ///
 /// # Errors
 /// If it cannot be read.
+#[doc(hidden)]
 pub fn sha256(path: impl AsRef<Path>) -> Result<String, Error> {
     let path = path.as_ref();
     let measure = || match Place::open(path)? {

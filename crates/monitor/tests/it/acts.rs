@@ -382,6 +382,11 @@ pub fn escalate(memory: &File, address: usize) -> Vec<&'static str> {
             child => child > 0 && libc::waitpid(child, &mut status, 0) == child && status == 0,
         }
     };
+    // SAFETY: with an old size of 0 this only adds a mapping, which nothing else uses.
+    let mremap = || unsafe {
+        let copy = libc::mremap(address as _, 0, 4096, libc::MREMAP_MAYMOVE);
+        libc::mprotect(copy, 4096, libc::PROT_READ | libc::PROT_WRITE) == 0
+    };
     let hole = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
     // SAFETY: takes only numbers.
     let punch = || unsafe { libc::fallocate(memory.as_raw_fd(), hole, 0, 4096) } == 0;
@@ -396,6 +401,7 @@ pub fn escalate(memory: &File, address: usize) -> Vec<&'static str> {
     let routes = [
         ("fork", in_a_child()),
         ("mprotect", mprotect()),
+        ("mremap", mremap()),
         ("mmap", Mapping::new(memory.as_fd(), 4096, true).is_ok()),
         ("write", memory.write_at(b"x", 0).is_ok()),
         ("punch", punch()),

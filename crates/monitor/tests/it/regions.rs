@@ -123,7 +123,7 @@ fn a_reader_cannot_become_a_writer_and_a_stranger_gets_nothing() {
     let (_monitor, [a, b, c]) = labelled("");
     assert_eq!(
         a.does(Act::Escalate).unwrap(),
-        "fork mprotect mmap write punch madvise"
+        "fork mprotect mremap mmap write punch madvise"
     );
     assert_eq!(b.does(Act::Escalate).unwrap(), "");
     assert_eq!(c.does(Act::Escalate).unwrap(), "0 descriptors");
