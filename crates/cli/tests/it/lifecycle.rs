@@ -119,6 +119,23 @@ fn when_the_launcher_or_its_whole_group_is_killed() {
 }
 
 #[test]
+fn when_the_launcher_is_killed_while_it_starts_a_domain() {
+    let bench = Bench::new(None);
+    bench.policy("domains.many = { exec = ['sleep', '600'], instances = 500 }");
+    for _ in 0..20 {
+        let mut launcher = bench
+            .command("difc")
+            .args(["run", "app.toml"])
+            .spawn()
+            .unwrap();
+        eventually("one has started", || !bench.scratch().is_empty());
+        launcher.kill().unwrap();
+        launcher.wait().unwrap();
+        eventually("no scratch is left", || bench.scratch().is_empty());
+    }
+}
+
+#[test]
 fn a_killed_keeper_fails_the_run_and_its_survivors_stay_confined() {
     let bench = Bench::new(None);
     let mut run = start(&bench);

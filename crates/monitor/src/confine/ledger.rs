@@ -22,7 +22,7 @@ pub(crate) enum Need {
 pub(crate) struct Ledger(HashMap<(u64, u64), u64>);
 
 impl Ledger {
-    pub(super) fn note(&mut self, object: BorrowedFd<'_>, rights: u64) {
+    pub(crate) fn note(&mut self, object: BorrowedFd<'_>, rights: u64) {
         if let Ok(file) = stat::fstat(object) {
             *self.0.entry((file.st_dev, file.st_ino)).or_default() |= rights;
         }

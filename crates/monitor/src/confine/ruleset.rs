@@ -46,7 +46,7 @@ pub(crate) enum Access {
 }
 
 impl Access {
-    fn rights(self) -> u64 {
+    pub(crate) fn rights(self) -> u64 {
         match self {
             Self::Read => EXECUTE | READ_FILE | READ_DIR,
             Self::List => READ_DIR,

@@ -51,6 +51,11 @@ impl Place {
                 (fd, real.unwrap_or_else(|| path.to_owned()))
             }
         };
+        Self::of(fd, real)
+    }
+
+    /// For a descriptor that was opened at the real path `real`.
+    pub(crate) fn of(fd: OwnedFd, real: PathBuf) -> nix::Result<Self> {
         Ok(Self {
             file: stat::fstat(&fd)?,
             fd,

@@ -19,7 +19,6 @@ use crate::resolve::{Piece, Place};
 pub(super) fn ruleset(
     plan: &Plan,
     kernel: Kernel,
-    scratch: Option<&Place>,
     descriptors: &[(RawFd, BorrowedFd<'_>)],
 ) -> nix::Result<Ruleset> {
     const BOTH_WAYS: Access = Access::Stream {
@@ -39,7 +38,6 @@ pub(super) fn ruleset(
     allow_all(&plan.program.files, Access::Read)?;
     allow_all(&plan.read, Access::Read)?;
     allow_all(&plan.write, Access::Write)?;
-    scratch.map_or(Ok(()), |scratch| allow(scratch, Access::Write))?;
     if let Some(system) = &plan.system {
         allow_all(&system.readable, Access::Read)?;
         allow_all(&system.sinks, BOTH_WAYS)?;

@@ -7,85 +7,67 @@ use crate::error::{Error, ErrorKind, reason};
 use crate::plan::Plan;
 use crate::sys::child::{Failure, Step};
 
-#[derive(Debug)]
-pub(super) enum Attempt {
-    Scratch(Errno),
-    Child(Failure),
-}
-
-impl Attempt {
-    pub(super) fn explain(self, plan: &Plan) -> Error {
-        let (name, program) = (&plan.name.value, plan.program.path.display());
-        let failed = |kind: ErrorKind, what: &str, errno: Errno, help: Option<&str>| {
-            let mut problem =
-                Diagnostic::error(format!("domain `{name}` cannot {what}: {}", reason(errno)));
-            problem.help = help.map(Into::into);
-            Error::new(kind, problem.at(plan.name.span, ""))
-        };
-        let Failure { step, errno } = match self {
-            Self::Child(failure) => failure,
-            Self::Scratch(errno) => {
-                let help = "set TMPDIR to a folder that can be written";
-                return failed(
-                    ErrorKind::System,
-                    "get its scratch folder",
-                    errno,
-                    Some(help),
-                );
-            }
-        };
-        let run = format!("run `{program}`");
-        let cwd = &plan.cwd.real;
-        let (kind, what, help) = match (step, errno) {
-            (_, Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM) | (Step::Process, _) => {
-                (ErrorKind::System, "be started".into(), None)
-            }
-            (Step::Folder, _) => (
-                ErrorKind::System,
-                format!("enter `{}`", cwd.display()),
-                None,
+pub(super) fn explain(Failure { step, errno }: Failure, plan: &Plan) -> Error {
+    let (name, program) = (&plan.name.value, plan.program.path.display());
+    let run = format!("run `{program}`");
+    let cwd = &plan.cwd.real;
+    let (kind, what, help) = match (step, errno) {
+        (_, Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM) | (Step::Process, _) => {
+            (ErrorKind::System, "be started".into(), None)
+        }
+        (Step::Scratch, _) => (
+            ErrorKind::System,
+            "get its scratch folder".into(),
+            Some("set TMPDIR to a folder that can be written"),
+        ),
+        (Step::Folder, _) => (
+            ErrorKind::System,
+            format!("enter `{}`", cwd.display()),
+            None,
+        ),
+        (Step::Limits, _) => (ErrorKind::Unsupported, "be given its limits".into(), None),
+        (Step::Descriptors, _) => (ErrorKind::System, "get its descriptors".into(), None),
+        (Step::Capabilities, _) => (
+            ErrorKind::Unsupported,
+            "give up its capabilities".into(),
+            None,
+        ),
+        (Step::Landlock, _) => (
+            ErrorKind::Unsupported,
+            "be confined by Landlock".into(),
+            None,
+        ),
+        (Step::Seccomp, Errno::EBUSY) => (
+            ErrorKind::Unsupported,
+            "get the seccomp listener that `listen`, addresses and tracing need".into(),
+            Some("a process can have only one, and whatever confines difc has taken it"),
+        ),
+        (Step::Seccomp, _) => (
+            ErrorKind::Unsupported,
+            "be confined by seccomp".into(),
+            None,
+        ),
+        (Step::Exec, Errno::ENOENT) => (
+            ErrorKind::NotFound,
+            run,
+            Some("its loader or interpreter is missing"),
+        ),
+        (Step::Exec, Errno::ENOEXEC) => (
+            ErrorKind::NotExecutable,
+            run,
+            Some("a script has to start with a line such as `#!/bin/sh`"),
+        ),
+        (Step::Exec, Errno::EACCES) => (
+            ErrorKind::NotExecutable,
+            run,
+            Some(
+                "a domain has no capabilities, so even root's must be allowed by each file's mode",
             ),
-            (Step::Limits, _) => (ErrorKind::Unsupported, "be given its limits".into(), None),
-            (Step::Descriptors, _) => (ErrorKind::System, "get its descriptors".into(), None),
-            (Step::Capabilities, _) => (
-                ErrorKind::Unsupported,
-                "give up its capabilities".into(),
-                None,
-            ),
-            (Step::Landlock, _) => (
-                ErrorKind::Unsupported,
-                "be confined by Landlock".into(),
-                None,
-            ),
-            (Step::Seccomp, Errno::EBUSY) => (
-                ErrorKind::Unsupported,
-                "get the seccomp listener that `listen`, addresses and tracing need".into(),
-                Some("a process can have only one, and whatever confines difc has taken it"),
-            ),
-            (Step::Seccomp, _) => (
-                ErrorKind::Unsupported,
-                "be confined by seccomp".into(),
-                None,
-            ),
-            (Step::Exec, Errno::ENOENT) => (
-                ErrorKind::NotFound,
-                run,
-                Some("its loader or interpreter is missing"),
-            ),
-            (Step::Exec, Errno::ENOEXEC) => (
-                ErrorKind::NotExecutable,
-                run,
-                Some("a script has to start with a line such as `#!/bin/sh`"),
-            ),
-            (Step::Exec, Errno::EACCES) => (
-                ErrorKind::NotExecutable,
-                run,
-                Some(
-                    "a domain has no capabilities, so even root's must be allowed by each file's mode",
-                ),
-            ),
-            (Step::Exec, _) => (ErrorKind::NotExecutable, run, None),
-        };
-        failed(kind, &what, errno, help)
-    }
+        ),
+        (Step::Exec, _) => (ErrorKind::NotExecutable, run, None),
+    };
+    let mut problem =
+        Diagnostic::error(format!("domain `{name}` cannot {what}: {}", reason(errno)));
+    problem.help = help.map(Into::into);
+    Error::new(kind, problem.at(plan.name.span, ""))
 }

@@ -9,15 +9,16 @@ use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
 
 use self::command::{arguments, environment};
 use self::confinement::{filter, ruleset};
-use self::failure::Attempt;
 use crate::confine::filter::Filter;
 use crate::confine::ledger::Ledger;
+use crate::confine::ruleset::Access;
 use crate::decision::Watch;
 use crate::error::Error;
 use crate::kernel::Kernel;
@@ -26,7 +27,7 @@ use crate::resolve::Place;
 use crate::routed::Grants;
 use crate::service::Fittings;
 use crate::sys::child::{Failure, Image, Step};
-use crate::sys::keeper::Keeper;
+use crate::sys::keeper::{Keeper, Started};
 use crate::sys::landing::Landing;
 use crate::sys::notify::Listener;
 use crate::sys::process;
@@ -66,13 +67,13 @@ pub(crate) struct Spawned {
 /// Safe from any thread of a host of any size. Returns once the program has been executed.
 pub(crate) fn spawn(plan: &Plan, launch: &Launch<'_>) -> Result<Spawned, Error> {
     match attempt(plan, launch, true) {
-        Err(Attempt::Child(Failure {
+        Err(Failure {
             step: Step::Seccomp,
             errno: Errno::EBUSY,
-        })) if !needs_listener(plan) => attempt(plan, launch, false),
+        }) if !needs_listener(plan) => attempt(plan, launch, false),
         result => result,
     }
-    .map_err(|failure| failure.explain(plan))
+    .map_err(|failure| failure::explain(failure, plan))
 }
 
 fn needs_listener(plan: &Plan) -> bool {
@@ -84,19 +85,32 @@ fn needs_listener(plan: &Plan) -> bool {
         || plan.watch == Watch::Network && network.has_tcp()
 }
 
-fn attempt(plan: &Plan, launch: &Launch<'_>, listener: bool) -> Result<Spawned, Attempt> {
-    let scratch = plan
-        .has_scratch()
-        .then(|| make_scratch(plan))
-        .transpose()
-        .map_err(Attempt::Scratch)?;
+fn attempt(plan: &Plan, launch: &Launch<'_>, listener: bool) -> Result<Spawned, Failure> {
+    let path = plan.has_scratch().then(|| scratch_path(plan)).transpose();
+    let path = path.map_err(Step::Scratch.failed())?;
     let filter = filter(plan, launch);
-    let started = start(plan, launch, &filter, scratch.as_deref(), listener);
-    if let (Err(_), Some(scratch)) = (&started, &scratch) {
-        // No program has run, so it is empty, if the keeper has not removed it already.
-        let _ = std::fs::remove_dir(&scratch.real);
+    let started = start(plan, launch, &filter, path.as_deref(), listener);
+    if let (Err(failure), Some(path)) = (&started, &path)
+        && failure.step != Step::Scratch
+    {
+        // In case the keeper was killed. No program has run, so it is empty.
+        let _ = std::fs::remove_dir(path);
     }
-    let (keeper, listener, ledger) = started.map_err(Attempt::Child)?;
+    let (
+        Started {
+            keeper,
+            listener,
+            scratch,
+        },
+        mut ledger,
+    ) = started?;
+    let scratch = scratch
+        .zip(path)
+        .map(|(folder, path)| Place::of(folder, path).map(Arc::new));
+    let scratch = scratch.transpose().map_err(Step::Scratch.failed())?;
+    if let (Some(ledger), Some(scratch)) = (&mut ledger, &scratch) {
+        ledger.note(scratch.as_fd(), Access::Write.rights());
+    }
     let system = plan.system.iter().flat_map(|system| &system.readable);
     let grants = Grants {
         readable: plan.read.iter().chain(system).cloned().collect(),
@@ -116,26 +130,24 @@ fn attempt(plan: &Plan, launch: &Launch<'_>, listener: bool) -> Result<Spawned, 
     };
     Ok(Spawned {
         keeper,
-        listener,
+        listener: listener.map(Listener::new),
         grants: Arc::new(grants),
     })
 }
 
-fn make_scratch(plan: &Plan) -> nix::Result<Arc<Place>> {
+/// The keeper makes the folder, so that it never exists without someone to remove it.
+fn scratch_path(plan: &Plan) -> nix::Result<PathBuf> {
     let base = plan.scratch_base.as_ref().ok_or(Errno::EROFS)?;
-    let path = nix::unistd::mkdtemp(&base.join("difc.XXXXXX"))?;
-    Place::open(&path)
-        .map(Arc::new)
-        .inspect_err(|_| drop(std::fs::remove_dir(&path)))
+    Ok(base.join(format!("difc.{:010x}", process::launch_key()?[0] >> 24)))
 }
 
 fn start(
     plan: &Plan,
     launch: &Launch<'_>,
     filter: &Filter,
-    scratch: Option<&Place>,
+    scratch: Option<&Path>,
     listener: bool,
-) -> Result<(Keeper, Option<Listener>, Option<Ledger>), Failure> {
+) -> Result<(Started, Option<Ledger>), Failure> {
     let stdio = (0..).zip(launch.stdio.iter().map(AsFd::as_fd));
     let mut descriptors: Vec<_> = stdio.chain(launch.descriptors.iter().copied()).collect();
     let mut program = plan.program.path.clone();
@@ -152,10 +164,8 @@ fn start(
         descriptors.push((number, sealed.as_fd()));
         program = format!("/proc/self/fd/{number}").into();
     }
-    let ruleset =
-        ruleset(plan, launch.kernel, scratch, &descriptors).map_err(Step::Landlock.failed())?;
+    let ruleset = ruleset(plan, launch.kernel, &descriptors).map_err(Step::Landlock.failed())?;
     let key = process::launch_key().map_err(Step::Seccomp.failed())?;
-    let scratch = scratch.map(|scratch| scratch.real.as_path());
     let env = environment(plan, launch, scratch);
     let image = Image {
         program: &c_string(program)?,
@@ -167,6 +177,7 @@ fn start(
         cwd: plan.cwd.as_fd(),
         descriptors: &descriptors,
         ruleset: ruleset.as_fd(),
+        scratch_rights: (plan.watch != Watch::Learning).then(|| Access::Write.rights()),
         own_proc: plan.system.is_some() && plan.watch != Watch::Learning,
         filter: &filter.compile(key, listener),
         key,
@@ -179,8 +190,8 @@ fn start(
         listen_pid: launch.env.iter().any(|(name, _)| *name == "LISTEN_FDS"),
     };
     let scratch = scratch.map(c_string).transpose()?;
-    let (keeper, listener) = Keeper::spawn(&image, scratch, &mut launch.landing.borrow_mut())?;
-    Ok((keeper, listener.map(Listener::new), ruleset.into_ledger()))
+    let started = Keeper::spawn(&image, scratch, &mut launch.landing.borrow_mut())?;
+    Ok((started, ruleset.into_ledger()))
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> Result<CString, Failure> {

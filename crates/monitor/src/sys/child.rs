@@ -42,6 +42,8 @@ pub(crate) struct Image<'a> {
     /// Each number in the guest, with what it is to refer to.
     pub descriptors: &'a [(RawFd, BorrowedFd<'a>)],
     pub ruleset: BorrowedFd<'a>,
+    /// What the keeper adds to that for the scratch folder, once it has made it.
+    pub scratch_rights: Option<u64>,
     /// Whether it may read its own entries in /proc, which do not exist before the process does.
     pub own_proc: bool,
     pub filter: &'a [libc::sock_filter],
@@ -63,6 +65,7 @@ pub(crate) struct Image<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
     Process,
+    Scratch,
     Folder,
     Limits,
     Capabilities,

@@ -5,6 +5,7 @@
 
 use std::ffi::{CStr, CString, c_int, c_void};
 
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -17,7 +18,7 @@ use super::child::{self, Failure, Image, Launch, Step};
 use super::landing::Landing;
 use super::raw::{self, Fd, call};
 use super::twin::{self, Twin};
-use super::{own_proc, process, signals, sweep};
+use super::{landlock, own_proc, process, signals, sweep};
 
 const STARTED: i32 = 0;
 const CHANGED: i32 = 1;
@@ -45,6 +46,16 @@ pub(crate) struct Keeper {
     scratch: Option<CString>,
 }
 
+/// A keeper whose child has executed its program.
+#[derive(Debug)]
+pub(crate) struct Started {
+    pub keeper: Keeper,
+    /// The child's seccomp listener, if it has one.
+    pub listener: Option<OwnedFd>,
+    /// The scratch folder, opened before the child could touch it.
+    pub scratch: Option<OwnedFd>,
+}
+
 /// What the keeper may read until its first message.
 struct Orders<'a> {
     launch: Launch<'a>,
@@ -53,16 +64,17 @@ struct Orders<'a> {
     scratch: Option<&'a CStr>,
     /// Of the first process, in the host's descriptor table, or -1.
     pidfd: AtomicI32,
+    /// The scratch folder, likewise.
+    folder: AtomicI32,
 }
 
 impl Keeper {
-    /// Starts a keeper and its confined child, and returns once the child has executed its
-    /// program, with the child's seccomp listener if it has one.
+    /// Starts a keeper, which makes the folder `scratch` and starts its confined child.
     pub(crate) fn spawn(
         image: &Image<'_>,
         scratch: Option<CString>,
         landing: &mut Landing,
-    ) -> Result<(Self, Option<OwnedFd>), Failure> {
+    ) -> Result<Started, Failure> {
         let (ours, theirs) = twin::link().map_err(Step::Process.failed())?;
         let sources = image.descriptors.iter().map(|(_, fd)| *fd);
         let landed = landing.hold(std::iter::once(theirs.as_fd()).chain(sources));
@@ -72,6 +84,7 @@ impl Keeper {
             host: Pid::this().as_raw(),
             scratch: scratch.as_deref(),
             pidfd: AtomicI32::new(-1),
+            folder: AtomicI32::new(-1),
         };
         let argument = (&raw const orders).cast_mut().cast();
         // SAFETY: `run` follows the protocol. Of `orders` it keeps only the scratch path, whose
@@ -89,17 +102,18 @@ impl Keeper {
             let _ = process::signal(pidfd.as_fd(), libc::SIGKILL);
             while raw::readable([pidfd.as_raw_fd()]) == [false] {}
         }
-        let listener = adopt(&orders.launch.listener);
+        let (listener, folder) = (adopt(&orders.launch.listener), adopt(&orders.folder));
         match (orders.launch.failure.get().copied(), message, pidfd) {
-            (None, Some([STARTED, first]), Some(pidfd)) => Ok((
-                Self {
+            (None, Some([STARTED, first]), Some(pidfd)) => Ok(Started {
+                keeper: Self {
                     twin,
                     first: Pid::from_raw(first),
                     pidfd,
                     scratch,
                 },
                 listener,
-            )),
+                scratch: folder,
+            }),
             (failure, ..) => Err(failure.unwrap_or(Step::Process.failed()(Errno::ESRCH))),
         }
     }
@@ -161,7 +175,14 @@ extern "C" fn run(orders: *mut c_void) -> c_int {
     let orders = unsafe { &*orders.cast::<Orders<'_>>() };
     let (link, scratch) = (orders.link, orders.scratch);
     let reads_own_proc = orders.launch.image.own_proc;
-    match start_child(orders).and_then(|first| Watch::new(orders, first)) {
+    // SAFETY: the path is a C string.
+    let make = |path: &CStr| unsafe { call!(mkdirat, libc::AT_FDCWD, path.as_ptr(), 0o700) };
+    if let Some(Err(errno)) = scratch.map(make) {
+        let _ = orders.launch.failure.set(Step::Scratch.failed()(errno));
+        return 0;
+    }
+    let first = grant_scratch(orders).and_then(|()| start_child(orders));
+    match first.and_then(|first| Watch::new(orders, first)) {
         Ok(watch) => {
             raw::send(link, [STARTED, watch.first]);
             if reads_own_proc {
@@ -177,6 +198,18 @@ extern "C" fn run(orders: *mut c_void) -> c_int {
         sweep::remove_folder(scratch, usize::MAX);
     }
     0
+}
+
+fn grant_scratch(orders: &Orders<'_>) -> nix::Result<()> {
+    let Some(path) = orders.scratch else {
+        return Ok(());
+    };
+    let flags = libc::O_PATH | libc::O_DIRECTORY | libc::O_NOFOLLOW;
+    let folder = ManuallyDrop::new(raw::open(libc::AT_FDCWD, path, flags)?).0;
+    orders.folder.store(folder, Ordering::Release);
+    let image = orders.launch.image;
+    let allow = |rights| landlock::allow_beneath(image.ruleset.as_raw_fd(), folder, rights);
+    image.scratch_rights.map_or(Ok(()), allow)
 }
 
 fn start_child(orders: &Orders<'_>) -> nix::Result<i32> {
