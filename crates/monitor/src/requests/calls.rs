@@ -180,6 +180,12 @@ impl Broker {
             .map(state)
             .collect::<Option<_>>()
             .ok_or(Refusal::Illegal)?;
+        for (_, state) in &slots {
+            // It would not ask for one that it holds, had it managed to open the channel.
+            if let Slot::Held { instance, .. } = *state {
+                self.finish(id, party, Some(instance));
+            }
+        }
         let mut refusal = None;
         let candidates = slots.iter().filter_map(|(slot, state)| {
             let Slot::Serving(instance) = *state else {

@@ -166,3 +166,16 @@ fn a_callee_keeps_nothing_of_callers_that_have_ended() {
     }
     eventually(|| b.does(Act::Descriptors) == before);
 }
+
+#[test]
+fn a_recycled_instance_is_not_lost_with_a_channel_that_its_caller_could_not_open() {
+    let domains = [
+        worker("a", "calls = ['b']", ""),
+        worker("b", "recycle = 'session'", ""),
+    ];
+    let monitor = launch(&format!("host.calls = ['a']\n{}", domains.concat()));
+    let a: WorkerClient = monitor.client("a").unwrap();
+    // This channel never reaches the library, as if there had been no descriptors for it.
+    a.does(Act::Enter("b".into(), 0, vec![1])).unwrap();
+    a.has(&["b"], Act::Pid).unwrap();
+}
