@@ -34,6 +34,38 @@ fn every_one_is_sound_and_draws_no_warning() {
     }
 }
 
+/// With RENEW set, this draws them again.
+#[test]
+fn the_examples_show_their_current_graphs() {
+    let report = include_str!("../samples/version-1.report");
+    let vendor = report
+        .split('"')
+        .find(|it| it.starts_with("ed25519:"))
+        .unwrap();
+    for (name, settings) in [
+        ("cert-signer", &[("state", "state"), ("vendor", vendor)][..]),
+        ("grader", &[]),
+        ("https-server", &[("key", "key.pem"), ("cert", "cert.pem")]),
+        ("kv-cache", &[]),
+        ("store-manager", &[("data", "data")]),
+        ("tenant-db", &[]),
+    ] {
+        let (folder, mut vars) = (format!("{FOLDER}/../examples/{name}"), Vars::new());
+        for (name, value) in settings {
+            vars.set(*name, *value);
+        }
+        let text = fs::read_to_string(format!("{folder}/app.toml")).unwrap();
+        let policy = Policy::parse(&text, &vars).unwrap();
+        let layout = Layout::lexical(&policy, "/difc/examples/one");
+        let picture = Analysis::new(policy, layout).unwrap().picture().to_svg();
+        let file = format!("{folder}/graph.svg");
+        if std::env::var_os("RENEW").is_some() {
+            fs::write(&file, &picture).unwrap();
+        }
+        assert!(fs::read_to_string(file).unwrap() == picture, "{name}");
+    }
+}
+
 #[test]
 fn those_for_the_models_pass_on_this_machine() {
     let bench = Bench::new(None);
