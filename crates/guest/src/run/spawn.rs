@@ -145,8 +145,8 @@ impl Child {
     /// printed. A failing status is not an error.
     ///
     /// # Errors
-    /// [`Error::Limit`] if it ran for too long or printed too much, and [`Error::Denied`] if its
-    /// label does not let it send to this instance. It is killed then.
+    /// [`Error::Limit`] if it was ended for its time, output or `limits`, and [`Error::Denied`] if
+    /// its label does not let it send to this instance. It is killed then.
     pub fn join(self) -> Result<Output> {
         let request = Request::Join {
             instance: self.id(),

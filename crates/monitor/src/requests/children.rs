@@ -150,6 +150,13 @@ impl Broker {
             (_, Some(exit)) if exit.offence == Some(Offence::MissedDeadline) => {
                 exceeded("ran out of time")
             }
+            (
+                _,
+                Some(Exit {
+                    offence: Some(offence @ Offence::Exceeded(_)),
+                    ..
+                }),
+            ) => exceeded(&offence.to_string()),
             (Some(Ok(Some((file, stdout)))), Some(exit)) => {
                 let (status, stdout) = (exit.status.into_raw(), *stdout);
                 let reply = wire::Reply::Run(Reply::Joined { status, stdout });

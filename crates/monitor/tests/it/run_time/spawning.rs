@@ -39,6 +39,17 @@ fn any_program_takes_arguments_and_input_and_gives_its_result() {
 }
 
 #[test]
+fn a_child_that_is_ended_for_its_limits_gives_an_error() {
+    let head = format!(
+        "host.spawns = ['sh']\n{}",
+        SHELL.replace(" }", ", limits.wall = '50ms' }")
+    );
+    let monitor = launch(&head, &[]);
+    let output = monitor.runtime().spawn("sh").arg("sleep 100").output();
+    assert!(matches!(output, Err(Error::Limit(it)) if it == "`sh` exceeded its `wall` limit"));
+}
+
+#[test]
 fn a_child_is_ended_for_its_time_or_its_output() {
     let (monitor, _) = family("");
     let spawn = monitor.runtime().spawn("sh");
