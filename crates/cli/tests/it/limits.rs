@@ -180,3 +180,29 @@ for start in [lambda: os.fork() or os._exit(0), lambda: subprocess.run(['true'])
         python(bench, "", code).printed("thread\nstarted\nstarted\n");
     });
 }
+
+#[test]
+fn output_waits_for_a_shortage_of_threads_to_pass() {
+    as_each_user(|bench| {
+        // The limit does not bind root.
+        if bench.is_root() {
+            return;
+        }
+        bench.folder("marks");
+        bench.policy(
+            "[domains.a]
+             exec = ['sh', '-c', ': >marks/ready; until [ -e marks/go ]; do sleep 0.01; done; echo late; : >marks/said']
+             write = ['marks']
+             stdin = 'null'
+             stdout = { file = 'out' }",
+        );
+        let script = "
+            reach() { until [ -e marks/$1 ]; do sleep 0.01; done; }
+            difc run app.toml & reach ready
+            most=$(prlimit --pid $! --nproc -o SOFT --noheadings --raw)
+            prlimit --pid $! --nproc=1:; : >marks/go; reach said
+            sleep 0.2; cat out; echo lifted
+            prlimit --pid $! --nproc=$most:; wait $! && cat out";
+        bench.sh(script).printed("lifted\nlate\n");
+    });
+}

@@ -232,7 +232,7 @@ impl Supervisor {
                 Token::Keeper(id) => self.hear_keeper(id),
                 Token::Service(id) => self.hear_service(id),
                 Token::Template(id) => self.hear_template(id),
-                Token::Job(key) => self.workers.wake(key, flags, &self.poller)?,
+                Token::Job(key) => self.workers.wake(key, flags, &self.poller),
                 Token::WorkerDone => {
                     self.events
                         .extend(self.workers.collect().map(Event::Failed));
@@ -265,6 +265,7 @@ impl Supervisor {
             .map(|when| when - now)
             .chain(review)
             .chain(settling)
+            .chain(self.workers.tick())
             .min()
     }
 

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Weak, mpsc};
+use std::time::{Duration, Instant};
 
 use nix::sys::epoll::EpollFlags;
 use nix::sys::eventfd::{EfdFlags, EventFd};
@@ -20,6 +21,9 @@ use crate::streams::Relay;
 use crate::sys::notify::Listener;
 
 const STACK_BYTES: usize = 256 << 10;
+/// How often, and for how long, a job tries to get a thread while none can be had.
+const RETRY_EVERY: Duration = Duration::from_millis(10);
+const RETRY_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(super) enum Job {
@@ -70,6 +74,8 @@ type Decided = (Who, Decision);
 pub(super) struct Workers {
     /// Each with its domain's name.
     waiting: HashMap<u64, (String, Job)>,
+    /// Those that have work but no thread, each with when it gives up.
+    postponed: Vec<(String, Job, Instant)>,
     last_key: u64,
     /// Outputs that have not ended, be they waiting or running.
     outputs: usize,
@@ -86,6 +92,7 @@ impl Workers {
         poller.add(doorbell.as_fd(), Token::WorkerDone)?;
         Ok(Self {
             waiting: HashMap::new(),
+            postponed: Vec::new(),
             last_key: 0,
             outputs: 0,
             done: mpsc::channel(),
@@ -98,7 +105,8 @@ impl Workers {
         self.outputs += usize::from(job.is_output());
         if let Job::Input(_) = job {
             // Its source may be a regular file, which epoll refuses.
-            return self.start(domain.to_owned(), job);
+            let started = self.start(domain, job);
+            return started.map_err(|(_, error)| error);
         }
         self.last_key += 1;
         poller.add(job.source(), Token::Job(self.last_key))?;
@@ -107,36 +115,55 @@ impl Workers {
     }
 
     /// Starts a waiting job, or drops it if its source has ended without a word.
-    pub(super) fn wake(
-        &mut self,
-        key: u64,
-        flags: EpollFlags,
-        poller: &Poller,
-    ) -> Result<(), Error> {
+    pub(super) fn wake(&mut self, key: u64, flags: EpollFlags, poller: &Poller) {
         let Some((domain, job)) = self.waiting.remove(&key) else {
-            return Ok(());
+            return;
         };
         poller.remove(job.source());
         // A listener reports an error, and nothing else, if a signal interrupts the look at it.
         if flags.contains(EpollFlags::EPOLLIN) || !flags.contains(EpollFlags::EPOLLHUP) {
-            return self.start(domain, job);
-        }
-        if job.is_output() {
+            self.start_by(domain, job, Instant::now() + RETRY_FOR);
+        } else if job.is_output() {
             self.outputs = self.outputs.saturating_sub(1);
             aside::close(job);
         }
-        Ok(())
     }
 
-    fn start(&self, domain: String, job: Job) -> Result<(), Error> {
+    /// Tries the postponed jobs again, and says how long it is until the next time.
+    pub(super) fn tick(&mut self) -> Option<Duration> {
+        for (domain, job, last) in std::mem::take(&mut self.postponed) {
+            self.start_by(domain, job, last);
+        }
+        (!self.postponed.is_empty()).then_some(RETRY_EVERY)
+    }
+
+    /// A shortage of threads or memory may pass, and should not end the run if it does.
+    fn start_by(&mut self, domain: String, job: Job, last: Instant) {
+        match self.start(&domain, job) {
+            Ok(()) => {}
+            Err((job, _)) if Instant::now() < last => self.postponed.push((domain, job, last)),
+            Err((job, error)) => {
+                let _ = self.done.0.send((job.is_output(), Err(error)));
+                let _ = self.doorbell.write(1);
+                aside::close(job);
+            }
+        }
+    }
+
+    /// A failure gives the job back.
+    fn start(&self, domain: &str, job: Job) -> Result<(), (Job, Error)> {
         let (done, doorbell) = (self.done.0.clone(), Arc::downgrade(&self.doorbell));
+        let ((give, take), domain) = (mpsc::sync_channel::<Job>(1), domain.to_owned());
         let work = move || {
-            let _ = done.send((job.is_output(), job.run(&domain)));
+            let _ = take
+                .recv()
+                .map(|job| done.send((job.is_output(), job.run(&domain))));
             let _ = doorbell.upgrade().map(|doorbell| doorbell.write(1));
         };
-        background::spawn("difc-worker", Some(STACK_BYTES), work)
-            .map(drop)
-            .map_err(|error| Error::cannot("start a thread", error))
+        match background::spawn("difc-worker", Some(STACK_BYTES), work) {
+            Ok(_) => give.send(job).map_err(|lost| (lost.0, Error::ended())),
+            Err(error) => Err((job, Error::cannot("start a thread", error))),
+        }
     }
 
     /// The errors of the jobs that have ended since the last call.
