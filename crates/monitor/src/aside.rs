@@ -88,12 +88,6 @@ impl Memory {
     pub(crate) fn new(memory: File) -> Self {
         Self(Some(memory))
     }
-
-    /// Whether freeing its pages would hold up the loop.
-    pub(crate) fn is_large(&self) -> bool {
-        const BLOCKS: u64 = (4 << 20) / 512;
-        self.metadata().is_ok_and(|it| it.blocks() > BLOCKS)
-    }
 }
 
 impl std::ops::Deref for Memory {
@@ -107,7 +101,8 @@ impl std::ops::Deref for Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        if self.is_large() {
+        const LARGE: u64 = (4 << 20) / 512;
+        if self.metadata().is_ok_and(|it| it.blocks() > LARGE) {
             close(self.0.take());
         }
     }

@@ -46,6 +46,8 @@ impl Broker {
             Request::OpenFile { path, mode } => {
                 Err(self.open_file(id, (&path, mode), act.clone()).err()?)
             }
+            Request::DestroyRegion { name } => Err(self.destroy_region(id, &name).err()?),
+            Request::DestroyTag { tag } => Err(self.destroy_tag(id, &tag).err()?),
             request => self.decide_now(id, party, request),
         };
         if let Some(act) = act {
@@ -95,7 +97,11 @@ impl Broker {
             }
 
             Request::Stage { offset, bytes } => return self.stage(id, offset, &bytes),
-            Request::Spawn { .. } | Request::FileLabel { .. } | Request::OpenFile { .. } => {
+            Request::Spawn { .. }
+            | Request::DestroyRegion { .. }
+            | Request::DestroyTag { .. }
+            | Request::FileLabel { .. }
+            | Request::OpenFile { .. } => {
                 return Err(Refusal::Illegal);
             }
             Request::Join { instance } => return self.join(id, instance),
@@ -127,15 +133,6 @@ impl Broker {
                 if let Some((region, right)) = region.filter(|(_, right)| *right > Right::None) {
                     return self.hand_over(id, region, right);
                 }
-            }
-            Request::DestroyRegion { name } => {
-                let region = self.region_named(&name)?;
-                self.run.destroy_region(id, region)?;
-                self.erase(&[region])?;
-            }
-            Request::DestroyTag { tag } => {
-                let regions = self.run.destroy_tag(id, &tag)?;
-                self.erase(&regions)?;
             }
             Request::Limit { tag, ceiling } => {
                 self.run.set_ceiling(id, &tag, model_right(ceiling))?
@@ -233,10 +230,24 @@ impl Broker {
         Ok(memory)
     }
 
-    fn erase(&mut self, regions: &[usize]) -> io::Result<()> {
-        let erased = regions.iter().try_for_each(|it| self.regions.erase(*it));
+    fn destroy_region(&mut self, id: u64, name: &str) -> Result<(), Refusal> {
+        let region = self.region_named(name)?;
+        self.run.destroy_region(id, region)?;
+        self.erase(id, &[region])
+    }
+
+    fn destroy_tag(&mut self, id: u64, tag: &str) -> Result<(), Refusal> {
+        let regions = self.run.destroy_tag(id, tag)?;
+        self.erase(id, &regions)
+    }
+
+    /// Answers later.
+    fn erase(&mut self, id: u64, regions: &[usize]) -> Result<(), Refusal> {
+        let eraser = self.regions.eraser(regions);
         self.release_regions();
-        erased
+        self.run_errand((id, 0), eraser, move |broker, erased| {
+            broker.answer_late(id, erased.map_err(Refusal::Os).and_then(|()| done()));
+        })
     }
 
     pub(super) fn release_regions(&mut self) {

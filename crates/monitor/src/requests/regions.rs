@@ -65,7 +65,7 @@ pub(super) struct Regions {
 
 #[derive(Debug)]
 struct Store {
-    memory: Memory,
+    memory: Arc<Memory>,
     unclaimed: Extents,
     arenas: HashMap<u64, Extents>,
 }
@@ -176,15 +176,23 @@ impl Regions {
         }
     }
 
-    /// Zeroes a region and frees its pages.
-    pub(super) fn erase(&self, index: usize) -> io::Result<()> {
-        let Some(store) = self.stores.get(&(index, None)) else {
-            return Ok(());
+    /// What zeroes these regions and frees their pages, which takes seconds for the largest.
+    pub(super) fn eraser(&self, regions: &[usize]) -> impl FnOnce() -> io::Result<()> + use<> {
+        let part = |index: &usize| {
+            let memory = Arc::clone(&self.stores.get(&(*index, None))?.memory);
+            Some((
+                memory,
+                self.place(*index).1.len().next_multiple_of(ALIGNMENT),
+            ))
         };
-        let len = self.place(index).1.len().next_multiple_of(ALIGNMENT);
+        let parts = Vec::from_iter(regions.iter().filter_map(part));
         let punch = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        let len = i64::try_from(len).map_err(io::Error::other)?;
-        Ok(fallocate(&*store.memory, punch, 0, len)?)
+        move || {
+            parts.into_iter().try_for_each(|(memory, len)| {
+                let len = i64::try_from(len).map_err(io::Error::other)?;
+                Ok(fallocate(&**memory, punch, 0, len)?)
+            })
+        }
     }
 
     pub(super) fn is_per_instance(&self, index: usize) -> bool {
@@ -212,7 +220,7 @@ impl Regions {
                     let mut unclaimed = Extents::default();
                     unclaimed.insert(0..len / unit_size(len));
                     entry.insert(Store {
-                        memory: Memory::new(memory::create("difc-region", len)?),
+                        memory: Arc::new(Memory::new(memory::create("difc-region", len)?)),
                         unclaimed,
                         arenas: HashMap::new(),
                     })
