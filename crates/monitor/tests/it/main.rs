@@ -25,6 +25,11 @@ mod run_time;
 mod scale;
 mod services;
 mod sessions;
+#[expect(
+    unsafe_code,
+    reason = "guests misbehave on purpose, and processes go by pidfd"
+)]
+mod soak;
 mod support;
 mod tasks;
 #[expect(unsafe_code, reason = "guests misbehave on purpose")]
