@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
-use std::thread;
 
 use difc_guest_sys::run::{self, FileMode, SpawnOption};
 use difc_guest_sys::wire::Request;
@@ -25,6 +24,7 @@ fn pair(folder: &TempDir, keys: &str, more: &str) -> (Monitor, WorkerClient) {
     );
     let monitor = Monitor::start(&load(folder, &policy)).unwrap_or_else(|error| panic!("{error}"));
     let a = monitor.client("a").unwrap();
+    others_get_on(&monitor);
     (monitor, a)
 }
 
@@ -39,10 +39,12 @@ fn asks(guest: &WorkerClient, request: run::Request) -> String {
     guest.does(Act::Ask(Request::Run(request))).unwrap()
 }
 
-fn spawn(name: &str) -> run::Request {
+fn spawn(name: &str, privilege: Option<&str>) -> run::Request {
+    let mut options = vec![SpawnOption::Param("name".into(), name.into())];
+    options.extend(privilege.map(|it| SpawnOption::Privilege(it.into())));
     run::Request::Spawn {
         domain: "plugin".into(),
-        options: vec![SpawnOption::Param("name".into(), name.into())],
+        options,
     }
 }
 
@@ -61,23 +63,52 @@ fn fcntl(file: &File, command: i32, argument: i32) -> nix::Result<i32> {
     nix::errno::Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
 }
 
-#[test]
-fn a_plug_in_that_is_slow_to_read_delays_only_its_spawner() {
+/// Does `meanwhile` once `ask` has led the monitor to open `charts`, which a lease then holds up for
+/// as long as the test likes.
+fn while_it_is_read(folder: &TempDir, ask: impl FnOnce(), meanwhile: impl FnOnce()) {
     const F_SETSIG: i32 = 10;
-    let (folder, monitor, a) = with_plug_in();
-    // A lease stands for its size: whoever opens the file waits for as long as this test likes.
     let program = File::open(folder.path().join("plugins/charts/main")).unwrap();
     fcntl(&program, F_SETSIG, libc::SIGURG).unwrap();
     eventually(|| fcntl(&program, libc::F_SETLEASE, libc::F_WRLCK).is_ok());
-    thread::scope(|scope| {
-        let spawner = scope.spawn(|| asks(&a, spawn("charts")));
-        eventually(|| fcntl(&program, libc::F_GETLEASE, 0) != Ok(libc::F_WRLCK));
+    ask();
+    eventually(|| fcntl(&program, libc::F_GETLEASE, 0) != Ok(libc::F_WRLCK));
+    meanwhile();
+    fcntl(&program, libc::F_SETLEASE, libc::F_UNLCK).unwrap();
+}
+
+fn tells(guest: &WorkerClient, request: run::Request) {
+    // Its server has then heard its notices, and no longer reads that socket.
+    guest.add(0).unwrap();
+    guest.does(Act::Tell(Request::Run(request))).unwrap();
+}
+
+#[test]
+fn a_plug_in_that_is_slow_to_read_delays_only_its_spawner() {
+    let (folder, monitor, a) = with_plug_in();
+    let meanwhile = || {
         others_get_on(&monitor);
         assert!(monitor.command("true").output().unwrap().status.success());
-        assert!(!spawner.is_finished());
-        fcntl(&program, libc::F_SETLEASE, libc::F_UNLCK).unwrap();
-        assert!(spawner.join().unwrap().starts_with("Run(Spawned"));
+        assert_eq!(a.does(Act::IsAnswered).unwrap(), "false");
+    };
+    while_it_is_read(&folder, || tells(&a, spawn("charts", None)), meanwhile);
+    assert!(a.does(Act::Hear).unwrap().starts_with("Run(Spawned"));
+}
+
+#[test]
+fn a_spawn_is_judged_again_once_its_plug_in_has_been_read() {
+    let (folder, _monitor, a) = with_plug_in();
+    let tag = asks(&a, run::Request::CreateTag);
+    let plus = format!("{}+", tag.split('"').nth(1).unwrap());
+    let ask = || tells(&a, spawn("charts", Some(&plus)));
+    while_it_is_read(&folder, ask, || {});
+    assert!(a.does(Act::Hear).unwrap().starts_with("Run(Spawned"));
+
+    let privileges = vec![plus.clone()];
+    while_it_is_read(&folder, ask, || {
+        drop(asks(&a, run::Request::Drop { privileges }))
     });
+    let refusal = a.does(Act::Hear).unwrap();
+    assert!(refusal.contains("and `a` does not"), "{refusal}");
 }
 
 #[test]
@@ -85,15 +116,15 @@ fn the_copies_of_plug_ins_have_a_quota() {
     let (folder, monitor, a) = with_plug_in();
     let huge = File::create(folder.path().join("plugins/huge/main")).unwrap();
     huge.set_len(512 << 20).unwrap();
-    assert!(asks(&a, spawn("charts")).starts_with("Run(Spawned"));
+    assert!(asks(&a, spawn("charts", None)).starts_with("Run(Spawned"));
     let refusal = "Run(Quota(\"`a` would pass its quota of 536870912 bytes of plug-ins\"))";
-    assert_eq!(asks(&a, spawn("huge")), refusal);
+    assert_eq!(asks(&a, spawn("huge", None)), refusal);
 
     let running = || monitor.runtime().instances("plugin").unwrap();
     let instance = running()[0].id();
     asks(&a, run::Request::Abandon { instance });
     eventually(|| running().is_empty());
-    assert!(asks(&a, spawn("huge")).contains("signed for another program"));
+    assert!(asks(&a, spawn("huge", None)).contains("signed for another program"));
 }
 
 #[test]
@@ -116,10 +147,7 @@ fn a_path_that_is_slow_to_follow_delays_only_its_asker() {
         (label, "Run(Standing"),
         (run::Request::OpenFile { path, mode }, "Run(Done)"),
     ] {
-        // Its server has then heard its notices, and no longer reads that socket.
-        others_get_on(&monitor);
-        a.add(0).unwrap();
-        a.does(Act::Tell(Request::Run(request))).unwrap();
+        tells(&a, request);
         others_get_on(&monitor);
         assert_eq!(a.does(Act::IsAnswered).unwrap(), "false");
         assert!(a.does(Act::Hear).unwrap().starts_with(answer));
