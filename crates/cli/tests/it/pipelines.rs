@@ -137,6 +137,35 @@ fn the_terminals_size_is_no_way_to_a_domain_that_only_writes() {
 }
 
 #[test]
+fn a_domain_outside_the_job_has_no_terminal_and_cannot_join_it() {
+    let bench = Bench::new(None);
+    bench.file(
+        "join.py",
+        "import os
+session, terminal = open('/proc/self/stat').read().split()[5:7]
+try: os.setpgid(0, int(os.environ['JOB'])); joined = 'joined'
+except PermissionError: joined = 'refused'
+print(session == os.environ['JOB'], terminal != '0', joined)",
+    );
+    // `stop` takes it out of the job.
+    bench.policy(
+        "[domains.a]
+        exec = ['python3', 'join.py']
+        read = ['join.py']
+        pass_env = ['JOB']
+        stdin = 'null'
+        stop.signal = 'TERM'",
+    );
+    for (command, expected) in [
+        ("difc run app.toml", "True False refused\r\n"),
+        ("python3 join.py", "True True joined\r\n"),
+    ] {
+        let script = format!("script -qec 'stty tostop; JOB=$$ {command}; true' /dev/null");
+        bench.sh(&script).printed(expected);
+    }
+}
+
+#[test]
 fn main_cannot_stop_the_others_by_stopping() {
     let bench = Bench::new(None);
     bench.policy(

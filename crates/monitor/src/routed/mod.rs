@@ -66,6 +66,8 @@ pub(crate) struct Grants {
     pub service: Hooks,
     /// Every process of the instance descends from this one.
     pub keeper: Pid,
+    /// Whether it began in the launcher's process group.
+    pub foreground: bool,
     /// The first process, once it has taken a checkpoint.
     pub template: OnceLock<Pid>,
 }
@@ -165,7 +167,11 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<
         #[cfg(target_arch = "x86_64")]
         Sysno::open => hosts::open(caller, grants, 0),
         Sysno::openat => tmpfile::open(caller, grants.scratch.as_deref()),
-        Sysno::setpgid => on_another(threads::admit_group(caller.int(1), grants.root())),
+        Sysno::setpgid => on_another(threads::admit_group(
+            caller.int(1),
+            grants.root(),
+            grants.foreground,
+        )),
         Sysno::inotify_add_watch => watch::add(caller, grants),
         call if calls::METADATA.contains(&call) => metadata::change(caller, &grants.writable),
         call if calls::ON_A_THREAD.contains(&call) => {

@@ -23,9 +23,9 @@ pub(super) fn admit(target: i32, keeper: Pid) -> nix::Result<Answer> {
     Err(Errno::EPERM)
 }
 
-/// Lets a process join the launcher's group, where it began, or one that the instance leads.
-pub(super) fn admit_group(group: i32, keeper: Pid) -> nix::Result<Answer> {
-    if group == nix::unistd::getpgrp().as_raw() {
+/// Lets a process join the launcher's group, if it began there, or one that the instance leads.
+pub(super) fn admit_group(group: i32, keeper: Pid, foreground: bool) -> nix::Result<Answer> {
+    if foreground && group == nix::unistd::getpgrp().as_raw() {
         return Ok(Answer::Proceed);
     }
     admit(group, keeper).map_err(|_| Errno::EPERM)

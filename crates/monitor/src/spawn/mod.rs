@@ -126,6 +126,7 @@ fn attempt(plan: &Plan, launch: &Launch<'_>, listener: bool) -> Result<Spawned, 
         }),
         service: launch.fittings.hooks(plan, launch.descriptors),
         keeper: keeper.pid(),
+        foreground: launch.foreground,
         template: Default::default(),
     };
     Ok(Spawned {

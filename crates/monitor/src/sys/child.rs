@@ -50,7 +50,7 @@ pub(crate) struct Image<'a> {
     pub key: LaunchKey,
     /// Whether the filter routes calls to the monitor.
     pub listener: bool,
-    /// Whether to stay in the host's session and process group, where its terminal signals go.
+    /// Whether to keep the host's terminal and process group, where the terminal's signals go.
     pub foreground: bool,
     pub signals: SignalState,
     pub descriptor_limit: libc::rlimit64,
@@ -139,7 +139,7 @@ impl<'a> Launch<'a> {
         unsafe {
             call!(prctl, libc::PR_SET_PDEATHSIG, libc::SIGKILL).map_err(Step::Process.failed())?;
             if !image.foreground {
-                call!(setsid).map_err(Step::Process.failed())?;
+                process::leave_job().map_err(Step::Process.failed())?;
             }
             call!(fchdir, image.cwd.as_raw_fd()).map_err(Step::Folder.failed())?;
         }

@@ -48,6 +48,24 @@ pub(crate) fn release_descriptor(fd: RawFd) -> nix::Result<()> {
     unsafe { call!(dup3, null.0, fd, 0) }.map(drop)
 }
 
+/// Leaves the calling process with a group of its own and no controlling terminal.
+///
+/// A new session would do, but may be scheduled as a group apart, which slows down work that is
+/// handed to and fro, and undoes the launcher's `nice`. So that is only the last resort.
+pub(super) fn leave_job() -> nix::Result<()> {
+    let flags = libc::O_RDONLY | libc::O_NOCTTY | libc::O_NONBLOCK;
+    // SAFETY: these take only numbers, and change only this process, which leads no session.
+    unsafe {
+        let detached = super::raw::open(libc::AT_FDCWD, c"/dev/tty", flags)
+            .and_then(|terminal| call!(ioctl, terminal.0, libc::TIOCNOTTY));
+        match detached {
+            Ok(_) | Err(Errno::ENXIO) => call!(setpgid, 0, 0),
+            Err(_) => call!(setsid),
+        }
+        .map(drop)
+    }
+}
+
 /// Takes every capability from the calling thread.
 pub(crate) fn drop_capabilities() -> nix::Result<()> {
     const VERSION_3: u32 = 0x2008_0522;

@@ -55,8 +55,7 @@ pub(crate) struct Filter {
     pub monitor_makes_sockets: bool,
     /// It may set the modes of the terminals that it holds.
     pub terminal_control: bool,
-    /// It is in the launcher's session.
-    pub foreground: bool,
+
     /// Its files belong to root, so that a set-id program among them would hand out root.
     pub root: bool,
 }
@@ -159,10 +158,7 @@ impl Filter {
 
         if !self.compute {
             // A process that joins a group and reads the terminal gets the whole group stopped.
-            rules.set(
-                [Sysno::setpgid],
-                if self.foreground { route(EPERM) } else { Allow },
-            );
+            rules.set([Sysno::setpgid], route(EPERM));
             rules.except(Sysno::setpgid, [Test::one_of(1, &[0])], Allow);
         }
         for &call in calls::ON_A_THREAD {

@@ -35,7 +35,7 @@ fn only_listed_calls_are_allowed_whatever_their_arguments() {
                 .iter()
                 .any(|(opens, flags, _)| number(*opens) == *call && flags.is_some())
         });
-        listed.extend((!compute).then_some(number(Sysno::setpgid)));
+
         for call in 0..1024 {
             assert_eq!(
                 evaluate(&code, call, [u64::MAX; 6]) == Allow,
