@@ -49,3 +49,15 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         );
     }
 });
+
+// Most changes to bytes only break the TOML. A line from another policy gets as far as the checks.
+libfuzzer_sys::fuzz_crossover!(|ours: &[u8], theirs: &[u8], out: &mut [u8], seed: u32| {
+    let [mut ours, theirs] = [ours, theirs].map(|it| Vec::from_iter(it.split(|c| *c == b'\n')));
+    let at = (seed >> 1) as usize % ours.len();
+    let replaced = at..at + (seed & 1) as usize;
+    ours.splice(replaced, [theirs[(seed >> 16) as usize % theirs.len()]]);
+    let text = ours.join(&b'\n');
+    let len = text.len().min(out.len());
+    out[..len].copy_from_slice(&text[..len]);
+    len
+});
