@@ -115,6 +115,9 @@ pub(super) fn needed(
     let mut cache = Vec::new();
     if system.is_none() {
         folders.extend(DEFAULT_FOLDERS.map(PathBuf::from));
+        // Where Debian's loader looks even if there is no cache, as in a minimal image.
+        let multiarch = format!("{}-linux-gnu", std::env::consts::ARCH);
+        folders.extend(["/lib", "/usr/lib"].map(|it| Path::new(it).join(&multiarch)));
         cache = std::fs::read(LOADER_CACHE).unwrap_or_default();
         found
             .extend(Place::open(Path::new(LOADER_CACHE)).map(|place| (LOADER_CACHE.into(), place)));
