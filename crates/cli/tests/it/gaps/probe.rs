@@ -33,7 +33,10 @@ pub static NUMBERS: LazyLock<HashMap<String, i64>> = LazyLock::new(|| {
         let number = defined.get(value).unwrap_or(value).parse().ok()?;
         Some((name.strip_prefix("__NR_")?.to_owned(), number))
     });
-    calls.collect()
+    // On AArch64 this only marks a range.
+    calls
+        .filter(|(name, _)| name != "arch_specific_syscall")
+        .collect()
 });
 
 pub fn case(call: &str, args: &[i32], verdict: Verdict) -> Case {

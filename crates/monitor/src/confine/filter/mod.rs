@@ -244,7 +244,10 @@ pub(crate) struct Rules(Vec<Rule>);
 impl Rules {
     /// Every call is denied, and a number that no call has does not exist.
     fn new() -> Self {
-        let errno = |number: usize| Sysno::new(number).map_or(ENOSYS, |_| EPERM);
+        // The table for AArch64 lists these, though only 32-bit machines have them.
+        const TIME64: std::ops::Range<usize> = 403..424;
+        let call = |number: usize| Sysno::new(number).filter(|_| !TIME64.contains(&number));
+        let errno = |number: usize| call(number).map_or(ENOSYS, |_| EPERM);
         let numbers = 0..=Sysno::last() as usize;
         Self(
             numbers
