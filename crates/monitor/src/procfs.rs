@@ -12,3 +12,10 @@ pub(crate) fn status(pid: Pid, field: &str) -> Option<String> {
         .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
     Some(value.trim().to_owned())
 }
+
+/// Whether it has been sent a signal, and has not yet taken it.
+pub(crate) fn is_pending(pid: Pid, signal: i32) -> bool {
+    status(pid, "ShdPnd")
+        .and_then(|set| u64::from_str_radix(&set, 16).ok())
+        .is_some_and(|set| set >> (signal - 1) & 1 == 1)
+}

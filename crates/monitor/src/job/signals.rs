@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 use super::routing::{Effect, Route};
 use crate::error::Error;
 use crate::plan::{Blueprint, Plan};
+use crate::procfs;
 use crate::supervise::{Instance, Supervisor};
 use crate::sys::signals::{self, SignalState};
 use crate::sys::witness::Witness;
@@ -26,6 +27,8 @@ const OWN: [Signal; 9] = [
     Signal::SIGSYS,
     Signal::SIGXFSZ,
 ];
+
+const STOPS: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 
 #[derive(Debug)]
 pub(super) struct Forwarder {
@@ -87,13 +90,9 @@ impl Forwarder {
             self.interrupted |= signal == libc::SIGINT && info.ssi_code == libc::SI_KERNEL;
             let route = Route::new(signal, plans);
             self.ended_by = route.asks_for_the_end().then_some(signal).or(self.ended_by);
-            self.suspended = matches!(signal, libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU)
-                || self.suspended && signal != libc::SIGCONT;
+            self.suspended = STOPS.contains(&signal) || self.suspended && signal != libc::SIGCONT;
             // Keepers are outside the group, so what reached one too was sent to difc by name.
-            let to_group = self
-                .witness
-                .as_ref()
-                .is_some_and(|witness| witness.saw(signal))
+            let to_group = self.group_was_sent(signal)
                 && !instances
                     .iter()
                     .take(1)
@@ -120,6 +119,16 @@ impl Forwarder {
                 }
             }
         }
+    }
+
+    fn group_was_sent(&self, signal: i32) -> bool {
+        let Some(witness) = &self.witness else {
+            return false;
+        };
+        // A later stop wipes out the witness's SIGCONT, and passing ours on would undo that stop.
+        let both_have =
+            |stop| [witness.pid(), Pid::this()].map(|it| procfs::is_pending(it, stop)) == [true; 2];
+        witness.saw(signal) || signal == libc::SIGCONT && STOPS.into_iter().any(both_have)
     }
 
     /// Stops the launcher with `signal` if every domain in the foreground is stopped, and returns

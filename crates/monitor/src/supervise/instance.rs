@@ -143,10 +143,7 @@ impl Instance {
 
     /// Whether its keeper, which blocks every signal, has ever been sent this one.
     pub(crate) fn keeper_was_sent(&self, signal: i32) -> bool {
-        let pending = procfs::status(self.spawned.keeper.pid(), "ShdPnd");
-        pending
-            .and_then(|set| u64::from_str_radix(&set, 16).ok())
-            .is_some_and(|set| set >> (signal - 1) & 1 == 1)
+        procfs::is_pending(self.spawned.keeper.pid(), signal)
     }
 
     /// Whether [`Self::end`] has signalled it, so that how it ends is no fault of its own.

@@ -11,6 +11,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{self, sockopt};
 use nix::sys::time::TimeVal;
+use nix::unistd::Pid;
 
 use super::raw::{self, call};
 use super::signals;
@@ -27,6 +28,10 @@ impl Witness {
         // SAFETY: `run` follows the protocol, and `link` outlives its first message.
         let (twin, _) = unsafe { Twin::start(run, (&raw mut link).cast(), ours) }?;
         Ok(Self(twin))
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        self.0.pid()
     }
 
     /// Whether the group was sent `signal` since the last time that this was asked.
