@@ -14,7 +14,7 @@ use crate::{Error, Result, lock};
 #[derive(Debug)]
 pub(crate) struct Control {
     socket: OwnedFd,
-    /// Held from question to answer. The monitor answers at once, so never for long.
+    /// Held from question to answer, so other threads wait out a slow request such as a spawn.
     packet: Mutex<Vec<u8>>,
     pub(crate) instance: u64,
     pub(crate) window: Range<usize>,

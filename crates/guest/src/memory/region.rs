@@ -33,7 +33,7 @@ pub struct Region(Arc<Shared>);
 struct Shared {
     info: RegionInfo,
     mapping: Option<Mapping>,
-    /// Held for a few instructions at a time, and unlocked by a plain store.
+    /// Unlocked by a plain store. It is held for a few instructions, unless the arena is resized.
     heap: SpinMutex<Heap, spin::Yield>,
     control: Arc<Control>,
 }

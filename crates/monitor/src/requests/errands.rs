@@ -41,14 +41,8 @@ impl Errands {
 }
 
 impl Broker {
-    /// Does `work`, which holds `bytes` of input, aside. `then` goes on with the request, unless the
-    /// instance has ended by then.
-    pub(super) fn run_errand<T: Send + 'static>(
-        &mut self,
-        (id, bytes): (u64, usize),
-        work: impl FnOnce() -> T + Send + 'static,
-        then: impl FnOnce(&mut Self, T) + Send + 'static,
-    ) -> Result<(), Refusal> {
+    /// Whose errand it would be. A request that cannot be undone asks this before it acts.
+    pub(super) fn may_run_errand(&mut self, id: u64) -> Result<Party, Refusal> {
         let party = self.guests.get(&id).ok_or(Refusal::Illegal)?.party;
         let Errands { running, .. } = &self.errands;
         legal(!running.contains_key(&id))?;
@@ -57,7 +51,18 @@ impl Broker {
             .filter(|(asker, it)| it.0 == party && !self.guests.contains_key(asker));
         let what = "unfinished requests of instances that have ended";
         (self.run).within(party, left_behind.count(), MAX_LEFT_BEHIND, what)?;
+        Ok(party)
+    }
 
+    /// Does `work`, which holds `bytes` of input, aside. `then` goes on with the request, unless the
+    /// instance has ended by then.
+    pub(super) fn run_errand<T: Send + 'static>(
+        &mut self,
+        (id, bytes): (u64, usize),
+        work: impl FnOnce() -> T + Send + 'static,
+        then: impl FnOnce(&mut Self, T) + Send + 'static,
+    ) -> Result<(), Refusal> {
+        let party = self.may_run_errand(id)?;
         let (sender, bell) = (self.errands.sender.clone(), Arc::clone(&self.bell));
         let errand = move || {
             let result = work();

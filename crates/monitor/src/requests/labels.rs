@@ -232,11 +232,13 @@ impl Broker {
 
     fn destroy_region(&mut self, id: u64, name: &str) -> Result<(), Refusal> {
         let region = self.region_named(name)?;
+        self.may_run_errand(id)?;
         self.run.destroy_region(id, region)?;
         self.erase(id, &[region])
     }
 
     fn destroy_tag(&mut self, id: u64, tag: &str) -> Result<(), Refusal> {
+        self.may_run_errand(id)?;
         let regions = self.run.destroy_tag(id, tag)?;
         self.erase(id, &regions)
     }
