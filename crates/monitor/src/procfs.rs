@@ -19,3 +19,7 @@ pub(crate) fn is_pending(pid: Pid, signal: i32) -> bool {
         .and_then(|set| u64::from_str_radix(&set, 16).ok())
         .is_some_and(|set| set >> (signal - 1) & 1 == 1)
 }
+
+pub(crate) fn parent(pid: Pid) -> Option<Pid> {
+    status(pid, "PPid")?.parse().ok().map(Pid::from_raw)
+}

@@ -166,6 +166,70 @@ print(session == os.environ['JOB'], terminal != '0', joined)",
 }
 
 #[test]
+fn the_terminals_signals_cannot_be_aimed_at_a_domain_outside_the_job() {
+    let bench = Bench::new(None);
+    bench.file(
+        "aim.py",
+        "import os, signal, time
+signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+while not (pid := open('pid').read()): time.sleep(.01)
+try: os.tcsetpgrp(0, int(pid)); print('aimed')
+except PermissionError: print('refused')",
+    );
+    bench.file(
+        "wait.py",
+        "import os, time
+if os.getpgrp() != os.getpid(): os.setpgid(0, 0)
+open('pid', 'w').write(str(os.getpid())); time.sleep(60)",
+    );
+    bench.policy(
+        "main = 'a'
+        [domains]
+        a = { exec = ['python3', 'aim.py'], read = ['aim.py', 'pid'], stdin = 'terminal' }
+        b = { exec = ['python3', 'wait.py'], read = ['wait.py'], write = ['pid'] }",
+    );
+    for (command, expected) in [
+        ("difc run app.toml", "refused\r\n"),
+        ("python3 wait.py & python3 aim.py; kill $!", "aimed\r\n"),
+    ] {
+        let script = format!(": >pid; script -qec '{command}' /dev/null");
+        bench.sh(&script).printed(expected);
+    }
+}
+
+#[test]
+fn a_domain_cannot_have_the_launchers_group_hung_up() {
+    let bench = Bench::new(None);
+    // The kernel sends SIGHUP to a group that loses its last parent while a member is stopped.
+    bench.file(
+        "orphan.py",
+        "import os, signal
+signal.signal(signal.SIGHUP, signal.SIG_IGN)
+over, alive = os.pipe()
+if not os.fork():
+    if child := os.fork():
+        os.setpgid(0, 0); os.waitpid(child, os.WUNTRACED)
+    else: os.kill(os.getpid(), signal.SIGSTOP)
+    os._exit(0)
+os.close(alive); os.read(over, 1)",
+    );
+    // Some kernels send it only to stopped members, so this bystander is one.
+    bench.file(
+        "job.py",
+        "import os, signal, subprocess, sys
+signal.signal(signal.SIGHUP, signal.SIG_DFL); signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+if not (bystander := os.fork()):
+    os.kill(os.getpid(), signal.SIGSTOP); sys.exit(print(signal.SIGHUP in signal.sigpending()))
+os.waitpid(bystander, os.WUNTRACED); subprocess.check_call(sys.argv[1:])
+os.kill(bystander, signal.SIGCONT); os.wait()",
+    );
+    for (launcher, expected) in [("difc run --read . --", "False\n"), ("", "True\n")] {
+        let script = format!("setsid -w python3 job.py {launcher} python3 orphan.py");
+        bench.sh(&script).printed(expected);
+    }
+}
+
+#[test]
 fn main_cannot_stop_the_others_by_stopping() {
     let bench = Bench::new(None);
     bench.policy(

@@ -20,3 +20,17 @@ os.kill(job.pid, signal.SIGRTMIN + 1); print(job.stdout.read().split(), job.wait
 P
 python3 send.py $RUN -- python3 count.py
 python3 send.py $RUN -- python3 count.py in-its-own-group
+# With no shell or terminal, as under a supervisor, the program's children get a group's signal too.
+cat >supervise.py <<'P'
+import os, signal, subprocess, sys
+job = subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE, text=True, start_new_session=True)
+job.stdout.readline()
+os.killpg(job.pid, signal.SIGRTMIN); print(job.stdout.readline().strip(), end=" ")
+os.killpg(job.pid, signal.SIGRTMIN + 1); print(job.stdout.read().split(), job.wait())
+P
+cat >parent.py <<'P'
+import signal, subprocess, sys
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGRTMIN, signal.SIGRTMIN + 1})
+sys.exit(subprocess.call([sys.executable, "count.py"]))
+P
+python3 supervise.py $RUN -- python3 parent.py

@@ -113,6 +113,9 @@ impl Forwarder {
                 };
                 match effect {
                     Effect::PassedOn if to_group && instance.is_in_our_group() => {}
+                    Effect::PassedOn if to_group && instance.is_foreground() => {
+                        instance.signal_group(signal)
+                    }
                     Effect::PassedOn => instance.signal(signal),
                     Effect::Stopped => self.to_stop.push(domain),
                     Effect::Nothing => {}

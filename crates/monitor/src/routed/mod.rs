@@ -67,7 +67,7 @@ pub(crate) struct Grants {
     /// Every process of the instance descends from this one.
     pub keeper: Pid,
     /// Whether it began in the launcher's process group.
-    pub foreground: bool,
+    pub shares_group: bool,
     /// The first process, once it has taken a checkpoint.
     pub template: OnceLock<Pid>,
 }
@@ -170,7 +170,7 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<
         Sysno::setpgid => on_another(threads::admit_group(
             caller.int(1),
             grants.root(),
-            grants.foreground,
+            grants.shares_group,
         )),
         Sysno::inotify_add_watch => watch::add(caller, grants),
         call if calls::METADATA.contains(&call) => metadata::change(caller, &grants.writable),

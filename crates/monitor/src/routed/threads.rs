@@ -13,24 +13,20 @@ const DEPTH_LIMIT: usize = 256;
 /// Lets the call go ahead if `target` descends from the instance's keeper. That is safe because
 /// the id is in a register, which the guest cannot change while it waits.
 pub(super) fn admit(target: i32, keeper: Pid) -> nix::Result<Answer> {
-    let mut ancestor = parent(target).ok_or(Errno::ESRCH)?;
+    let mut ancestor = procfs::parent(Pid::from_raw(target)).ok_or(Errno::ESRCH)?;
     for _ in 0..DEPTH_LIMIT {
-        if ancestor == keeper.as_raw() {
+        if ancestor == keeper {
             return Ok(Answer::Proceed);
         }
-        ancestor = parent(ancestor).ok_or(Errno::EPERM)?;
+        ancestor = procfs::parent(ancestor).ok_or(Errno::EPERM)?;
     }
     Err(Errno::EPERM)
 }
 
 /// Lets a process join the launcher's group, if it began there, or one that the instance leads.
-pub(super) fn admit_group(group: i32, keeper: Pid, foreground: bool) -> nix::Result<Answer> {
-    if foreground && group == nix::unistd::getpgrp().as_raw() {
+pub(super) fn admit_group(group: i32, keeper: Pid, began_there: bool) -> nix::Result<Answer> {
+    if began_there && group == nix::unistd::getpgrp().as_raw() {
         return Ok(Answer::Proceed);
     }
     admit(group, keeper).map_err(|_| Errno::EPERM)
-}
-
-fn parent(thread: i32) -> Option<i32> {
-    procfs::status(Pid::from_raw(thread), "PPid")?.parse().ok()
 }

@@ -83,7 +83,6 @@ pub(super) fn filter(plan: &Plan, launch: &Launch<'_>) -> Filter {
             && !kernel::can_borrow_descriptors(),
         // A terminal's modes can be read by all who hold it, and so carry data.
         terminal_control: plan.has_terminal() || !launch.stdio.iter().any(IsTerminal::is_terminal),
-
         root: nix::unistd::geteuid().is_root(),
         deny: [&plan.syscalls.deny, launch.renounced].concat(),
         ..plan.syscalls.clone()

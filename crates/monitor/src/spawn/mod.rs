@@ -30,7 +30,7 @@ use crate::sys::child::{Failure, Image, Step};
 use crate::sys::keeper::{Keeper, Started};
 use crate::sys::landing::Landing;
 use crate::sys::notify::Listener;
-use crate::sys::process;
+use crate::sys::process::{self, Placement};
 use crate::sys::signals::SignalState;
 use crate::trace::Tracer;
 
@@ -47,8 +47,9 @@ pub(crate) struct Launch<'a> {
     pub stdio: &'a [File; 3],
     /// Further descriptors, each with its number in the guest.
     pub descriptors: &'a [(RawFd, BorrowedFd<'a>)],
-    /// Whether it stays in the launcher's process group, which the terminal's signals reach.
+    /// Whether it stops and goes on with the launcher, as part of one job.
     pub foreground: bool,
+    pub placement: Placement,
     pub signals: SignalState,
     pub descriptor_limit: libc::rlimit64,
     pub fittings: &'a Fittings,
@@ -126,7 +127,7 @@ fn attempt(plan: &Plan, launch: &Launch<'_>, listener: bool) -> Result<Spawned, 
         }),
         service: launch.fittings.hooks(plan, launch.descriptors),
         keeper: keeper.pid(),
-        foreground: launch.foreground,
+        shares_group: launch.placement == Placement::Shared,
         template: Default::default(),
     };
     Ok(Spawned {
@@ -184,6 +185,7 @@ fn start(
         key,
         listener,
         foreground: launch.foreground,
+        placement: launch.placement,
         signals: launch.signals,
         descriptor_limit: plan.service.descriptor_limit(launch.descriptor_limit),
         cpu_limit: plan.service.cpu_backstop(),

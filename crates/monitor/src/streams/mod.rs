@@ -48,7 +48,7 @@ pub(crate) struct Wiring {
     /// The launcher's standard streams.
     terminal: Vec<Arc<File>>,
     /// Whether a domain can set the terminal's modes and size, which all who hold it can read.
-    terminal_is_set: bool,
+    pub terminal_is_set: bool,
     /// By the reading domain's position: the two ends of the pipe into it.
     readers: HashMap<usize, File>,
     writers: HashMap<usize, Arc<File>>,

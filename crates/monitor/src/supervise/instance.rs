@@ -121,14 +121,19 @@ impl Instance {
         !self.exited
     }
 
-    /// Whether it was started in the launcher's process group.
+    /// Whether it stops and goes on with the launcher, as part of one job.
     pub(crate) fn is_foreground(&self) -> bool {
         self.foreground
     }
 
-    /// Whether its first process is in that group now.
+    /// Whether its first process is in the launcher's process group now.
     pub(crate) fn is_in_our_group(&self) -> bool {
         unistd::getpgid(Some(self.spawned.keeper.first())) == Ok(unistd::getpgrp())
+    }
+
+    /// Passes on a signal that was sent to the launcher's whole group.
+    pub(crate) fn signal_group(&self, signal: i32) {
+        self.spawned.keeper.signal_group(signal);
     }
 
     pub(crate) fn is_kept_by(&self, pid: Pid) -> bool {

@@ -16,7 +16,7 @@ use super::instance::Reporters;
 use super::poller::Token;
 use super::template::Template;
 use super::workers::Job;
-use super::{Event, Instance, Seat, Supervisor, Who};
+use super::{Event, Instance, Seat, Supervisor, Who, placement};
 use crate::aside;
 use crate::error::{Error, ErrorKind};
 use crate::limits;
@@ -192,6 +192,8 @@ impl Supervisor {
         descriptor_limit.rlim_cur = wanted.min(descriptor_limit.rlim_max);
 
         let in_job = self.start.job.is_some() && (is_main || self.blueprint.main.is_none());
+        // Else what is sent to the group would reach it past its `signals` and `stop`.
+        let foreground = in_job && !plan.service.is_managed || plan.input == Inlet::Terminal;
         let launch = Launch {
             kernel: self.kernel,
             args: &args,
@@ -199,14 +201,14 @@ impl Supervisor {
             env: &env,
             stdio: &streams.stdio,
             descriptors: &descriptors,
-            // Else what is sent to the group would reach it past its `signals` and `stop`.
-            foreground: in_job && !plan.service.is_managed || plan.input == Inlet::Terminal,
+            foreground,
+            placement: placement::choose(plan, foreground, self.wiring.terminal_is_set),
             signals: self.start.job.unwrap_or_default(),
             descriptor_limit,
             fittings: &fittings,
             landing: &self.landing,
         };
-        let (mut spawned, foreground) = (spawn::spawn(plan, &launch)?, launch.foreground);
+        let mut spawned = spawn::spawn(plan, &launch)?;
         if streams.input.is_some() || !streams.outputs.is_empty() || plan.is_on_demand() {
             aside::close((streams.stdio, streams.further));
         }

@@ -4,6 +4,7 @@ mod inspect;
 mod instance;
 mod launch;
 mod order;
+mod placement;
 mod poller;
 mod succession;
 mod template;

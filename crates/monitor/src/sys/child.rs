@@ -50,8 +50,9 @@ pub(crate) struct Image<'a> {
     pub key: LaunchKey,
     /// Whether the filter routes calls to the monitor.
     pub listener: bool,
-    /// Whether to keep the host's terminal and process group, where the terminal's signals go.
+    /// Whether the host stops when this process does.
     pub foreground: bool,
+    pub placement: process::Placement,
     pub signals: SignalState,
     pub descriptor_limit: libc::rlimit64,
     pub cpu_limit: Option<libc::rlimit64>,
@@ -138,9 +139,7 @@ impl<'a> Launch<'a> {
         // SAFETY: these take only numbers, and change only this process.
         unsafe {
             call!(prctl, libc::PR_SET_PDEATHSIG, libc::SIGKILL).map_err(Step::Process.failed())?;
-            if !image.foreground {
-                process::leave_job().map_err(Step::Process.failed())?;
-            }
+            image.placement.enter().map_err(Step::Process.failed())?;
             call!(fchdir, image.cwd.as_raw_fd()).map_err(Step::Folder.failed())?;
         }
         self.enter_limits().map_err(Step::Limits.failed())?;

@@ -133,6 +133,14 @@ impl Keeper {
         let _ = process::signal(self.pidfd.as_fd(), signal);
     }
 
+    /// Signals the group that the first process leads, or else that process alone.
+    pub(crate) fn signal_group(&self, signal: i32) {
+        let leads = nix::unistd::getpgid(Some(self.first())) == Ok(self.first());
+        if !leads || process::signal_group(self.pidfd.as_fd(), signal).is_err() {
+            self.signal(signal);
+        }
+    }
+
     /// The next report, if one is waiting. The handle's descriptor is readable when one is.
     pub(crate) fn report(&self) -> Option<Report> {
         match raw::receive(self.twin.link.as_raw_fd(), libc::MSG_DONTWAIT) {

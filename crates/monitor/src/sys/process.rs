@@ -14,6 +14,13 @@ pub(super) fn signal(pidfd: BorrowedFd<'_>, signal: i32) -> nix::Result<()> {
     unsafe { call!(pidfd_send_signal, pidfd.as_raw_fd(), signal, 0, 0) }.map(drop)
 }
 
+/// Signals the group that the process leads.
+pub(super) fn signal_group(pidfd: BorrowedFd<'_>, signal: i32) -> nix::Result<()> {
+    let flags = libc::PIDFD_SIGNAL_PROCESS_GROUP;
+    // SAFETY: takes only numbers.
+    unsafe { call!(pidfd_send_signal, pidfd.as_raw_fd(), signal, 0, flags) }.map(drop)
+}
+
 /// A pidfd of one thread.
 pub(crate) fn open_thread(thread: Pid) -> nix::Result<OwnedFd> {
     // SAFETY: takes only numbers, and returns a new descriptor.
@@ -48,22 +55,40 @@ pub(crate) fn release_descriptor(fd: RawFd) -> nix::Result<()> {
     unsafe { call!(dup3, null.0, fd, 0) }.map(drop)
 }
 
-/// Leaves the calling process with a group of its own and no controlling terminal.
-///
-/// A new session would do, but may be scheduled as a group apart, which slows down work that is
-/// handed to and fro, and undoes the launcher's `nice`. So that is only the last resort.
-pub(super) fn leave_job() -> nix::Result<()> {
-    let flags = libc::O_RDONLY | libc::O_NOCTTY | libc::O_NONBLOCK;
-    // SAFETY: these take only numbers, and change only this process, which leads no session.
-    unsafe {
-        let detached = super::raw::open(libc::AT_FDCWD, c"/dev/tty", flags)
-            .and_then(|terminal| call!(ioctl, terminal.0, libc::TIOCNOTTY));
-        match detached {
-            Ok(_) | Err(Errno::ENXIO) => call!(setpgid, 0, 0),
-            Err(_) => call!(setsid),
-        }
-        .map(drop)
+/// Where a new process stands in job control.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Placement {
+    /// In the host's process group, with its controlling terminal.
+    Shared,
+    /// In a group of its own, with no controlling terminal.
+    Group,
+    /// In a session of its own. That may be scheduled apart, which slows down work that is handed
+    /// to and fro, and undoes the host's `nice`.
+    Session,
+}
+
+impl Placement {
+    /// Moves the calling process, which has every signal blocked.
+    pub(super) fn enter(self) -> nix::Result<()> {
+        // SAFETY: these take only numbers, and change only this process.
+        match self {
+            Self::Shared => return Ok(()),
+            Self::Group if give_up_terminal() => unsafe { call!(setpgid, 0, 0) }?,
+            Self::Group | Self::Session => unsafe { call!(setsid) }?,
+        };
+        // These were sent to the host's group. One could stop us where `fg` does not reach.
+        super::signals::discard_pending();
+        Ok(())
     }
+}
+
+/// Whether the calling process, which must lead no session, is now without a controlling terminal.
+fn give_up_terminal() -> bool {
+    let flags = libc::O_RDONLY | libc::O_NOCTTY | libc::O_NONBLOCK;
+    let detached = super::raw::open(libc::AT_FDCWD, c"/dev/tty", flags)
+        // SAFETY: takes only numbers.
+        .and_then(|terminal| unsafe { call!(ioctl, terminal.0, libc::TIOCNOTTY) });
+    matches!(detached, Ok(_) | Err(Errno::ENXIO))
 }
 
 /// Takes every capability from the calling thread.

@@ -94,9 +94,17 @@ pub(super) fn take_pending(signal: i32) -> bool {
     wait_for(signal, 0)
 }
 
+/// Consumes every blocked signal that is pending.
+pub(super) fn discard_pending() {
+    while wait_for_any(u64::MAX, 0) {}
+}
+
 /// Waits up to `nanoseconds`, less than a second, to consume a blocked signal.
 pub(super) fn wait_for(signal: i32, nanoseconds: i64) -> bool {
-    let set = bit(signal);
+    wait_for_any(bit(signal), nanoseconds)
+}
+
+fn wait_for_any(set: u64, nanoseconds: i64) -> bool {
     let limit = libc::timespec {
         tv_sec: 0,
         tv_nsec: nanoseconds,

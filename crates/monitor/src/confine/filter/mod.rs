@@ -55,7 +55,6 @@ pub(crate) struct Filter {
     pub monitor_makes_sockets: bool,
     /// It may set the modes of the terminals that it holds.
     pub terminal_control: bool,
-
     /// Its files belong to root, so that a set-id program among them would hand out root.
     pub root: bool,
 }
