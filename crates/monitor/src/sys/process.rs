@@ -71,10 +71,12 @@ impl Placement {
     /// Moves the calling process, which has every signal blocked.
     pub(super) fn enter(self) -> nix::Result<()> {
         // SAFETY: these take only numbers, and change only this process.
-        match self {
-            Self::Shared => return Ok(()),
-            Self::Group if give_up_terminal() => unsafe { call!(setpgid, 0, 0) }?,
-            Self::Group | Self::Session => unsafe { call!(setsid) }?,
+        unsafe {
+            match self {
+                Self::Shared => return Ok(()),
+                Self::Group if give_up_terminal() => call!(setpgid, 0, 0)?,
+                Self::Group | Self::Session => call!(setsid)?,
+            }
         };
         // These were sent to the host's group. One could stop us where `fg` does not reach.
         super::signals::discard_pending();
