@@ -34,3 +34,6 @@ signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGRTMIN, signal.SIGRTMIN + 1})
 sys.exit(subprocess.call([sys.executable, "count.py"]))
 P
 python3 supervise.py $RUN -- python3 parent.py
+# There, too, it can start a session or use job control.
+setsid -w sh -c '"$@"; :' - $RUN -- python3 -c 'import os; os.setsid(); print("own session")'
+setsid -w $RUN -- bash -c 'set -m; echo "$(echo job | cat)" | cat' 2>&1

@@ -168,6 +168,7 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<
         Sysno::open => hosts::open(caller, grants, 0),
         Sysno::openat => tmpfile::open(caller, grants.scratch.as_deref()),
         Sysno::setpgid => on_another(threads::admit_group(
+            caller.thread,
             caller.int(1),
             grants.root(),
             grants.shares_group,

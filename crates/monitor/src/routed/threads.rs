@@ -2,7 +2,7 @@
 //! process of the user.
 
 use nix::errno::Errno;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid, getpgrp};
 
 use crate::procfs;
 use crate::sys::notify::Answer;
@@ -23,9 +23,15 @@ pub(super) fn admit(target: i32, keeper: Pid) -> nix::Result<Answer> {
     Err(Errno::EPERM)
 }
 
-/// Lets a process join the launcher's group, if it began there, or one that the instance leads.
-pub(super) fn admit_group(group: i32, keeper: Pid, began_there: bool) -> nix::Result<Answer> {
-    if began_there && group == nix::unistd::getpgrp().as_raw() {
+/// Lets a process name its own group, the launcher's if it began there, or one that the instance leads.
+pub(super) fn admit_group(
+    caller: Pid,
+    group: i32,
+    keeper: Pid,
+    began_there: bool,
+) -> nix::Result<Answer> {
+    let named = Pid::from_raw(group);
+    if began_there && named == getpgrp() || getpgid(Some(caller)) == Ok(named) {
         return Ok(Answer::Proceed);
     }
     admit(group, keeper).map_err(|_| Errno::EPERM)

@@ -30,7 +30,8 @@ use crate::sys::child::{Failure, Image, Step};
 use crate::sys::keeper::{Keeper, Started};
 use crate::sys::landing::Landing;
 use crate::sys::notify::Listener;
-use crate::sys::process::{self, Placement};
+use crate::sys::placement::Placement;
+use crate::sys::process;
 use crate::sys::signals::SignalState;
 use crate::trace::Tracer;
 

@@ -202,7 +202,7 @@ impl Supervisor {
             stdio: &streams.stdio,
             descriptors: &descriptors,
             foreground,
-            placement: placement::choose(plan, foreground, self.wiring.terminal_is_set),
+            placement: placement::choose(foreground, self.wiring.terminal_is_set),
             signals: self.start.job.unwrap_or_default(),
             descriptor_limit,
             fittings: &fittings,

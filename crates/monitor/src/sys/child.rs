@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, Ordering};
 use nix::errno::Errno;
 use syscalls::Sysno;
 
+use super::placement::Placement;
 use super::raw::{self, Arg as _, call};
 use super::signals::SignalState;
 use super::{notify, own_proc, process};
@@ -52,7 +53,7 @@ pub(crate) struct Image<'a> {
     pub listener: bool,
     /// Whether the host stops when this process does.
     pub foreground: bool,
-    pub placement: process::Placement,
+    pub placement: Placement,
     pub signals: SignalState,
     pub descriptor_limit: libc::rlimit64,
     pub cpu_limit: Option<libc::rlimit64>,

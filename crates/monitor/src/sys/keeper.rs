@@ -12,7 +12,7 @@ use std::process::ExitStatus;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use nix::errno::Errno;
-use nix::unistd::Pid;
+use nix::unistd::{self, Pid};
 
 use super::child::{self, Failure, Image, Launch, Step};
 use super::landing::Landing;
@@ -133,11 +133,17 @@ impl Keeper {
         let _ = process::signal(self.pidfd.as_fd(), signal);
     }
 
-    /// Signals the group that the first process leads, or else that process alone.
+    /// Signals the first process's group, unless that is the host's.
     pub(crate) fn signal_group(&self, signal: i32) {
-        let leads = nix::unistd::getpgid(Some(self.first())) == Ok(self.first());
-        if !leads || process::signal_group(self.pidfd.as_fd(), signal).is_err() {
-            self.signal(signal);
+        let group = unistd::getpgid(Some(self.first()));
+        // While the process is there, its id was not another's.
+        if let (Ok(group), Ok(())) = (group, process::signal(self.pidfd.as_fd(), 0))
+            && group != unistd::getpgrp()
+            // To `kill`, the lower ones mean other things.
+            && group.as_raw() > 1
+        {
+            // SAFETY: takes only numbers.
+            let _ = unsafe { call!(kill, -group.as_raw(), signal) };
         }
     }
 

@@ -13,6 +13,7 @@ pub(crate) mod landlock;
 pub(crate) mod notify;
 pub(crate) mod own_proc;
 pub(crate) mod pam;
+pub(crate) mod placement;
 pub(crate) mod process;
 mod raw;
 pub(crate) mod signals;

@@ -14,13 +14,6 @@ pub(super) fn signal(pidfd: BorrowedFd<'_>, signal: i32) -> nix::Result<()> {
     unsafe { call!(pidfd_send_signal, pidfd.as_raw_fd(), signal, 0, 0) }.map(drop)
 }
 
-/// Signals the group that the process leads.
-pub(super) fn signal_group(pidfd: BorrowedFd<'_>, signal: i32) -> nix::Result<()> {
-    let flags = libc::PIDFD_SIGNAL_PROCESS_GROUP;
-    // SAFETY: takes only numbers.
-    unsafe { call!(pidfd_send_signal, pidfd.as_raw_fd(), signal, 0, flags) }.map(drop)
-}
-
 /// A pidfd of one thread.
 pub(crate) fn open_thread(thread: Pid) -> nix::Result<OwnedFd> {
     // SAFETY: takes only numbers, and returns a new descriptor.
@@ -53,44 +46,6 @@ pub(crate) fn release_descriptor(fd: RawFd) -> nix::Result<()> {
     let null = super::raw::open(libc::AT_FDCWD, c"/dev/null", libc::O_RDWR)?;
     // SAFETY: the number stays open, and nothing in this process owns it.
     unsafe { call!(dup3, null.0, fd, 0) }.map(drop)
-}
-
-/// Where a new process stands in job control.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Placement {
-    /// In the host's process group, with its controlling terminal.
-    Shared,
-    /// In a group of its own, with no controlling terminal.
-    Group,
-    /// In a session of its own. That may be scheduled apart, which slows down work that is handed
-    /// to and fro, and undoes the host's `nice`.
-    Session,
-}
-
-impl Placement {
-    /// Moves the calling process, which has every signal blocked.
-    pub(super) fn enter(self) -> nix::Result<()> {
-        // SAFETY: these take only numbers, and change only this process.
-        unsafe {
-            match self {
-                Self::Shared => return Ok(()),
-                Self::Group if give_up_terminal() => call!(setpgid, 0, 0)?,
-                Self::Group | Self::Session => call!(setsid)?,
-            }
-        };
-        // These were sent to the host's group. One could stop us where `fg` does not reach.
-        super::signals::discard_pending();
-        Ok(())
-    }
-}
-
-/// Whether the calling process, which must lead no session, is now without a controlling terminal.
-fn give_up_terminal() -> bool {
-    let flags = libc::O_RDONLY | libc::O_NOCTTY | libc::O_NONBLOCK;
-    let detached = super::raw::open(libc::AT_FDCWD, c"/dev/tty", flags)
-        // SAFETY: takes only numbers.
-        .and_then(|terminal| unsafe { call!(ioctl, terminal.0, libc::TIOCNOTTY) });
-    matches!(detached, Ok(_) | Err(Errno::ENXIO))
 }
 
 /// Takes every capability from the calling thread.
