@@ -52,9 +52,13 @@ fn time_is_limited() {
     as_each_user(|bench| {
         let spin = "import signal\nsignal.signal(signal.SIGXCPU, signal.SIG_IGN)\nwhile True: pass";
         python(bench, "cpu = '200ms'", spin).failed(137, &["`cpu` limit"]);
-        let nap = |seconds: f32| format!("import time; time.sleep({seconds})");
-        python(bench, "cpu = '500ms', wall = '1m'", &nap(0.6)).printed("");
-        python(bench, "wall = '100ms'", &nap(99.0)).failed(137, &["`wall` limit"]);
+        // Not in Python, which takes more processor time than this to start under emulation.
+        let nap = |limits: &str, seconds: f32| {
+            policy(bench, limits);
+            bench.sh(&format!("difc run app.toml -- sleep {seconds}"))
+        };
+        nap("cpu = '500ms', wall = '1m'", 0.6).printed("");
+        nap("wall = '100ms'", 99.0).failed(137, &["`wall` limit"]);
     });
 }
 
