@@ -81,7 +81,10 @@ const char *difc_region_label(const difc_region *region, difc_label_part part, s
 /* ---- The heap ----
  * Like their namesakes, with blocks aligned to 16 bytes, which have their region's label. Only the
  * instance that allocated a block can resize or free it. difc_realloc needs a block, since NULL
- * names no region. */
+ * names no region.
+ *
+ * You may free a block as soon as a call returns, even with DIFC_DEADLINE or DIFC_CRASHED. What you
+ * had allocated then is not handed out again until that call has ended, or its callee is dead. */
 
 void *difc_malloc(const difc_region *region, size_t size);
 void *difc_calloc(const difc_region *region, size_t count, size_t size);

@@ -14,6 +14,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -110,7 +111,7 @@ pub struct Envelope {
 /// What both ends do alike.
 #[derive(Debug)]
 struct End {
-    memory: Mapping,
+    memory: Arc<Mapping>,
     ringer: Ringer,
     sequence: u64,
     peer_cpu: u16,
@@ -120,7 +121,7 @@ impl End {
     fn open(memory: OwnedFd, ringer: OwnedFd, capacity: usize) -> io::Result<Self> {
         let memory = Mapping::new(memory, BODY + capacity.min(MAX_CAPACITY), true)?;
         Ok(Self {
-            memory,
+            memory: Arc::new(memory),
             ringer: Ringer(ringer),
             sequence: 0,
             peer_cpu: current_cpu(),
@@ -226,6 +227,14 @@ impl CallerEnd {
         self.end.mailbox(REPLIES).sequence() == self.end.sequence
     }
 
+    /// A way to learn when the last request has been answered, which outlasts this end.
+    pub fn receipt(&self) -> Receipt {
+        Receipt {
+            memory: Arc::clone(&self.end.memory),
+            sequence: self.end.sequence,
+        }
+    }
+
     /// Whether the callee, by its own account, began on the last request.
     pub fn begun(&self) -> bool {
         self.end.begun().load(Ordering::Acquire) == self.end.sequence
@@ -263,6 +272,21 @@ impl CallerEnd {
 impl AsFd for CallerEnd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.lookout.as_fd()
+    }
+}
+
+/// Stands for one request on a channel.
+#[derive(Debug)]
+pub struct Receipt {
+    memory: Arc<Mapping>,
+    sequence: u64,
+}
+
+impl Receipt {
+    /// Whether the callee has answered that request.
+    pub fn is_answered(&self) -> bool {
+        let replies = self.memory.words::<{ mailbox::WORDS }>(REPLIES);
+        replies.is_some_and(|words| Mailbox(words).sequence() >= self.sequence)
     }
 }
 

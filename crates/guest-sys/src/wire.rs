@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 /// The version of these frames, and of the layout of channels and locks. A release that appends a
 /// variant raises it, so that an earlier monitor refuses the program at once.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The largest frame, in bytes.
 pub const MAX_FRAME: usize = 64 << 10;
 /// The environment variable that describes a guest's control socket.
@@ -106,6 +106,9 @@ pub enum Request {
     Renounce { calls: Vec<String> },
     /// Something about labels, instances or communicators at run time.
     Run(crate::run::Request),
+    /// Whether this instance, or a call that it made, may still be at work. Answered by
+    /// [`Reply::Alive`]. Since version 2.
+    AtWork { instance: u64 },
 }
 
 /// The monitor's frame.

@@ -9,6 +9,7 @@ use difc_guest_sys::sys::socket;
 use difc_guest_sys::wire::{self, Reply, Request};
 use nix::sys::socket::{MsgFlags, send};
 
+use crate::memory::Abandoned;
 use crate::{Error, Result, lock};
 
 #[derive(Debug)]
@@ -18,6 +19,7 @@ pub(crate) struct Control {
     packet: Mutex<Vec<u8>>,
     pub(crate) instance: u64,
     pub(crate) window: Range<usize>,
+    pub(crate) abandoned: Abandoned,
 }
 
 impl Control {
@@ -36,6 +38,7 @@ impl Control {
             packet,
             instance: 0,
             window: 0..0,
+            abandoned: Abandoned::default(),
         };
         match control.exchange(hello, &[])?.0 {
             Reply::Welcome { instance, window } => Ok(Self {
@@ -75,6 +78,14 @@ impl Control {
             Some(reply) => Ok((reply, fds)),
             None if packet.is_empty() => Err(Error::Ended),
             None => Err(unexpected()),
+        }
+    }
+
+    /// Whether an instance, or a call that it made, may still be at work.
+    pub(crate) fn is_at_work(&self, instance: u64) -> Result<bool> {
+        match self.ask(&Request::AtWork { instance })?.0 {
+            Reply::Alive(is_at_work) => Ok(is_at_work),
+            _ => Err(unexpected()),
         }
     }
 

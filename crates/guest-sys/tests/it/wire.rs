@@ -63,6 +63,11 @@ fn the_requests_of_version_1_are_frozen() {
 }
 
 #[test]
+fn the_requests_of_version_2_are_frozen() {
+    frozen(Request::AtWork { instance: 2 }, b"\x1b\x02");
+}
+
+#[test]
 fn the_replies_of_version_1_are_frozen() {
     let a = || "a".to_owned();
     let region = RegionInfo {

@@ -4,7 +4,7 @@ use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use difc_guest_sys::channel::outcome;
+use difc_guest_sys::channel::{Receipt, outcome};
 use difc_guest_sys::wait::Waiter;
 use difc_guest_sys::wire::Entry;
 use serde::Serialize;
@@ -14,6 +14,7 @@ use super::auth::Credentials;
 use super::codec;
 use super::lane::{Lane, State};
 use super::pool::{Lease, Pool};
+use crate::memory::Loan;
 use crate::{Error, Identity, Result};
 
 /// Calls a domain's entries by name. The clients that [`service`](crate::service) makes wrap one,
@@ -51,10 +52,13 @@ impl Client {
     }
 
     /// Calls `entry` with a message that is sent as it is, as a C program's are.
+    ///
+    /// Such a message can point anywhere. So if the call goes unanswered, every block that this
+    /// instance has then stays reserved, until the call has ended or its callee is dead.
     pub fn call_bytes(&self, entry: &str, request: impl Into<Vec<u8>>) -> Result<Vec<u8>> {
         let mut call = Call::new(&self.pool, entry, request.into())?;
         self.exchange(&mut call)?;
-        Ok(call.message)
+        Ok(std::mem::take(&mut call.message))
     }
 
     /// What the monitor knows of an instance that would answer a call now. All the instances of a
@@ -108,6 +112,19 @@ pub(super) struct Call<'a> {
     /// The request, and in the end the reply.
     message: Vec<u8>,
     retries: u32,
+    /// `None` for a message of plain bytes, whose pointers are not known.
+    loan: Option<Loan>,
+    /// The callee and its receipt, while the request is unanswered.
+    unanswered: Option<(u64, Receipt)>,
+}
+
+impl Drop for Call<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((callee, receipt)) = self.unanswered.take() {
+            self.abandon(callee, receipt);
+        }
+    }
 }
 
 impl<'a> Call<'a> {
@@ -125,6 +142,8 @@ impl<'a> Call<'a> {
             code,
             message,
             retries: pool.slots,
+            loan: None,
+            unanswered: None,
         }
         .within_limit()
     }
@@ -132,7 +151,9 @@ impl<'a> Call<'a> {
     #[inline]
     pub(super) fn encode(pool: &'a Pool, name: &str, arguments: &impl Serialize) -> Result<Self> {
         let mut call = Self::new(pool, name, Vec::with_capacity(64))?;
-        match codec::encode(arguments, &mut call.message) {
+        let (encoded, loan) = Loan::collect(|| codec::encode(arguments, &mut call.message));
+        call.loan = Some(loan);
+        match encoded {
             Some(()) => call.within_limit(),
             None => Err(call.malformed("the arguments cannot be encoded")),
         }
@@ -149,11 +170,25 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    pub(super) fn send(&self, lane: &mut Lane, linger: Duration) -> Result<()> {
+    pub(super) fn send(&mut self, lane: &mut Lane, linger: Duration) -> Result<()> {
         let sent = lane.end.send(self.code, &self.message);
         sent.ok_or_else(|| self.malformed("the request does not fit the channel"))?;
         lane.linger(linger, self.entry.deadline);
+        self.unanswered =
+            (lane.state != State::Answered).then(|| (lane.peer.instance, lane.end.receipt()));
         Ok(())
+    }
+
+    #[cold]
+    fn abandon(&mut self, callee: u64, receipt: Receipt) {
+        let regions = &self.pool.regions;
+        let loan = self.loan.take().unwrap_or_else(|| regions.lend_all());
+        if !loan.is_empty() {
+            let control = &regions.control;
+            control
+                .abandoned
+                .add(loan, callee, receipt, &|it| control.is_at_work(it));
+        }
     }
 
     /// Takes in the reply once the waiting is over, or says to try another lane.
@@ -161,7 +196,7 @@ impl<'a> Call<'a> {
     pub(super) fn conclude(&mut self, lane: &mut Lane) -> Result<ControlFlow<()>> {
         let domain = || self.pool.domain.clone();
         match lane.state {
-            State::Answered => {}
+            State::Answered => self.unanswered = None,
             // The instance had ended before this call, which therefore had no effect.
             State::Cut if !lane.end.begun() && self.retries > 0 => {
                 self.retries -= 1;

@@ -174,6 +174,13 @@ impl<S: Service> Server<S> {
                 continue;
             };
             let outcome = self.enter(index, &envelope);
+            let control = &self.regions.control;
+            if control.abandoned.exist() {
+                let lender = self.hot[index].peer.instance;
+                control
+                    .abandoned
+                    .await_return(lender, &|it| control.is_at_work(it));
+            }
             if self.recycle != Recycle::Never {
                 // The caller may have this instance killed as soon as it has the answer.
                 flush_streams();

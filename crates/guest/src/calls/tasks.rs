@@ -10,8 +10,8 @@ use std::time::Duration;
 use difc_guest_sys::wait::Waiter;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncReadExt, Interest};
 use tokio::time::{sleep, timeout};
 
 use super::client::Call;
@@ -53,11 +53,8 @@ impl Client {
     async fn authenticate_async(&self, entry: &str) -> Result<()> {
         let socket = self.ask_permit(entry)?;
         socket.set_nonblocking(true)?;
-        let socket = tokio::net::UnixStream::from_std(socket)?;
-        match socket
-            .async_io(Interest::READABLE, || socket.try_read(&mut [0]))
-            .await?
-        {
+        let mut socket = tokio::net::UnixStream::from_std(socket)?;
+        match socket.read(&mut [0]).await? {
             0 => Err(self.pool.refused(entry)),
             _ => Ok(()),
         }

@@ -28,7 +28,7 @@ pub(super) struct Arena {
     spare: Extents,
     spans: Vec<Span>,
     vacant_spans: Vec<usize>,
-    /// For each unit in which a block can start, its span's index plus one.
+    /// For each unit that is in use, its span's index plus one.
     span_of: Vec<usize>,
     /// For each size class, the spans that have a free block.
     open: [Vec<usize>; CLASSES],
@@ -144,6 +144,27 @@ impl Arena {
         self.find(offset).map(|(index, _)| self.spans[index].size)
     }
 
+    /// The offset of the allocated block that holds the byte at `offset`.
+    pub(super) fn block_at(&self, offset: usize) -> Option<usize> {
+        let index = self
+            .span_of
+            .get(offset >> self.unit_shift)?
+            .checked_sub(1)?;
+        let span = &self.spans[index];
+        let start = offset - (offset - (span.units.start << self.unit_shift)) % span.size;
+        self.find(start).map(|_| start)
+    }
+
+    /// The offset of every allocated block.
+    pub(super) fn blocks(&self) -> impl Iterator<Item = usize> {
+        let spans = self.spans.iter().filter(|span| span.used > 0);
+        let places = spans.flat_map(|span| {
+            let start = span.units.start << self.unit_shift;
+            (0..span.capacity).map(move |block| start + block * span.size)
+        });
+        places.filter(|offset| self.find(*offset).is_some())
+    }
+
     /// The span, and the position in it, of the allocated block that starts at `offset`.
     #[inline]
     fn find(&self, offset: usize) -> Option<(usize, usize)> {
@@ -181,7 +202,7 @@ impl Arena {
             place: 0,
         };
         let index = self.vacant_spans.pop().unwrap_or(self.spans.len());
-        self.span_of[span.starts()].fill(index + 1);
+        self.span_of[span.units.clone()].fill(index + 1);
         match self.spans.get_mut(index) {
             Some(vacant) => *vacant = span,
             None => self.spans.push(span),
@@ -191,7 +212,7 @@ impl Arena {
 
     fn remove_span(&mut self, index: usize) {
         let span = &self.spans[index];
-        self.span_of[span.starts()].fill(0);
+        self.span_of[span.units.clone()].fill(0);
         self.spare.insert(span.units.clone());
         self.vacant_spans.push(index);
         if let (Some(class), place) = (span.class, span.place) {
@@ -240,13 +261,6 @@ impl Arena {
         {
             supply.release(units);
         }
-    }
-}
-
-impl Span {
-    /// The units in which its blocks start.
-    fn starts(&self) -> Range<usize> {
-        self.units.start..self.class.map_or(self.units.start + 1, |_| self.units.end)
     }
 }
 

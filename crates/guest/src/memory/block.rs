@@ -5,7 +5,8 @@ use std::ops::Deref;
 
 use crate::{Buffer, Region, Result, Right};
 
-/// A [`Buffer`] from a region's heap, which goes back there when the block is dropped.
+/// A [`Buffer`] from a region's heap, which goes back there once the block, the buffers that were
+/// taken from it, and the calls that those were lent to have all ended.
 ///
 /// Only the instance that allocated a block can free it. A block outlives that instance, until the
 /// instance is replaced by a restart.
@@ -19,7 +20,7 @@ impl Block {
     #[inline]
     pub(super) fn new(region: Region, offset: usize, len: usize) -> Self {
         Self {
-            buffer: ManuallyDrop::new(Buffer::new(region, offset, len, Right::ReadWrite)),
+            buffer: ManuallyDrop::new(Buffer::of_block(region, offset, len)),
         }
     }
 
@@ -42,7 +43,8 @@ impl Block {
     }
 
     /// Keeps it allocated, until it is [reclaimed](Region::reclaim).
-    pub fn leak(self) -> Buffer {
+    pub fn leak(mut self) -> Buffer {
+        self.buffer.forget_block();
         let buffer = Buffer::clone(&self);
         // SAFETY: the block is neither used nor dropped afterwards.
         unsafe { ManuallyDrop::new(self).end(None) };
@@ -54,6 +56,7 @@ impl Block {
     #[inline]
     unsafe fn end(&mut self, freed: Option<usize>) {
         if self.region().end_block(freed) {
+            self.buffer.forget_block();
             // SAFETY: no other block relies on the reference, and the caller is done with this one.
             unsafe { ManuallyDrop::drop(&mut self.buffer) };
         }

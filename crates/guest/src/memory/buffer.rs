@@ -8,6 +8,7 @@ use difc_guest_sys::sys::memory::Mapping;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::Loan;
 use crate::calls::Peer;
 use crate::{Error, Region, Result, Right};
 
@@ -16,6 +17,9 @@ use crate::{Error, Region, Result, Right};
 ///
 /// Any writer of the region can change the bytes at any moment, so a buffer gives copies and
 /// atomics, never a slice. Copy first, and then check the copy.
+///
+/// A clone or a slice of a [`Block`](crate::Block) keeps that block allocated. So does a call that
+/// it is an argument of, until the call has ended or its callee is dead, even if the caller gives up.
 ///
 /// A buffer that came in a call allows only what both its sender and its receiver may do. Neither
 /// can be tricked into reading or writing on the other's behalf.
@@ -31,12 +35,44 @@ use crate::{Error, Region, Result, Right};
 /// assert!(header.get::<u64>(9).is_err());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Buffer {
     region: Region,
     offset: usize,
     len: usize,
     right: Right,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Origin {
+    /// It was taken by offset, or is of a leaked block.
+    Region,
+    /// It is part of this instance's block at this offset, and has a pin on that block.
+    Block(usize),
+    /// It came in a message.
+    Peer,
+}
+
+impl Clone for Buffer {
+    fn clone(&self) -> Self {
+        if let Origin::Block(block) = self.origin {
+            self.region.pin(block);
+        }
+        Self {
+            region: self.region.clone(),
+            ..*self
+        }
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        if let Origin::Block(block) = self.origin {
+            self.region.unpin(block);
+        }
+    }
 }
 
 impl Buffer {
@@ -47,7 +83,22 @@ impl Buffer {
             offset,
             len,
             right,
+            origin: Origin::Region,
         }
+    }
+
+    /// The start of the block at `offset`. Dropping it takes a pin off that block.
+    #[inline]
+    pub(super) fn of_block(region: Region, offset: usize, len: usize) -> Self {
+        let mut buffer = Self::new(region, offset, len, Right::ReadWrite);
+        buffer.origin = Origin::Block(offset);
+        buffer
+    }
+
+    /// Makes the buffer that a `Block` holds, which has no pin, safe to drop.
+    #[inline]
+    pub(super) fn forget_block(&mut self) {
+        self.origin = Origin::Region;
     }
 
     pub(super) fn set_len(&mut self, len: usize) {
@@ -100,12 +151,9 @@ impl Buffer {
             Bound::Unbounded => self.len,
         };
         let len = end.checked_sub(start).ok_or(Error::BadAddress)?;
-        Ok(Self::new(
-            self.region.clone(),
-            self.locate(start, len)?,
-            len,
-            self.right,
-        ))
+        let mut part = self.clone();
+        (part.offset, part.len) = (self.locate(start, len)?, len);
+        Ok(part)
     }
 
     /// Fills `out` with the bytes at `offset`.
@@ -206,12 +254,10 @@ impl Buffer {
             .min(region.right())
             .min(peer.right(&region, claimed)?);
         region.mapping(right, Right::Read)?;
-        let whole = Self::new(Region::clone(&region), 0, region.size(), right);
-        Ok(Self {
-            offset: whole.locate(address - region.info().address, len)?,
-            len,
-            ..whole
-        })
+        let mut buffer = Self::new(Region::clone(&region), 0, region.size(), right);
+        buffer.offset = buffer.locate(address - region.info().address, len)?;
+        (buffer.len, buffer.origin) = (len, Origin::Peer);
+        Ok(buffer)
     }
 }
 
@@ -219,6 +265,10 @@ impl Buffer {
 /// that says whether it may be written.
 impl Serialize for Buffer {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Loan::amend(|loan| {
+            loan.blocks.extend(self.region.pin_at(self.offset));
+            loan.is_passed_on |= matches!(self.origin, Origin::Peer);
+        });
         let address = self.region.info().address + self.offset;
         let writable = self.right == Right::ReadWrite;
         (address.to_le_bytes(), self.len.to_le_bytes(), writable).serialize(serializer)

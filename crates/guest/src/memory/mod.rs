@@ -3,6 +3,7 @@
 mod arena;
 mod block;
 mod buffer;
+mod loan;
 mod lock;
 mod region;
 mod regions;
@@ -12,6 +13,7 @@ mod violation;
 
 pub use block::Block;
 pub use buffer::Buffer;
+pub(crate) use loan::{Abandoned, Loan};
 pub use lock::{Condvar, Locked, Mutex, MutexGuard};
 pub use region::Region;
 pub(crate) use regions::Regions;

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fmt;
 use std::mem;
 use std::ops::Range;
@@ -6,7 +8,7 @@ use std::sync::Arc;
 
 use difc_guest_sys::sys::memory::Mapping;
 use difc_guest_sys::wire::{Label, RegionInfo, Reply, Request, Right};
-use spin::mutex::SpinMutex;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::arena::{Arena, Supply};
 use crate::control::{Control, unexpected};
@@ -44,6 +46,15 @@ struct Heap {
     /// How many [`Block`]s there are. They hold one reference to the region between them, as
     /// counting here is free, and counting in the `Arc` costs as much as the rest of allocating.
     blocks: usize,
+    /// By offset, the blocks that a [`Buffer`] keeps allocated.
+    pins: BTreeMap<usize, Pins>,
+}
+
+#[derive(Default)]
+struct Pins {
+    count: usize,
+    /// Whether the block has been freed, which takes effect when the last pin goes.
+    is_freed: bool,
 }
 
 impl Heap {
@@ -57,7 +68,14 @@ impl Heap {
 
     #[inline]
     fn free(&mut self, offset: usize, region: &Region) -> Option<()> {
-        self.arena.as_mut()?.free(offset, region)
+        match self.pins.get_mut(&offset) {
+            Some(pins) => (!mem::replace(&mut pins.is_freed, true)).then_some(()),
+            None => self.arena.as_mut()?.free(offset, region),
+        }
+    }
+
+    fn pin(&mut self, block: usize) {
+        self.pins.entry(block).or_default().count += 1;
     }
 
     #[inline]
@@ -131,9 +149,27 @@ impl Region {
     /// private memory, so a peer can spoil what a block holds but not the heap.
     #[inline]
     pub fn alloc(&self, len: usize) -> Result<Block> {
-        let mut heap = self.0.heap.lock();
-        let offset = heap.alloc(len, self)?;
+        let (mut heap, offset) = self.allocate(len)?;
         Ok(heap.block(self, offset, len))
+    }
+
+    #[inline]
+    fn allocate(&self, len: usize) -> Result<(SpinMutexGuard<'_, Heap>, usize)> {
+        let attempt = || {
+            let mut heap = self.0.heap.lock();
+            heap.alloc(len, self).map(|offset| (heap, offset))
+        };
+        let control = self.control();
+        if !control.abandoned.exist() {
+            return attempt();
+        }
+        control
+            .abandoned
+            .review_if_due(&|it| control.is_at_work(it));
+        attempt().or_else(|_| {
+            control.abandoned.review(&|it| control.is_at_work(it));
+            attempt()
+        })
     }
 
     /// Allocates `len` zeroed bytes.
@@ -164,7 +200,7 @@ impl Region {
     #[doc(hidden)]
     #[inline]
     pub fn alloc_offset(&self, len: usize) -> Result<usize> {
-        self.0.heap.lock().alloc(len, self)
+        self.allocate(len).map(|(_, offset)| offset)
     }
 
     /// `free`, for the C library.
@@ -186,7 +222,43 @@ impl Region {
     }
 
     pub(super) fn room_at(&self, offset: usize) -> Option<usize> {
-        self.0.heap.lock().arena.as_ref()?.room_at(offset)
+        let heap = self.0.heap.lock();
+        let is_freed = heap.pins.get(&offset).is_some_and(|pins| pins.is_freed);
+        heap.arena.as_ref()?.room_at(offset).filter(|_| !is_freed)
+    }
+
+    /// Keeps the block at `block` allocated, until it is [unpinned](Self::unpin).
+    pub(super) fn pin(&self, block: usize) {
+        self.0.heap.lock().pin(block);
+    }
+
+    /// Pins this instance's block that holds the byte at `offset`, if there is one.
+    pub(super) fn pin_at(&self, offset: usize) -> Option<Buffer> {
+        let mut heap = self.0.heap.lock();
+        let block = heap.arena.as_ref()?.block_at(offset)?;
+        heap.pin(block);
+        Some(Buffer::of_block(self.clone(), block, 0))
+    }
+
+    /// Pins every block of this instance.
+    pub(super) fn pin_all(&self) -> Vec<Buffer> {
+        let mut heap = self.0.heap.lock();
+        let blocks = Vec::from_iter(heap.arena.iter().flat_map(|arena| arena.blocks()));
+        let pin = |block| {
+            heap.pin(block);
+            Buffer::of_block(self.clone(), block, 0)
+        };
+        blocks.into_iter().map(pin).collect()
+    }
+
+    pub(super) fn unpin(&self, block: usize) {
+        let mut heap = self.0.heap.lock();
+        if let Entry::Occupied(mut pins) = heap.pins.entry(block) {
+            pins.get_mut().count -= 1;
+            if pins.get().count == 0 && pins.remove().is_freed {
+                heap.free(block, self);
+            }
+        }
     }
 
     #[inline]

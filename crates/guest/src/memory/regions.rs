@@ -9,7 +9,7 @@ use difc_guest_sys::run;
 use difc_guest_sys::sys::memory::{Mapping, Window};
 use difc_guest_sys::wire::{Reply, Request, Right};
 
-use super::report_violations;
+use super::{Loan, report_violations};
 use crate::control::{Control, unexpected};
 use crate::{Error, Region, Result, lock};
 
@@ -71,6 +71,21 @@ impl Regions {
         }
         let table = Table::map(&self.control, None)?;
         Ok(self.table.get_or_init(|| table))
+    }
+
+    /// The loan of a message whose pointers are not known: any memory that this instance has.
+    pub(crate) fn lend_all(&self) -> Loan {
+        let later = lock(&self.later);
+        let first = self
+            .table
+            .get()
+            .into_iter()
+            .flat_map(|table| &table.by_address);
+        let regions = Vec::from_iter(first.chain(later.by_address.values()));
+        Loan {
+            blocks: regions.iter().flat_map(|region| region.pin_all()).collect(),
+            is_passed_on: !regions.is_empty(),
+        }
     }
 
     /// Whether a fault at `address` is a violation. Async-signal-safe.
@@ -144,6 +159,13 @@ impl Regions {
         drop(later);
         let request = Request::Run(run::Request::MapAt { address });
         self.fetch(&request)?.ok_or(Error::BadAddress)
+    }
+}
+
+impl Drop for Regions {
+    fn drop(&mut self) {
+        // The loans hold regions, which hold the control socket, which holds the loans.
+        self.control.abandoned.clear();
     }
 }
 

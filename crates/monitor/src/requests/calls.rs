@@ -87,11 +87,6 @@ impl Server {
         self.notices.retain(|(queued, _)| !matches(queued));
         self.notices.len() < before
     }
-
-    pub(super) fn next_notice(&mut self) -> (Reply, Vec<OwnedFd>) {
-        let (notice, fds) = self.notices.pop_front().unzip();
-        (Reply::Notice(notice), fds.unwrap_or_default())
-    }
 }
 
 fn caller_in(notice: &Notice) -> Option<u64> {
@@ -265,16 +260,28 @@ impl Broker {
         }
     }
 
-    /// Takes down the channels of a caller that has ended.
-    pub(super) fn hang_up(&mut self, id: u64, party: Party) {
+    /// Gives an instance that serves its oldest news.
+    pub(super) fn next_notice(&mut self, id: u64) -> Granted {
+        let server = self.server(id).ok_or(Refusal::Illegal)?;
+        let (notice, fds) = server.notices.pop_front().unzip();
+        // It asks between calls, and drops that caller's channel next.
+        if let Some(Notice::Hangup { instance }) = notice {
+            for id in self.departed.release(id, Some(instance)) {
+                self.regions.free_arenas(id);
+            }
+        }
+        Ok((Reply::Notice(notice), fds.unwrap_or_default()))
+    }
+
+    /// Takes down the channels of a caller that has ended, and gives the callees that had one.
+    pub(super) fn hang_up(&mut self, id: u64, party: Party) -> Vec<u64> {
         self.finish(id, party, None);
-        let callees = Vec::from_iter(
-            self.rights
-                .callees(party)
-                .flat_map(|callee| self.serving(callee)),
-        );
-        for callee in callees {
-            let Some(server) = self.server(callee) else {
+        let mut callees = Vec::new();
+        if self.rights.callees(party).next().is_none() {
+            return callees;
+        }
+        for (&callee, guest) in &mut self.guests {
+            let Some(server) = &mut guest.server else {
                 continue;
             };
             let Some(link) = server.links.remove(&id) else {
@@ -283,8 +290,15 @@ impl Broker {
             // A callee that never learnt of the caller need not learn of its end.
             if !server.retract(|notice| caller_in(notice) == Some(id)) || link.replaces {
                 server.notify(Notice::Hangup { instance: id }, Vec::new());
+                callees.push(callee);
+                // Nobody is left to report a call that misses its deadline.
+                if server.status.due().is_some() {
+                    server.trial.report();
+                    self.suspects.insert(callee);
+                }
             }
         }
+        callees
     }
 
     /// Notes that a slot will get no further instance.

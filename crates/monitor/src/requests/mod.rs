@@ -8,6 +8,7 @@ mod calls;
 mod children;
 mod connections;
 mod control;
+mod departed;
 mod errands;
 mod files;
 mod findings;
@@ -42,6 +43,7 @@ use self::calls::{Server, Slot};
 use self::children::Child;
 use self::control::Answer;
 pub(crate) use self::control::{Control, Incoming};
+use self::departed::Departed;
 use self::errands::Errands;
 pub(crate) use self::findings::Finding;
 pub use self::findings::{Offence, Violation};
@@ -94,6 +96,7 @@ pub(crate) struct Broker {
     pools: Vec<Vec<Slot>>,
     /// The instances that have been reported for not answering.
     suspects: HashSet<u64>,
+    departed: Departed,
     host_has_retired: bool,
     /// Rung by the threads of attempts and errands.
     bell: Arc<EventFd>,
@@ -131,6 +134,7 @@ impl Broker {
             guests: HashMap::new(),
             pools: (0..rights.domains()).map(pool).collect(),
             suspects: HashSet::new(),
+            departed: Departed::default(),
             host_has_retired: false,
             gate: Gate::new(Arc::clone(authenticators)),
             errands: Errands::new(),
@@ -197,16 +201,21 @@ impl Broker {
         };
         self.regions.forget_private(id);
         let _ = self.sockets.delete(&guest.control);
-        self.hang_up(id, guest.party);
+        let callees = self.hang_up(id, guest.party);
+        for id in self.departed.add(id, callees) {
+            self.regions.free_arenas(id);
+        }
         if !guest.staged.is_empty() {
             aside::close(guest.staged);
         }
         guest.server.is_some_and(|server| server.had_callers)
     }
 
-    /// Lets others allocate what a dismissed instance had.
+    /// Lets others allocate what a dismissed instance had, once no call of its is at work.
     pub(crate) fn free_arenas(&mut self, id: u64) {
-        self.regions.free_arenas(id);
+        if !self.departed.defer_arenas(id) {
+            self.regions.free_arenas(id);
+        }
     }
 
     /// Hears one request from each guest that has one, so that none can crowd out another.

@@ -211,7 +211,10 @@ impl Broker {
             Request::Publish { len } => self.publish(id, len),
             Request::Renounce { calls } => self.renounce(id, &calls),
             Request::Run(request) => return self.decide_run(id, party, request).transpose(),
-            Request::Next => Ok(self.server(id).ok_or(Refusal::Illegal)?.next_notice()),
+            Request::Next => self.next_notice(id),
+            Request::AtWork { instance } => plain(Reply::Alive(
+                self.guests.contains_key(&instance) || self.departed.contains(instance),
+            )),
         };
         granted.map(Some)
     }

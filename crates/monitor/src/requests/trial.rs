@@ -30,6 +30,12 @@ pub(super) struct Trial {
     next_review: Duration,
 }
 
+impl Trial {
+    pub(super) fn report(&mut self) {
+        self.reported = true;
+    }
+}
+
 enum Verdict {
     Cleared,
     Pending,
@@ -91,7 +97,7 @@ impl Broker {
             .server(callee)
             .filter(|server| server.has_caller(caller))
         {
-            server.trial.reported = true;
+            server.trial.report();
             self.suspects.insert(callee);
         }
     }

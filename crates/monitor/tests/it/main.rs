@@ -16,6 +16,7 @@ mod delays;
 mod failures;
 mod hostile;
 mod hosting;
+mod loans;
 mod locks;
 mod ordinary_user;
 mod plug_ins;
