@@ -111,7 +111,7 @@ fn replace(path: &Path, text: &str) -> Result<(), Failed> {
             .help("remove it, or name another file with `--output`")
             .into());
     }
-    std::fs::write(path, text)
+    difc_monitor::write_file(path, text.as_bytes())
         .map_err(|error| Diagnostic::error(format!("cannot write `{shown}`: {error}")).into())
 }
 

@@ -107,6 +107,7 @@ impl Application {
             Ok(analysis) => {
                 diagnostics.extend(analysis.diagnostics().iter().cloned());
                 diagnostics.extend(auth::problems(&analysis, &resolution));
+                diagnostics.extend(resolution.tearable_regions(&analysis));
                 diagnostics.sort();
                 Ok(Self {
                     analysis: Arc::new(analysis),
@@ -165,8 +166,10 @@ impl Application {
     /// `report` hears of urgent warnings, and of each failure that the status would not explain.
     ///
     /// This is for launchers, which call it once, before they start any thread. It blocks signals
-    /// for good and passes them on, hands over standard input and output, stops this process when
-    /// the job stops, and lets it die of Ctrl-C if the job did.
+    /// and passes them on, hands over standard input and output, stops this process when
+    /// the job stops, and lets it die of Ctrl-C if the job did. `report` may wait, as the domains are
+    /// then supervised on another thread. But once a signal has ended the run, this process exits if
+    /// `report` is still waiting after two seconds.
     ///
     /// # Errors
     /// If the policy is unsound or cannot be enforced here, nothing is started. If a domain cannot

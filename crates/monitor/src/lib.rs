@@ -72,12 +72,14 @@ mod limits;
 mod net;
 mod plan;
 mod procfs;
+mod replace;
 mod requests;
 mod resolve;
 mod routed;
 mod service;
 pub mod signing;
 mod spawn;
+mod spool;
 mod streams;
 mod supervise;
 mod support;
@@ -95,5 +97,7 @@ pub use job::RunOptions;
 pub use kernel::{KernelFeature, examine_kernel};
 #[doc(hidden)]
 pub use learn::{LearnOptions, learn};
+#[doc(hidden)]
+pub use replace::write_file;
 pub use requests::{Authentication, Offence, Violation};
 pub use service::Limit;

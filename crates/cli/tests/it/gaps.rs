@@ -461,8 +461,7 @@ fn denied_and_allowed_system_calls() {
         ),
         "EPERM"
     );
-    let trace_me =
-        "checked(libc.ptrace(0x4206, os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '60'), 0, 0))";
+    let trace_me = "child = os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '60')\ntry: checked(libc.ptrace(0x4206, child, 0, 0))\nfinally: os.kill(child, 9)";
     assert_eq!(narrowed(&bench, "", trace_me), "EPERM");
     assert_eq!(
         narrowed(&bench, "syscalls.allow = ['ptrace']", trace_me),

@@ -166,7 +166,7 @@ fn a_process_that_keeps_changing_its_id_is_caught() {
     bench.file("hop.py", hop);
     bench
         .sh("difc run --read . -- sh -c 'python3 hop.py; sleep .2' | cat")
-        .printed("");
+        .warned("", "left processes running");
 }
 
 #[test]

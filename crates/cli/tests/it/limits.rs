@@ -29,7 +29,12 @@ fn memory_in_use_is_limited_in_every_process() {
             let code = |wait: &str| format!("import mmap, os, time\n{hog}\n{wait}");
             let out = python(bench, "memory = '48MiB'", &code("time.sleep(99)"));
             out.failed(137, &["`a` was ended: it exceeded its `memory` limit"]);
-            python(bench, "memory = '256MiB'", &code("")).printed("");
+            // The pipe ends when the last process has.
+            let all = format!(
+                "import os\nends = os.pipe()\n{}",
+                code("os.close(ends[1]); os.read(ends[0], 1)")
+            );
+            python(bench, "memory = '256MiB'", &all).printed("");
         }
     });
 }
@@ -157,7 +162,7 @@ print(count)";
     let out = run("processes = 4", "");
     out.failed(0, &["`a` reached its `processes` limit"]);
     assert_eq!(out.stdout, "3\n");
-    run("processes = 9", "").printed("5\n");
+    run("processes = 9", "").warned("5\n", "left processes running");
     let own = cgroup.0.display();
     for escape in [
         format!("write = ['{own}']"),
@@ -208,5 +213,19 @@ fn output_waits_for_a_shortage_of_threads_to_pass() {
             sleep 0.2; cat out; echo lifted
             prlimit --pid $! --nproc=$most:; wait $! && cat out";
         bench.sh(script).printed("lifted\nlate\n");
+    });
+}
+
+#[test]
+fn a_lower_limit_on_processor_time_stays() {
+    as_each_user(|bench| {
+        bench.policy(
+            "[domains.a]\nexec = ['sh', '-c', 'ulimit -St; ulimit -Ht']\nlimits.cpu = '100s'",
+        );
+        bench.sh("difc run app.toml").printed("102\n102\n");
+        bench
+            .sh("ulimit -St 7; difc run app.toml")
+            .printed("7\n102\n");
+        bench.sh("ulimit -t 7; difc run app.toml").printed("7\n7\n");
     });
 }

@@ -18,6 +18,7 @@ mod manual;
 mod names;
 mod network;
 mod order;
+mod outputs;
 mod paths;
 mod pipelines;
 mod policies;

@@ -285,7 +285,9 @@ fn main_ends_the_run_after_its_output_is_delivered() {
         service = { exec = ["sleep", "300"] }
         stubborn = { exec = ["sh", "-c", "trap '' TERM; sleep 300"] }"#,
     );
-    bench.sh("difc run app.toml; echo $?").printed("DATA\n4\n");
+    bench
+        .sh("difc run app.toml; echo $?")
+        .warned("DATA\n4\n", "`stubborn` was ended");
 }
 
 #[test]

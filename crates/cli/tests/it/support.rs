@@ -52,6 +52,17 @@ impl Outcome {
         );
     }
 
+    /// Asserts success with this output, and one warning, which mentions `words`.
+    #[track_caller]
+    pub fn warned(&self, expected: &str, words: &str) {
+        self.failed(0, &[words]);
+        assert_eq!(
+            (&*self.stdout, self.stderr.matches("warning").count()),
+            (expected, 1),
+            "{self:#?}"
+        );
+    }
+
     /// Asserts this status, and that standard error mentions each of `words`.
     #[track_caller]
     pub fn failed(&self, code: i32, words: &[&str]) {

@@ -2,18 +2,19 @@
 
 mod guard;
 mod ration;
+mod writer;
 
-use std::fs::File;
-use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use difc_policy::{Analysis, ascii_json};
 use serde_json::{Value, json};
 
 use self::ration::{Rations, Verdict};
+use self::writer::Writer;
 use crate::error::Error;
 use crate::job::{Observer, Report};
 use crate::plan::Plan;
@@ -24,7 +25,7 @@ const VERSION: u32 = 1;
 
 #[derive(Debug)]
 pub(crate) struct Audit {
-    file: File,
+    writer: Writer,
     path: PathBuf,
     rations: Rations,
 }
@@ -32,8 +33,9 @@ pub(crate) struct Audit {
 impl Audit {
     /// Opens the log for appending, if no domain can reach it, and records the start of a run.
     pub(crate) fn begin(path: &Path, analysis: &Analysis, traced: bool) -> Result<Self, Error> {
-        let mut audit = Self {
-            file: guard::open(path, analysis)?,
+        let writer = Writer::start(guard::open(path, analysis)?);
+        let audit = Self {
+            writer: writer.map_err(|error| Error::cannot("start a thread", error))?,
             path: path.into(),
             rations: Rations::new(Instant::now()),
         };
@@ -46,17 +48,14 @@ impl Audit {
         audit.write(
             "run",
             json!({ "policy": policy, "uid": user, "traced": traced }),
-        )?;
+        );
+        // Nothing runs yet, so this may wait.
+        audit.flush(Duration::MAX)?;
         Ok(audit)
     }
 
-    /// Records why a run did not come to its end. There is another error to report if this fails.
-    pub(crate) fn fail(&mut self, error: &Error) {
-        let _ = self.write("end", json!({ "error": message(error) }));
-    }
-
-    fn write(&mut self, event: &str, record: Value) -> Result<(), Error> {
-        self.append(&Self::line(event, record))
+    fn write(&self, event: &str, record: Value) {
+        self.writer.append(Self::line(event, record));
     }
 
     fn line(event: &str, mut record: Value) -> String {
@@ -66,14 +65,12 @@ impl Audit {
             .into();
         record["run"] = std::process::id().into();
         record["event"] = event.into();
-        let line = ascii_json(&record.to_string());
-        line + "\n"
+        ascii_json(&record.to_string()) + "\n"
     }
 
-    fn append(&mut self, line: &str) -> Result<(), Error> {
-        // In one write, so that runs can share a log.
-        let written = self.file.write_all(line.as_bytes());
-        written.map_err(|error| Error::cannot(format!("write `{}`", self.path.display()), error))
+    fn check(&self) -> Result<(), Error> {
+        let failed = |error| Error::cannot(format!("write `{}`", self.path.display()), error);
+        self.writer.take_failure().map(failed).map_or(Ok(()), Err)
     }
 }
 
@@ -125,6 +122,7 @@ impl Observer for Audit {
                 ("decision", who, record)
             }
             Event::Ready(who) => ("ready", who, json!({})),
+            Event::LeftBehind(who) => ("left_behind", who, json!({})),
             Event::Reached(who, limit) => ("limit", who, json!({ "limit": limit.to_string() })),
             Event::Violation(who, violation) => (
                 "violation",
@@ -142,8 +140,8 @@ impl Observer for Audit {
             | Event::Stranded(..)
             | Event::Stopped(_)
             | Event::Retired(..)
-            | Event::Failed(_)
-            | Event::Readable => return Ok(()),
+            | Event::Failed(_) => return Ok(()),
+            Event::Readable => return self.check(),
         };
         let line_of = |name: &str, mut record: Value| {
             record["domain"] = plans[who.domain].name.value.clone().into();
@@ -152,18 +150,33 @@ impl Observer for Audit {
         };
         let line = line_of(name, record);
         match self.rations.spend(event, line.len(), Instant::now()) {
-            Verdict::Record => self.append(&line),
+            Verdict::Record => self.writer.append(line),
             Verdict::Overflow { allowed } => {
                 let mut record = decided("overflow", "", allowed);
                 (record["probe"], record["remedy"]) = (false.into(), Value::Null);
-                self.append(&line_of("decision", record))
+                self.writer.append(line_of("decision", record));
             }
-            Verdict::Omit => Ok(()),
+            Verdict::Omit => {}
         }
+        Ok(())
     }
 
     fn end(&mut self, status: ExitStatus, _: Report<'_>) -> Result<(), Error> {
-        self.write("end", ending(status))
+        self.write("end", ending(status));
+        Ok(())
+    }
+
+    fn fail(&mut self, error: &Error) {
+        self.write("end", json!({ "error": message(error) }));
+    }
+
+    fn bell(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.writer.as_fd())
+    }
+
+    fn flush(&self, timeout: Duration) -> Result<bool, Error> {
+        let is_flushed = self.writer.flush(timeout);
+        self.check().map(|()| is_flushed)
     }
 }
 

@@ -36,6 +36,8 @@ pub enum EventKind {
     Ready,
     /// It ended before it was ready, so the domain of this name, which waited, will never start.
     Stranded(String),
+    /// Its first process has exited without waiting for others, which were killed.
+    LeftBehind,
     /// It has run into a limit that does not end it. One that does is the offence of its end.
     Reached(Limit),
     /// It has begun to answer calls.
@@ -69,6 +71,7 @@ impl fmt::Display for Event {
             EventKind::Ready => f.write_str("is ready"),
             EventKind::Stranded(other) => write!(f, "was never ready, so `{other}` will not start"),
             EventKind::Reached(limit) => write!(f, "reached its `{limit}` limit"),
+            EventKind::LeftBehind => f.write_str("left processes running, which were killed"),
             EventKind::Serving => f.write_str("is serving"),
             EventKind::Restored => f.write_str("made way for a clean one"),
             EventKind::Decided(decision) => write!(f, "{decision}"),
@@ -106,22 +109,6 @@ impl Log {
     }
 
     pub(super) fn publish(&self, event: Event) {
-        let (domain, instance) = (event.domain.as_str(), event.instance);
-        match &event.kind {
-            EventKind::Started | EventKind::Ready | EventKind::Serving | EventKind::Restored => {
-                tracing::debug!(domain, instance, "{event}")
-            }
-            EventKind::Decided(decision) if decision.allowed => {
-                tracing::debug!(domain, instance, "{event}")
-            }
-            EventKind::Ended { status, .. } if status.success() => {
-                tracing::debug!(domain, instance, "{event}")
-            }
-            EventKind::Authentication(record) if record.refusal.is_none() => {
-                tracing::info!(domain, instance, "{event}")
-            }
-            _ => tracing::warn!(domain, instance, "{event}"),
-        }
         self.change(|state| {
             if state.kept.len() == KEPT {
                 state.kept.pop_front();

@@ -2,6 +2,7 @@
 
 mod command;
 mod events;
+mod logging;
 mod restore;
 mod thread;
 

@@ -9,15 +9,13 @@ use std::time::{Duration, Instant};
 use difc_guest::__private::Session;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use super::logging::{Logger, Record};
 use super::{EventKind, Log, Monitor};
 use crate::background;
 use crate::error::Error;
 use crate::plan::Blueprint;
 use crate::requests::Offence;
-use crate::supervise::{Demand, Event, Exit, Start, Supervisor, Who};
-
-/// How long the end of a run waits for whoever reads the host's output.
-const DELIVERY: Duration = Duration::from_secs(2);
+use crate::supervise::{DELIVERY, Demand, Event, Exit, Start, Supervisor, Who};
 
 /// What the host's threads ask of the supervisor's.
 pub(super) enum Order {
@@ -60,6 +58,7 @@ struct Run {
     orders: mpsc::Receiver<Order>,
     bell: Arc<EventFd>,
     log: Arc<Log>,
+    logger: Logger,
     /// Set once this thread has answered the host's greeting.
     session: Arc<OnceLock<Arc<Session>>>,
     /// Who waits for the exit of which instance.
@@ -85,6 +84,7 @@ pub(super) fn start(blueprint: Blueprint) -> Result<Monitor, Error> {
         orders,
         bell,
         log: Arc::clone(&log),
+        logger: Logger::new(),
         session: Arc::clone(&shared_session),
         commands: HashMap::new(),
         restores: Vec::new(),
@@ -92,13 +92,7 @@ pub(super) fn start(blueprint: Blueprint) -> Result<Monitor, Error> {
         first_failure: None,
     };
     let (launched, socket) = mpsc::channel();
-    // It reports to whichever subscriber the launching thread has.
-    let dispatcher = tracing::dispatcher::get_default(Clone::clone);
-    let has_subscriber = !dispatcher.is::<tracing::subscriber::NoSubscriber>();
-    let supervise = move || {
-        let _default = has_subscriber.then(|| tracing::dispatcher::set_default(&dispatcher));
-        run.supervise(&launched)
-    };
+    let supervise = move || run.supervise(&launched);
     let thread = background::spawn("difc-monitor", None, supervise);
     let thread = thread.map_err(|error| Error::cannot("start a thread", error))?;
 
@@ -135,8 +129,12 @@ impl Run {
             let now = Instant::now();
             let delivering = self.ending && supervisor.is_deserted();
             let limit = delivering.then(|| *give_up.get_or_insert(now + DELIVERY) - now);
-            if limit == Some(Duration::ZERO) {
-                supervisor.abandon_output();
+            if limit == Some(Duration::ZERO) && supervisor.abandon_output() {
+                let cause = io::Error::other("nobody read it");
+                self.handle(
+                    Event::Failed(Error::cannot("deliver all output", cause)),
+                    &mut supervisor,
+                );
             }
             for event in supervisor.wait(limit)? {
                 self.handle(event, &mut supervisor);
@@ -154,6 +152,7 @@ impl Run {
                 let name = self.blueprint.plans[domain].name.value.clone();
                 self.publish(who, EventKind::Stranded(name));
             }
+            Event::LeftBehind(who) => self.publish(who, EventKind::LeftBehind),
             Event::Reached(who, limit) => self.publish(who, EventKind::Reached(limit)),
             Event::Serving(who) => {
                 self.session
@@ -188,7 +187,7 @@ impl Run {
                 self.publish(who, EventKind::NotReplaced(Arc::new(error)))
             }
             Event::Failed(error) => {
-                tracing::error!(%error, "the monitor failed at part of its work");
+                self.logger.log(|| Record::Failure(error.to_string()));
                 self.first_failure.get_or_insert(error);
             }
             Event::Readable => {
@@ -239,12 +238,14 @@ impl Run {
         &self.blueprint.plans[who.domain].name
     }
 
-    fn publish(&self, who: Who, kind: EventKind) {
-        self.log.publish(super::Event {
+    fn publish(&mut self, who: Who, kind: EventKind) {
+        let event = super::Event {
             domain: self.name(who).into(),
             instance: who.instance,
             kind,
-        });
+        };
+        self.logger.log(|| Record::Event(event.clone()));
+        self.log.publish(event);
     }
 }
 

@@ -1,26 +1,24 @@
 //! Runs an application as a shell runs a command: in the foreground, to its end, with one status.
 
+mod course;
 mod observer;
 mod routing;
 mod signals;
+mod status;
 mod systemd;
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, OwnedFd, RawFd};
-use std::os::unix::process::ExitStatusExt;
+use std::os::fd::RawFd;
 use std::process::ExitStatus;
-use std::sync::Arc;
+use std::thread;
 
 use difc_policy::{Diagnostic, Policy};
-use nix::sys::signal::Signal;
 
+use self::course::Job;
 pub(crate) use self::observer::{Observer, Report, run_observed};
-use self::signals::Forwarder;
-use self::systemd::Phase;
 use crate::error::Error;
-use crate::plan::{Blueprint, Plan};
-use crate::supervise::{Event, Exit, Instance, Start, Supervisor};
-use crate::sys::process;
+use crate::plan::Blueprint;
+use crate::spool::Spool;
 
 /// What [`Application::run`](crate::Application::run) gives the `main` domain.
 #[derive(Debug, Default)]
@@ -55,182 +53,41 @@ impl RunOptions {
     }
 }
 
+/// Supervises on this thread until there is something to say, which in most runs there never is.
+/// From then on another thread supervises, since `report` may wait for an output that has stalled.
 pub(crate) fn run(
     blueprint: Blueprint,
     options: &RunOptions,
     observers: &mut [&mut dyn Observer],
-    report: &mut dyn FnMut(Diagnostic),
+    report: Report<'_>,
 ) -> Result<ExitStatus, Error> {
-    let kept = options
-        .keep_fds
-        .iter()
-        .filter(|&&fd| !(0..=2).contains(&fd))
-        .map(|&fd| {
-            let copy = process::inherited_descriptor(fd);
-            copy.map(|copy| (fd, copy))
-                .map_err(|errno| Error::cannot(format!("keep descriptor {fd}"), errno))
+    let messages = Spool::default();
+    let mut job = Job::start(blueprint, options, observers, &messages)?;
+    let mut deliver = |message: Result<Diagnostic, usize>| {
+        report(message.unwrap_or_else(|lost| {
+            Diagnostic::warning(format!("{lost} messages were lost while nobody read them"))
+        }));
+    };
+    let mut is_over = false;
+    while !is_over {
+        is_over = !job.advance();
+        if messages.is_empty() {
+            continue;
+        }
+        let (job, messages) = (&mut job, &messages);
+        is_over = thread::scope(|scope| {
+            let finish = || {
+                let _closing = messages.closing();
+                while job.advance() {}
+            };
+            let started = thread::Builder::new().spawn_scoped(scope, finish);
+            started.map(|_| messages.drain(&mut deliver)).is_ok()
         });
-    let kept: Vec<(RawFd, OwnedFd)> = kept.collect::<Result<_, _>>()?;
-
-    let mut signals = Forwarder::new()?;
-    let blueprint = Arc::new(blueprint);
-    let (plans, main) = (&blueprint.plans, blueprint.main);
-    let start = Start {
-        args: options.args.clone(),
-        descriptors: kept,
-        job: Some(signals.inherited),
-    };
-    let mut supervisor = Supervisor::start(Arc::clone(&blueprint), start)?;
-    signals.launched()?;
-    // Or a program that closes a stream would not be seen to. Standard error is still ours to use.
-    for &fd in [0, 1]
-        .iter()
-        .chain(options.keep_fds.iter().filter(|&&fd| fd > 2))
-        .chain(supervisor.passed_on())
-    {
-        process::release_descriptor(fd)
-            .map_err(|errno| Error::cannot(format!("close descriptor {fd}"), errno))?;
-    }
-    supervisor.watch(signals.as_fd())?;
-
-    let (mut status, mut phase) = (ExitStatus::default(), Phase::default());
-    while !supervisor.is_finished() {
-        if supervisor.is_ready() {
-            phase.reach(Phase::Ready).into_iter().for_each(&mut *report);
-        }
-        for event in supervisor.wait(None)? {
-            for observer in observers.iter_mut() {
-                observer.see(&event, plans, report)?;
-            }
-            let instances = supervisor.instances();
-            match event {
-                Event::Failed(error) => return Err(error),
-                Event::Stopped(signal) => {
-                    signals.forward(&supervisor, &blueprint);
-                    signals.follow_stop(signal, instances, plans);
-                }
-                Event::Readable => {
-                    let was_over = !instances.iter().any(Instance::is_running);
-                    signals.ended_by.take_if(|_| was_over);
-                    signals.forward(&supervisor, &blueprint);
-                    if was_over && signals.ended_by.is_some() {
-                        // Only a reader that does not read is left to wait for.
-                        supervisor.abandon_output();
-                    }
-                }
-                // How a child ends is for its parent to judge.
-                Event::Exited(who, _) | Event::Retired(who, _)
-                    if plans[who.domain].is_on_demand() => {}
-                Event::Exited(who, exit) => {
-                    // Ctrl-C reaches the domain and us together, and either may be heard of first.
-                    signals.forward(&supervisor, &blueprint);
-                    let plan = &plans[who.domain];
-                    let gives_status =
-                        (main == Some(who.domain) || plans.len() == 1) && !plan.restart;
-                    if exit.failed && signals.ended_by.is_none() {
-                        explain(plan, exit, gives_status)
-                            .into_iter()
-                            .for_each(&mut *report);
-                    }
-                }
-                Event::Retired(who, exit) => {
-                    if status.success() && main.map_or(exit.failed, |main| main == who.domain) {
-                        status = exit.status;
-                    }
-                    if main == Some(who.domain) && plans[who.domain].instances == 1 {
-                        phase
-                            .reach(Phase::Stopping)
-                            .into_iter()
-                            .for_each(&mut *report);
-                    }
-                }
-                Event::Stranded(who, exit, domain) => {
-                    let (this, that) = (&plans[domain].name.value, &plans[who.domain].name.value);
-                    if signals.ended_by.is_none() {
-                        report(Diagnostic::error(format!(
-                            "domain `{this}` was not started: `{that}` ended before it was ready"
-                        )));
-                    }
-                    if status.success() && main.is_none_or(|main| main == domain) {
-                        status = if exit.status.success() {
-                            ExitStatus::from_raw(1 << 8)
-                        } else {
-                            exit.status
-                        };
-                    }
-                }
-                Event::Reached(who, limit) => {
-                    let name = &plans[who.domain].name.value;
-                    report(Diagnostic::warning(format!(
-                        "domain `{name}` reached its `{limit}` limit"
-                    )));
-                }
-                Event::Violation(who, violation) => {
-                    let name = &plans[who.domain].name.value;
-                    report(Diagnostic::warning(format!("domain `{name}` {violation}")));
-                }
-                Event::NotReplaced(_, error) => {
-                    error.diagnostics().iter().cloned().for_each(&mut *report)
-                }
-                Event::Started(_)
-                | Event::Gone(_)
-                | Event::Decided(..)
-                | Event::Used(..)
-                | Event::Ready(_)
-                | Event::Serving(_)
-                | Event::Authentication(..) => {}
-            }
-            if let Some(signal) = signals.ended_by {
-                phase
-                    .reach(Phase::Stopping)
-                    .into_iter()
-                    .for_each(&mut *report);
-                let mut deciding =
-                    (0..plans.len()).filter(|it| main.is_none_or(|main| main == *it));
-                if status.success() && deciding.any(|domain| supervisor.is_waiting(domain)) {
-                    status = ExitStatus::from_raw(signal);
-                }
-                let to_stop = std::mem::take(&mut signals.to_stop);
-                supervisor.end_domains(|domain| to_stop.contains(&domain));
-                supervisor.stop_renewing(|_| true);
-            }
+        // With no thread to be had, the messages wait until nothing is left to enforce.
+        if !is_over && job.has_ended() {
+            messages.close();
+            messages.drain(&mut deliver);
         }
     }
-    supervisor.finish()?;
-    drop(supervisor);
-    for observer in observers {
-        observer.end(status, report)?;
-    }
-    if status.signal() == Some(libc::SIGINT) {
-        signals.follow_interrupt();
-    }
-    Ok(status)
-}
-
-/// What the run's status would not tell about a failure.
-fn explain(plan: &Plan, exit: Exit, gives_status: bool) -> Option<Diagnostic> {
-    let name = &plan.name.value;
-    if let Some(offence) = exit.offence {
-        return Some(Diagnostic::warning(format!(
-            "domain `{name}` was ended: it {offence}"
-        )));
-    }
-    // The kernel refuses a descriptor without telling us, and a process can be gone before we look.
-    let files = plan
-        .service
-        .limits
-        .files
-        .map(|most| format!("its `files` limit is {}, which may be the cause", *most));
-    let notes = Vec::from_iter(plan.discarded.iter().chain(&files));
-    let how = match (exit.status.code(), exit.status.signal()) {
-        (_, Some(libc::SIGPIPE | libc::SIGINT)) => return None,
-        (Some(_), _) if gives_status && notes.is_empty() => return None,
-        (Some(code), _) => format!("exited with status {code}"),
-        (None, signal) => match Signal::try_from(signal?) {
-            Ok(signal) => format!("was killed by {signal}"),
-            Err(_) => format!("was killed by signal {}", signal?),
-        },
-    };
-    let problem = Diagnostic::warning(format!("domain `{name}` {how}"));
-    Some(notes.into_iter().fold(problem, Diagnostic::note))
+    job.outcome()
 }

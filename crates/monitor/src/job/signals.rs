@@ -7,7 +7,7 @@ use nix::sys::signal::{SigSet, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
-use super::routing::{Effect, Route};
+use super::routing::{ENDING, Effect, Route};
 use crate::error::Error;
 use crate::plan::{Blueprint, Plan};
 use crate::procfs;
@@ -52,7 +52,8 @@ impl Forwarder {
         let mut set = SigSet::all();
         OWN.into_iter().for_each(|signal| set.remove(signal));
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-        let fd = set
+        // With SIGXFSZ blocked, a write past the limit on file sizes fails, as on a full disk.
+        let fd = (set | Signal::SIGXFSZ)
             .thread_block()
             .and_then(|()| SignalFd::with_flags(&set, flags));
         let fd = fd.map_err(|errno| Error::cannot("take over signals", errno))?;
@@ -74,8 +75,9 @@ impl Forwarder {
         Ok(())
     }
 
-    /// Passes on each pending signal to the domains that it is for.
-    pub(super) fn forward(&mut self, supervisor: &Supervisor, blueprint: &Blueprint) {
+    /// Passes on each pending signal to the domains that it is for. True if one asks for the end.
+    pub(super) fn forward(&mut self, supervisor: &Supervisor, blueprint: &Blueprint) -> bool {
+        let mut is_asked = false;
         let (instances, plans, main) = (supervisor.instances(), &blueprint.plans, blueprint.main);
         let main_waits = main.is_some_and(|main| supervisor.is_waiting(main));
         let is_main = |instance: &Instance| Some(instance.who().domain) == main;
@@ -90,6 +92,7 @@ impl Forwarder {
             self.interrupted |= signal == libc::SIGINT && info.ssi_code == libc::SI_KERNEL;
             let route = Route::new(signal, plans);
             self.ended_by = route.asks_for_the_end().then_some(signal).or(self.ended_by);
+            is_asked |= route.asks_for_the_end();
             self.suspended = STOPS.contains(&signal) || self.suspended && signal != libc::SIGCONT;
             // Keepers are outside the group, so what reached one too was sent to difc by name.
             let to_group = self.group_was_sent(signal)
@@ -122,6 +125,28 @@ impl Forwarder {
                 }
             }
         }
+        is_asked
+    }
+
+    /// The same, once no domain is left.
+    pub(super) fn hear_the_end(&mut self) -> bool {
+        let pending = std::iter::from_fn(|| self.fd.read_signal().ok()?);
+        let signals = pending.map(|info| info.ssi_signo.cast_signed());
+        let last = signals.filter(|signal| ENDING.contains(signal)).last();
+        self.ended_by = last.or(self.ended_by);
+        last.is_some()
+    }
+
+    /// Ends this process for the signal that asked for it.
+    pub(super) fn exit(&self) -> ! {
+        self.follow_interrupt();
+        std::process::exit(128 + self.ended_by.unwrap_or(libc::SIGTERM))
+    }
+
+    /// Lets the signals that ask for the end have their usual effect again.
+    pub(super) fn release(&self) {
+        let ending = ENDING.into_iter().flat_map(Signal::try_from);
+        let _ = SigSet::from_iter(ending).thread_unblock();
     }
 
     fn group_was_sent(&self, signal: i32) -> bool {

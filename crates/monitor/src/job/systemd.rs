@@ -2,17 +2,20 @@
 //!
 //! Nothing that a domain wrote is passed on: that would be a way out that the graph does not show.
 
+use std::collections::VecDeque;
 use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use difc_policy::Diagnostic;
 
+use super::Report;
 use crate::error::reason;
 
-/// How long a full socket may hold up the run.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How often, and for how long, a notice is tried while the socket is full.
+const RETRY_EVERY: Duration = Duration::from_millis(10);
+const RETRY_FOR: Duration = Duration::from_secs(5);
 
 /// Where a run stands. It only ever moves on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,22 +26,45 @@ pub(super) enum Phase {
     Stopping,
 }
 
-impl Phase {
-    /// Moves on, unless the run is there already. A warning says that systemd could not be told.
-    pub(super) fn reach(&mut self, phase: Self) -> Option<Diagnostic> {
-        if phase <= *self {
-            return None;
+#[derive(Debug, Default)]
+pub(super) struct Notifier {
+    phase: Phase,
+    /// Each with when it is given up.
+    unsent: VecDeque<(&'static str, Instant)>,
+}
+
+impl Notifier {
+    /// Moves on, unless the run is there already.
+    pub(super) fn reach(&mut self, phase: Phase) {
+        if phase > self.phase {
+            self.phase = phase;
+            let notice = if phase == Phase::Ready {
+                "READY=1"
+            } else {
+                "STOPPING=1"
+            };
+            self.unsent.push_back((notice, Instant::now() + RETRY_FOR));
         }
-        *self = phase;
-        let notice = if phase == Self::Ready {
-            "READY=1"
-        } else {
-            "STOPPING=1"
-        };
-        let why = reason(notify(notice).err()?);
-        Some(Diagnostic::warning(format!(
-            "cannot send `{notice}` to NOTIFY_SOCKET: {why}"
-        )))
+    }
+
+    /// Sends what it can without waiting, and says when to try the rest.
+    pub(super) fn send(&mut self, report: Report<'_>) -> Option<Duration> {
+        while let Some(&(notice, last)) = self.unsent.front() {
+            match notify(notice) {
+                Ok(()) => {}
+                Err(error)
+                    if error.kind() == io::ErrorKind::WouldBlock && Instant::now() < last =>
+                {
+                    return Some(RETRY_EVERY);
+                }
+                Err(error) => report(Diagnostic::warning(format!(
+                    "cannot send `{notice}` to NOTIFY_SOCKET: {}",
+                    reason(error)
+                ))),
+            }
+            self.unsent.pop_front();
+        }
+        None
     }
 }
 
@@ -51,6 +77,6 @@ fn notify(notice: &str) -> io::Result<()> {
         None => SocketAddr::from_pathname(&name)?,
     };
     let socket = UnixDatagram::unbound()?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_nonblocking(true)?;
     socket.send_to_addr(notice.as_bytes(), &address).map(drop)
 }

@@ -151,13 +151,13 @@ impl Observer for Learner<'_> {
                 _ => {}
             }
         }
-        let file = if self.options.overwrite {
-            File::create(output)
-        } else {
-            File::create_new(output)
-        };
-        file.and_then(|mut file| file.write_all(draft.to_toml().as_bytes()))
-            .map_err(|error| Error::cannot(format!("write `{shown}`"), error))?;
+        let text = draft.to_toml();
+        let create = || File::create_new(output)?.write_all(text.as_bytes());
+        match self.options.overwrite {
+            true => crate::write_file(output, text.as_bytes()),
+            false => create(),
+        }
+        .map_err(|error| Error::cannot(format!("write `{shown}`"), error))?;
 
         let mut said = Diagnostic::warning(format!(
             "the program ran unconfined; `{shown}` grants what it used"

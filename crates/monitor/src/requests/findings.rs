@@ -58,6 +58,8 @@ pub enum Offence {
     MalformedRequest,
     /// It went past one of its `limits`.
     Exceeded(crate::Limit),
+    /// It was told to stop, and still ran when its `stop.grace` was over.
+    OutlivedGrace,
 }
 
 impl fmt::Display for Offence {
@@ -65,6 +67,7 @@ impl fmt::Display for Offence {
         f.write_str(match self {
             Self::Exceeded(limit) => return write!(f, "exceeded its `{limit}` limit"),
             Self::MissedDeadline => "missed a deadline",
+            Self::OutlivedGrace => "did not stop within its grace",
             Self::MalformedRequest => "sent the monitor a malformed request",
         })
     }

@@ -1,13 +1,14 @@
 //! The file behind a region.
 //!
 //! Mapping the file itself would let any writer truncate it, and so kill every other holder with
-//! SIGBUS. The region is a sealed copy instead, and what has changed is written back at the end.
+//! SIGBUS. The region is a sealed copy instead, and at the end a new file with what has changed
+//! takes the place of the old one.
 
 use std::fs::{File, OpenOptions};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 use difc_policy::Diagnostic;
@@ -15,6 +16,7 @@ use difc_policy::Diagnostic;
 use super::regions::RegionPlan;
 use super::rights::in_memory;
 use crate::error::{Error, ErrorKind, reason};
+use crate::replace;
 use crate::resolve::{Place, own_link};
 
 const CHUNK: usize = 64 << 10;
@@ -39,6 +41,10 @@ impl Mirror {
         };
         if !file.is_file() {
             return Err(refuse("it is not a regular file", None));
+        }
+        if written {
+            // It has the region's data, and not the file's labels.
+            let _ = std::fs::remove_file(replace::staging_path(&file.real));
         }
         // Opened for writing now, or the domains' work would be found unsavable only at the end.
         let opened = OpenOptions::new()
@@ -79,20 +85,38 @@ impl Mirror {
     }
 
     pub(super) fn save(&self, memory: &File) -> io::Result<()> {
-        let mut file = None;
+        let mut changed = Vec::new();
         self.each_chunk(memory, |offset, chunk| {
-            if self.hashes[offset / CHUNK] == self.hasher.hash_one(chunk) {
-                return Ok(());
-            }
-            let file = match &mut file {
-                Some(file) => file,
-                none => none.insert(
-                    OpenOptions::new()
-                        .write(true)
-                        .open(own_link(self.file.as_fd()))?,
-                ),
-            };
-            file.write_all_at(chunk, offset as u64)
+            let is_new = self.hashes[offset / CHUNK] != self.hasher.hash_one(chunk);
+            changed.extend(is_new.then_some(offset..offset + chunk.len()));
+            Ok(())
+        })?;
+        if changed.is_empty() {
+            return Ok(());
+        }
+        let write_changes = |file: &File| {
+            let mut buffer = vec![0; CHUNK];
+            changed.iter().try_for_each(|range| {
+                let (chunk, offset) = (&mut buffer[..range.len()], range.start as u64);
+                memory.read_exact_at(chunk, offset)?;
+                file.write_all_at(chunk, offset)
+            })
+        };
+
+        let link = own_link(self.file.as_fd());
+        let old = OpenOptions::new().read(true).write(true).open(&link)?;
+        if old.metadata()?.nlink() == 0 {
+            return Err(io::Error::other(
+                "its file was removed or replaced during the run",
+            ));
+        }
+        let path = link.read_link()?;
+        if replace::obstacle(&path).is_some() {
+            return write_changes(&old).and_then(|()| old.sync_all());
+        }
+        replace::replace(&path, &old, |mut new| {
+            io::copy(&mut &old, &mut new)?;
+            write_changes(new)
         })
     }
 

@@ -83,6 +83,19 @@ impl Resolution {
     /// else has appeared where a grant or a working folder was checked.
     pub(crate) fn for_launch(&self, policy: &Policy) -> Result<Self, Diagnostic> {
         let (mut complete, mut named) = (self.clone(), policy.paths());
+        // An earlier run may have saved a region, which puts a new file in the place of the old one.
+        for region in named.iter().filter(|it| it.role == PathRole::Region) {
+            let Some(old) = self.places.get(region.path) else {
+                continue;
+            };
+            if let Ok(new) = reach(&old.real, false).map(Arc::new) {
+                let names = complete
+                    .places
+                    .values_mut()
+                    .filter(|place| place.real == old.real);
+                names.for_each(|place| *place = Arc::clone(&new));
+            }
+        }
         named.retain(|it| {
             matches!(
                 it.role,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use difc_policy::{Diagnostic, NamedPath, PathRole};
+use difc_policy::{Analysis, Diagnostic, NamedPath, PathRole, Region, Right};
 use nix::errno::Errno;
 
 use super::Resolution;
@@ -34,6 +34,32 @@ impl Resolution {
                     .push(problem.help("use one name for it, so that its flows can be followed"));
             }
         }
+    }
+
+    /// The regions whose files have to be saved in place.
+    pub(crate) fn tearable_regions(&self, analysis: &Analysis) -> Vec<Diagnostic> {
+        let tearable = |region: &Region| {
+            let (name, file) = (&region.name.value, region.file.as_ref()?);
+            analysis
+                .holders(name)
+                .find(|(_, right)| *right == Right::ReadWrite)?;
+            let why = crate::replace::obstacle(&self.places.get(&file.value)?.real)?;
+            let message =
+                format!("a kill while region `{name}` is saved would leave its file half written");
+            let warning =
+                Diagnostic::warning(message).at(file.span, format!("it cannot be replaced: {why}"));
+            Some(
+                warning
+                    .help("give it a file of its own, in a folder that difc can write")
+                    .urgent(),
+            )
+        };
+        analysis
+            .policy()
+            .regions
+            .iter()
+            .filter_map(tearable)
+            .collect()
     }
 
     pub(super) fn unopened(

@@ -11,6 +11,7 @@ use std::os::fd::RawFd;
 use std::time::Duration;
 
 use difc_policy::{DescriptorKind, Domain, Limits, Ready, Signal, Spanned, Stop};
+use nix::sys::resource::{Resource, getrlimit};
 
 pub(crate) use self::alarm::Alarm;
 pub use self::alarm::Limit;
@@ -93,12 +94,14 @@ impl Service {
         self.limits.memory.is_some() || self.limits.wall.is_some()
     }
 
-    /// The kernel's own limit, in seconds. It is set later than the meter's, which can say why.
+    /// The kernel's own limit, in seconds. It is set later than the meter's, which can say why, and
+    /// never above the one that difc has.
     pub(crate) fn cpu_backstop(&self) -> Option<libc::rlimit64> {
         let seconds = self.limits.cpu?.as_secs().saturating_add(2);
+        let (soft, hard) = getrlimit(Resource::RLIMIT_CPU).unwrap_or((seconds, seconds));
         Some(libc::rlimit64 {
-            rlim_cur: seconds,
-            rlim_max: seconds,
+            rlim_cur: seconds.min(soft),
+            rlim_max: seconds.min(hard),
         })
     }
 

@@ -9,7 +9,7 @@ use std::mem::take;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use nix::fcntl::{self, FcntlArg, OFlag, OpenHow, ResolveFlag};
 use nix::sys::stat::Mode;
@@ -47,6 +47,8 @@ impl Streams {
 pub(crate) struct Wiring {
     /// The launcher's standard streams.
     terminal: Vec<Arc<File>>,
+    /// For the relays to its output and its error output.
+    turns: [Arc<Mutex<()>>; 2],
     /// Whether a domain can set the terminal's modes and size, which all who hold it can read.
     pub terminal_is_set: bool,
     /// By the reading domain's position: the two ends of the pipe into it.
@@ -93,8 +95,13 @@ impl Wiring {
             readers.insert(position, reader);
             writers.insert(position, Arc::new(writer));
         }
+        let mut turns: [Arc<Mutex<()>>; 2] = Default::default();
+        if same_file(&terminal[1], &terminal[2]).unwrap_or(false) {
+            turns[1] = Arc::clone(&turns[0]);
+        }
         Ok(Self {
             terminal,
+            turns,
             terminal_is_set: plans.iter().any(Plan::has_terminal),
             readers,
             writers,
@@ -150,6 +157,7 @@ impl Wiring {
                     input = Some(Relay {
                         from: self.terminal[0].try_clone()?,
                         to: Arc::new(writer),
+                        turn: None,
                     });
                     reader
                 }
@@ -159,7 +167,7 @@ impl Wiring {
         // One descriptor for both keeps what they print in order.
         let together = plan.outputs[0] == plan.outputs[1]
             && (plan.outputs[0] != Outlet::Terminal
-                || (!plan.has_terminal() && same_file(&self.terminal[1], &self.terminal[2])?));
+                || (!plan.has_terminal() && Arc::ptr_eq(&self.turns[0], &self.turns[1])));
         let stderr = if together {
             stdout.try_clone()?
         } else {
@@ -197,7 +205,8 @@ impl Wiring {
             Outlet::File { path, .. } => Arc::new(self.files[path].try_clone()?),
         };
         let (from, writer) = pipe()?;
-        relays.push(Relay { from, to });
+        let turn = (*outlet == Outlet::Terminal).then(|| Arc::clone(&self.turns[fd - 1]));
+        relays.push(Relay { from, to, turn });
         Ok(writer)
     }
 }

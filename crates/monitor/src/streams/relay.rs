@@ -7,9 +7,9 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use nix::fcntl::{SpliceFFlags, splice};
+use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, splice};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 #[derive(Debug)]
@@ -17,14 +17,24 @@ pub(crate) struct Relay {
     pub from: File,
     /// Shared by every relay into the same place, which closes when the last of them ends.
     pub to: Arc<File>,
+    /// Held while it writes, by every relay to one socket or terminal, which take a write in parts.
+    pub turn: Option<Arc<Mutex<()>>>,
 }
+
+/// A Unix socket queues a write of this size in one piece, whoever else is writing to it.
+const SOCKET_PIECE: usize = 16 << 10;
 
 impl Relay {
     /// Copies until the source ends or the reader goes away. SIGPIPE has to be blocked.
     pub(crate) fn run(self) -> io::Result<()> {
-        let is_pipe = |file: &File| file.metadata().map(|file| file.file_type().is_fifo());
-        let between_pipes = is_pipe(&self.from)? && is_pipe(&self.to)?;
-        let mut buffer = vec![0; if between_pipes { 0 } else { 64 << 10 }];
+        let kind = self.to.metadata()?.file_type();
+        let between_pipes = self.from.metadata()?.file_type().is_fifo() && kind.is_fifo();
+        let piece = if kind.is_socket() {
+            SOCKET_PIECE
+        } else {
+            usize::MAX
+        };
+        let mut buffer = Vec::new();
         while self.wait_for_input()? {
             let moved = if between_pipes {
                 // Moves whole pages, so small writes from several domains are never interleaved.
@@ -38,7 +48,7 @@ impl Relay {
                 )
                 .map_err(Into::into)
             } else {
-                self.copy(&mut buffer)
+                self.copy(&mut buffer, piece)
             };
             match moved.map_err(|error| (error.kind(), error)) {
                 Ok(0) | Err((io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset, _)) => {
@@ -53,11 +63,15 @@ impl Relay {
     }
 
     /// The launcher's descriptors may be non-blocking, which is not ours to change.
-    fn copy(&self, buffer: &mut [u8]) -> io::Result<usize> {
+    fn copy(&self, buffer: &mut Vec<u8>, piece: usize) -> io::Result<usize> {
+        // A read that empties the pipe ends where a write did.
+        let capacity = fcntl(&self.from, FcntlArg::F_GETPIPE_SZ).unwrap_or(64 << 10);
+        buffer.resize(capacity.unsigned_abs() as usize, 0);
         let length = (&self.from).read(buffer)?;
+        let _turn = self.turn.as_deref().map(Mutex::lock);
         let mut rest = &buffer[..length];
         while !rest.is_empty() {
-            match (&*self.to).write(rest) {
+            match (&*self.to).write(whole_lines(rest, piece)) {
                 Ok(written) => rest = &rest[written..],
                 Err(error)
                     if matches!(
@@ -87,6 +101,17 @@ impl Relay {
         wait(&mut fds)?;
         Ok(fds[1].any() == Some(false))
     }
+}
+
+/// The start of `bytes`: at most `most` of them, and if possible up to the end of a line.
+fn whole_lines(bytes: &[u8], most: usize) -> &[u8] {
+    let Some(start) = bytes.get(..most) else {
+        return bytes;
+    };
+    start
+        .iter()
+        .rposition(|byte| *byte == b'\n')
+        .map_or(start, |end| &start[..=end])
 }
 
 fn wait(fds: &mut [PollFd<'_>]) -> io::Result<()> {

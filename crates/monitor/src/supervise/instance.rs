@@ -43,6 +43,7 @@ pub(super) struct Reporters {
 pub(super) enum Change {
     Stopped(i32),
     Exited(ExitStatus),
+    LeftBehind,
     Gone,
 }
 
@@ -62,6 +63,8 @@ pub(crate) struct Instance {
     /// How long it has between the first step and SIGKILL.
     grace: Duration,
     told_to_end: bool,
+    /// Whether its stop signal was not enough.
+    outlived_grace: bool,
     /// When it is to be killed, and for what.
     sentence: Option<(Instant, Option<Offence>)>,
     offence: Option<Offence>,
@@ -93,6 +96,7 @@ impl Instance {
             due: None,
             grace: Duration::ZERO,
             told_to_end: false,
+            outlived_grace: false,
             sentence: None,
             offence: None,
             restoring: false,
@@ -159,6 +163,10 @@ impl Instance {
     /// Whether [`Self::end`] has been called.
     pub(super) fn is_ending(&self) -> bool {
         self.told_to_end || self.due.is_some()
+    }
+
+    pub(super) fn outlived_grace(&self) -> bool {
+        self.outlived_grace
     }
 
     /// What it was killed for.
@@ -252,7 +260,8 @@ impl Instance {
         if let Some((_, signal)) = self.due.filter(|(when, _)| *when <= now) {
             self.signal(signal);
             self.signal(libc::SIGCONT);
-            self.told_to_end = true;
+            self.outlived_grace =
+                std::mem::replace(&mut self.told_to_end, true) && self.offence.is_none();
             let next = now
                 .checked_add(self.grace)
                 .filter(|_| signal != libc::SIGKILL);
@@ -270,6 +279,7 @@ impl Instance {
         let status = match self.spawned.keeper.report()? {
             Report::Stopped(signal) => return Some(Change::Stopped(signal)),
             Report::Exited(status) => status,
+            Report::LeftBehind => return (!self.told_to_end).then_some(Change::LeftBehind),
             Report::Gone if self.exited => return Some(Change::Gone),
             // The keeper was killed. It goes on reporting that it is gone.
             Report::Gone => ExitStatus::from_raw(libc::SIGKILL),

@@ -38,6 +38,9 @@ use crate::streams::Wiring;
 use crate::sys::landing::Landing;
 use crate::sys::signals::SignalState;
 
+/// How long output that nobody reads is waited for, once the end of the run has been asked for.
+pub(crate) const DELIVERY: Duration = Duration::from_secs(2);
+
 /// What the launcher adds to the plans.
 #[derive(Debug, Default)]
 pub(crate) struct Start {
@@ -87,6 +90,8 @@ pub(crate) enum Event {
     /// A domain's first process was stopped by this signal.
     Stopped(i32),
     Exited(Who, Exit),
+    /// After that exit, which was its own doing, processes of the instance had to be killed.
+    LeftBehind(Who),
     /// After that exit, all of the instance's processes have ended.
     Gone(Who),
     /// After that exit, the instance will not be replaced.
@@ -214,9 +219,9 @@ impl Supervisor {
         self.instances.is_empty() && self.restarts.is_empty() && self.order.is_done()
     }
 
-    /// Stops waiting for output that is still on its way.
-    pub(crate) fn abandon_output(&mut self) {
-        self.workers.abandon();
+    /// Stops waiting for output that is still on its way, and says whether there was any.
+    pub(crate) fn abandon_output(&mut self) -> bool {
+        self.workers.abandon()
     }
 
     /// Waits until something happens, at most for `limit`, deals with it, and returns what the
@@ -305,6 +310,9 @@ impl Supervisor {
         match self.instances[index].read_report() {
             None => {}
             Some(Change::Stopped(signal)) => self.events.push(Event::Stopped(signal)),
+            Some(Change::LeftBehind) => self
+                .events
+                .push(Event::LeftBehind(self.instances[index].who())),
             Some(Change::Exited(status)) => {
                 // Its last words may say what it died of.
                 self.broker.drain(id);

@@ -8,7 +8,7 @@ use difc_policy::Ready;
 
 use super::{Event, Exit, Instance, Seat, Supervisor, Who};
 use crate::plan::Plan;
-use crate::requests::Broker;
+use crate::requests::{Broker, Offence};
 
 /// The delay before a replacement, when one instance after another fails to be of use.
 const FIRST_DELAY: Duration = Duration::from_millis(10);
@@ -62,12 +62,13 @@ impl Supervisor {
         let is_done = status.success() && self.broker.is_spent(who.instance);
         let made_way = offence.is_none() && (instance.is_restoring() || is_done);
         let restored = made_way && !self.is_last(instance);
+        let was_late = instance.outlived_grace() && status.signal() == Some(libc::SIGKILL);
         let excused = status.success() || cut_off || made_way || instance.was_told_to_end();
         Exit {
             status,
             failed: offence.is_some() || !excused,
             restored,
-            offence,
+            offence: offence.or(was_late.then_some(Offence::OutlivedGrace)),
         }
     }
 

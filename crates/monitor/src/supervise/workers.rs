@@ -188,7 +188,7 @@ impl Workers {
         self.outputs == 0
     }
 
-    pub(super) fn abandon(&mut self) {
-        self.outputs = 0;
+    pub(super) fn abandon(&mut self) -> bool {
+        std::mem::take(&mut self.outputs) > 0
     }
 }

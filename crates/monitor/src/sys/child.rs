@@ -174,11 +174,7 @@ impl<'a> Launch<'a> {
             let Some(limit) = &self.image.cpu_limit else {
                 return Ok(());
             };
-            match call!(prlimit64, 0, libc::RLIMIT_CPU, std::ptr::from_ref(limit), 0) {
-                // It has a lower one already.
-                Err(Errno::EPERM) => Ok(()),
-                result => result.map(drop),
-            }
+            call!(prlimit64, 0, libc::RLIMIT_CPU, std::ptr::from_ref(limit), 0).map(drop)
         }
     }
 

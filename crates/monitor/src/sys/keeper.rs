@@ -22,6 +22,7 @@ use super::{landlock, own_proc, process, signals, sweep};
 
 const STARTED: i32 = 0;
 const CHANGED: i32 = 1;
+const LEFT_BEHIND: i32 = 2;
 /// Far more than the frames of `start_child` and `clone` take, even where the first is inlined.
 const OWN_STACK: usize = 32 << 10;
 
@@ -32,6 +33,8 @@ pub(crate) enum Report {
     Stopped(i32),
     /// The first process ended. Others may still be running.
     Exited(ExitStatus),
+    /// The others did not finish in time, and are killed.
+    LeftBehind,
     /// The keeper has finished, or was killed. Nothing follows.
     Gone,
 }
@@ -150,6 +153,7 @@ impl Keeper {
     /// The next report, if one is waiting. The handle's descriptor is readable when one is.
     pub(crate) fn report(&self) -> Option<Report> {
         match raw::receive(self.twin.link.as_raw_fd(), libc::MSG_DONTWAIT) {
+            Ok(Some([LEFT_BEHIND, _])) => Some(Report::LeftBehind),
             Ok(Some([_, status])) => {
                 let status = ExitStatus::from_raw(status);
                 Some(
@@ -313,9 +317,10 @@ impl Watch {
                 if !libc::WIFCONTINUED(status) {
                     raw::send(self.link, [CHANGED, status]);
                 }
-                if libc::WIFEXITED(status) {
-                    return sweep::let_descendants_finish();
-                } else if libc::WIFSIGNALED(status) {
+                if libc::WIFEXITED(status) && !sweep::let_descendants_finish() {
+                    raw::send(self.link, [LEFT_BEHIND, 0]);
+                }
+                if libc::WIFEXITED(status) || libc::WIFSIGNALED(status) {
                     return;
                 }
             }

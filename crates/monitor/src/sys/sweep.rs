@@ -43,14 +43,15 @@ fn children_remain() -> bool {
 }
 
 /// Waits up to 100 ms for children that are still writing out the last of the first process's
-/// output, as in a shell's `exec > >(tee log)`.
-pub(super) fn let_descendants_finish() {
+/// output, as in a shell's `exec > >(tee log)`. True if they have.
+pub(super) fn let_descendants_finish() -> bool {
     for _ in 0..20 {
         if !children_remain() {
-            return;
+            return true;
         }
         signals::wait_for(libc::SIGCHLD, 5_000_000);
     }
+    !children_remain()
 }
 
 /// Kills our children until there are none. As we are a subreaper, theirs become ours in turn.

@@ -138,7 +138,14 @@ fn events_reach_the_launching_threads_subscriber() {
         .with_writer(move || writer.clone())
         .finish();
     let (monitor, a) = tracing::subscriber::with_default(subscriber, || single("", ""));
+    // A subscriber that waits for its output holds up neither the monitor nor the events.
+    let stalled = sink.0.lock().unwrap();
     a.act(&[], Act::Abort).unwrap_err();
+    assert!(matches!(
+        next_news(&mut monitor.events()).kind,
+        difc_monitor::EventKind::Ended { .. }
+    ));
+    drop(stalled);
     drop(monitor);
     let log = String::from_utf8(sink.0.lock().unwrap().clone()).unwrap();
     assert!(

@@ -378,3 +378,67 @@ fn a_file_is_loaded_and_its_changes_are_saved() {
     let refusal = try_launch(&policy).unwrap_err();
     assert!(refusal.to_string().contains("it is empty"), "{refusal}");
 }
+
+#[test]
+fn a_file_is_saved_in_one_step_or_with_a_warning() {
+    use std::fs;
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("db");
+    fs::write(&path, "hello world").unwrap();
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
+    rustix::fs::setxattr(
+        &path,
+        "user.colour",
+        b"blue",
+        rustix::fs::XattrFlags::empty(),
+    )
+    .unwrap();
+    let load = || {
+        let keys = "version = 1\nhost.calls = ['a']\nregions.r = { file = 'db', size = 5 }";
+        let policy = format!("{keys}\n{}", worker("a", "", ""));
+        difc_monitor::Application::parse(&policy, &folder, &Default::default()).unwrap()
+    };
+    let write = |application: &difc_monitor::Application, text: &str| {
+        let monitor = difc_monitor::Monitor::start(application).unwrap();
+        let a: WorkerClient = monitor.client("a").unwrap();
+        a.does(Act::Write(r(), text.into())).unwrap();
+        monitor
+    };
+    let (application, old) = (load(), fs::File::open(&path).unwrap());
+    assert!(application.diagnostics().is_empty());
+    write(&application, "HEL").shutdown().unwrap();
+    write(&application, "J").shutdown().unwrap();
+    assert_eq!(std::io::read_to_string(old).unwrap(), "hello world");
+    assert_eq!(fs::read(&path).unwrap(), b"JELlo world");
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(
+        rustix::fs::getxattr(&path, "user.colour", &mut [0; 9]),
+        Ok(4)
+    );
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+
+    let link = folder.path().join("link");
+    fs::hard_link(&path, &link).unwrap();
+    let application = load();
+    assert!(
+        application.diagnostics()[0]
+            .message
+            .contains("half written")
+    );
+    write(&application, "B").shutdown().unwrap();
+    assert_eq!(fs::read(&link).unwrap(), b"BELlo world");
+
+    let monitor = write(&application, "C");
+    [path, link]
+        .iter()
+        .for_each(|name| fs::remove_file(name).unwrap());
+    assert!(
+        monitor
+            .shutdown()
+            .unwrap_err()
+            .to_string()
+            .contains("removed or replaced")
+    );
+}
