@@ -1,8 +1,10 @@
 //! `difc check`.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use difc_policy::{Analysis, Diagnostic, Diagnostics, Sink, Source, Start, Trust};
+use difc_monitor::Application;
+use difc_policy::{Analysis, Claim, Diagnostic, Diagnostics, Sink, Source, Start, Trust};
 use serde_json::{Value, json};
 
 use crate::load::PolicyArgs;
@@ -10,7 +12,7 @@ use crate::output::{self, Text};
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "The exit status is 0 if the policy is sound, 1 if it is not, and 2 for bad usage."
+    after_help = "The exit status is 0 if the policy is sound, 1 if it is not or a warning is denied, and 2 for bad usage."
 )]
 pub struct Args {
     #[command(flatten)]
@@ -18,28 +20,41 @@ pub struct Args {
     /// Print JSON, with the errors and warnings in it
     #[arg(long)]
     json: bool,
+    /// Fail on any warning
+    #[arg(long)]
+    deny_warnings: bool,
 }
 
 pub fn run(args: &Args) -> ExitCode {
     let loaded = args.policy.load();
-    let (analysis, diagnostics, source) = match &loaded {
+    let (application, diagnostics, source) = match &loaded {
         Ok(application) => (
-            Some(application.analysis()),
+            Some(application),
             application.diagnostics(),
             application.text(),
         ),
         Err(error) => (None, error.diagnostics(), error.text()),
     };
-    let sound = analysis.filter(|_| !diagnostics.has_errors());
+    let sound = application.filter(|_| !diagnostics.has_errors());
     let printed = if args.json {
-        output::json(to_json(analysis, diagnostics, source))
+        output::json(to_json(application, diagnostics, source))
     } else {
         if !diagnostics.is_empty() {
             output::report(diagnostics, source);
         }
-        sound.is_none_or(|analysis| summary(args, analysis).print())
+        sound.is_none_or(|application| summary(args, application).print())
     };
-    ExitCode::from(u8::from(sound.is_none() || !printed))
+    let is_denied = args.deny_warnings && !diagnostics.is_empty();
+    ExitCode::from(u8::from(sound.is_none() || is_denied || !printed))
+}
+
+/// The domains that some claim names in `except_through`.
+fn passers(application: &Application) -> BTreeSet<&str> {
+    application
+        .claims()
+        .iter()
+        .flat_map(Claim::trusted_domains)
+        .collect()
 }
 
 /// For each domain with a stream that is discarded: its name, which streams, and why.
@@ -62,14 +77,21 @@ fn discarded(analysis: &Analysis) -> impl Iterator<Item = (&str, Vec<&'static st
     })
 }
 
-fn summary(args: &Args, analysis: &Analysis) -> Text {
+fn summary(args: &Args, application: &Application) -> Text {
+    let analysis = application.analysis();
     let policy = analysis.policy();
     let mut counts = vec![output::count(policy.domains.len(), "domain")];
     if !policy.regions.is_empty() {
         counts.push(output::count(policy.regions.len(), "region"));
     }
     if !policy.never.is_empty() {
-        counts.push(output::count(policy.never.len(), "`never` claim") + " proved");
+        let claims = application.claims();
+        let proved = match claims.iter().filter(|it| it.outcome() == "proved").count() {
+            0 => String::new(),
+            all if all == claims.len() => " proved".into(),
+            some => format!(", of which {some} proved"),
+        };
+        counts.push(output::count(claims.len(), "`never` claim") + &proved);
     }
     let mut text = Text::default();
     text.line(format_args!(
@@ -77,13 +99,23 @@ fn summary(args: &Args, analysis: &Analysis) -> Text {
         args.policy.path.display(),
         counts.join(", ")
     ));
+    text.claims(application);
     let host = policy
         .host
         .iter()
         .map(|_| "the host, which no label binds".to_owned());
+    let (trusted, mut passers) = (analysis.trusted(), passers(application));
+    passers.retain(|name| !trusted.iter().any(|it| it.domain == *name));
+    let passers = passers
+        .iter()
+        .map(|name| format!("`{name}` passes on what a claim is about"));
     text.section(
         "Trusted:",
-        analysis.trusted().iter().map(Trust::to_string).chain(host),
+        trusted
+            .iter()
+            .map(Trust::to_string)
+            .chain(passers)
+            .chain(host),
     );
     let lost = discarded(analysis).map(|(domain, streams, reason)| {
         format!("{} of `{domain}`: {reason}", streams.join(" and "))
@@ -92,20 +124,28 @@ fn summary(args: &Args, analysis: &Analysis) -> Text {
     text
 }
 
-fn to_json(analysis: Option<&Analysis>, diagnostics: &Diagnostics, source: &Source) -> Value {
-    let trusted = analysis
-        .map(Analysis::trusted)
+fn to_json(application: Option<&Application>, diagnostics: &Diagnostics, source: &Source) -> Value {
+    let analysis = application.map(Application::analysis);
+    let (by_labels, passers) = (
+        analysis.map(Analysis::trusted).unwrap_or_default(),
+        application.map(passers).unwrap_or_default(),
+    );
+    let domains = analysis
         .into_iter()
-        .flatten()
-        .map(|trust| {
-            json!({
-                "domain": trust.domain,
-                "declassifies": output::strings(&trust.declassifies),
-                "endorses": output::strings(&trust.endorses),
-                "controls": trust.controls,
-                "delegates": trust.delegates,
-            })
+        .flat_map(Analysis::domains)
+        .map(|it| it.name());
+    let trusted = domains.filter_map(|name| {
+        let trust = by_labels.iter().find(|it| it.domain == name);
+        let list = |part: fn(&Trust) -> Vec<String>| trust.map(part).unwrap_or_default();
+        let entry = json!({
+        "domain": name,
+        "declassifies": list(|it| output::strings(&it.declassifies)),
+        "endorses": list(|it| output::strings(&it.endorses)),
+        "controls": list(|it| it.controls.clone()),
+        "delegates": list(|it| it.delegates.clone()),
         });
+        (trust.is_some() || passers.contains(name)).then_some(entry)
+    });
     let lost = analysis.into_iter().flat_map(discarded);
     let lost = lost.map(|(domain, streams, reason)| json!({ "domain": domain, "streams": streams, "reason": reason }));
     let diagnostic = |found: &Diagnostic| {
@@ -117,10 +157,14 @@ fn to_json(analysis: Option<&Analysis>, diagnostics: &Diagnostics, source: &Sour
             "help": found.help,
         })
     };
-    json!({
-        "sound": !diagnostics.has_errors(),
-        "diagnostics": Value::from_iter(diagnostics.iter().map(diagnostic)),
-        "trusted": Value::from_iter(trusted),
-        "discarded": Value::from_iter(lost),
-    })
+    let mut document = json!({
+    "sound": !diagnostics.has_errors(),
+    "diagnostics": Value::from_iter(diagnostics.iter().map(diagnostic)),
+    "trusted": Value::from_iter(trusted),
+    "discarded": Value::from_iter(lost),
+    "claims": [],
+    "set": {},
+    });
+    application.inspect(|it| it.add_claims(&mut document));
+    document
 }

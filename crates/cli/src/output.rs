@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use difc_policy::{Diagnostics, Source, Span, ascii_json, printable};
+use difc_monitor::Application;
+use difc_policy::{Claim, Diagnostics, Source, Span, ascii_json, printable};
 use serde_json::{Value, json};
 
 /// Keys may be added to the JSON of a command without a change of this version.
@@ -50,6 +51,13 @@ pub fn strings(items: impl IntoIterator<Item = impl Display>) -> Vec<String> {
     items.into_iter().map(|item| item.to_string()).collect()
 }
 
+pub fn settings(application: &Application) -> impl Iterator<Item = String> {
+    application
+        .settings()
+        .iter()
+        .map(|(name, value)| format!("{name} = {value}"))
+}
+
 /// "1 domain", "2 domains".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -80,6 +88,15 @@ impl Text {
             self.line(title);
             self.items(items);
         }
+    }
+
+    /// Each claim with what it rests on, and the values of `--set`.
+    pub fn claims(&mut self, application: &Application) {
+        self.section(
+            "Claims:",
+            application.claims().iter().flat_map(Claim::notes),
+        );
+        self.section("Set:", settings(application));
     }
 
     #[must_use]

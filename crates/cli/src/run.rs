@@ -37,6 +37,9 @@ pub struct Args {
     /// Append launches, exits, decisions and resource use to a file, as JSON Lines
     #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     audit: Option<PathBuf>,
+    /// Start nothing if there is any warning about the policy
+    #[arg(long)]
+    deny_warnings: bool,
     /// Arguments for the policy's `main` domain; without a policy, the command to confine
     #[arg(last = true, value_name = "ARGS")]
     words: Vec<OsString>,
@@ -109,9 +112,22 @@ pub fn exit_code(outcome: Result<ExitStatus, Error>) -> ExitCode {
     ExitCode::from(code)
 }
 
+/// The open descriptor that an argument names, as one from a shell's `<(…)` does.
+fn named_descriptor(word: &OsString) -> Option<RawFd> {
+    let path = word.to_str()?.rsplit(['=', '@']).next()?;
+    let number = ["/dev/fd/", "/proc/self/fd/"]
+        .iter()
+        .find_map(|it| path.strip_prefix(it))?;
+    number
+        .parse()
+        .ok()
+        .filter(|_| std::path::Path::new(path).is_symlink())
+}
+
 fn launch(mut args: Args) -> Result<ExitStatus, Error> {
     let mut options = RunOptions::default();
     options.trace = args.trace;
+    options.deny_warnings = args.deny_warnings;
     options.audit = args.audit.take();
     options.keep_fds = std::mem::take(&mut args.grants.keep_fd);
     let application = match args.policy {
@@ -119,7 +135,14 @@ fn launch(mut args: Args) -> Result<ExitStatus, Error> {
             options.args = args.words;
             args.settings.load(&policy)?
         }
-        None => Application::new(args.grants.into_policy(args.words), ".")?,
+        None => {
+            options
+                .keep_fds
+                .extend(args.words.iter().filter_map(named_descriptor));
+            options.keep_fds.sort_unstable();
+            options.keep_fds.dedup();
+            Application::new(args.grants.into_policy(args.words), ".")?
+        }
     };
     // The exit frees it, and its hundred descriptors, much faster.
     let application = std::mem::ManuallyDrop::new(application);

@@ -1,18 +1,25 @@
 //! A policy on this machine: read, resolved and analysed.
 
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 
-use difc_policy::{Analysis, Diagnostic, Diagnostics, MAX_POLICY_BYTES, Policy, Source, Vars};
+use difc_policy::{
+    Analysis, Claim, Diagnostic, Diagnostics, MAX_POLICY_BYTES, Never, Policy, Resolved, Source,
+    Vars, claim_warnings, look_alikes,
+};
+use serde_json::Value;
 
 use crate::auth::{self, AuthRequest, Callback};
+use crate::claims;
 use crate::error::{Error, ErrorKind, reason};
 use crate::job::{self, RunOptions};
 use crate::plan::{self, Blueprint};
-use crate::resolve::{Place, Resolution};
+use crate::resolve::{Place, Resolution, is_own_stream, walk};
 use crate::support::{self, unenforced};
 
 /// A policy, with its paths held open and everything about it decided.
@@ -23,6 +30,9 @@ pub struct Application {
     analysis: Arc<Analysis>,
     resolution: Resolution,
     diagnostics: Diagnostics,
+    claims: Vec<Claim>,
+    /// The variables that were given values, as they may be shown.
+    settings: Vec<(String, String)>,
     text: Source,
     auth: Option<Callback>,
 }
@@ -36,13 +46,16 @@ impl Application {
         let path = path.as_ref();
         let text = read(path).map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
         let source = Source::new(&path.to_string_lossy(), &text);
-        let file = path.canonicalize().ok().filter(|file| file.is_file());
+        let file = std::path::absolute(path)
+            .ok()
+            .map(|path| walk(&path))
+            .filter(|it| it.real.is_file());
         // A policy that comes through a pipe has no folder of its own.
         let folder = path.parent().filter(|_| {
             file.is_some() && !path.starts_with("/dev/fd") && path != Path::new("/dev/stdin")
         });
         let folder = Path::new(".").join(folder.unwrap_or(Path::new("")));
-        Self::from_text(&text, source, &folder, file.as_deref(), vars)
+        Self::from_text(&text, source, &folder, file, vars)
     }
 
     /// Takes the text of a policy, whose relative paths start from `folder`.
@@ -63,13 +76,14 @@ impl Application {
         text: &str,
         source: Source,
         folder: &Path,
-        file: Option<&Path>,
+        file: Option<Resolved>,
         vars: &Vars,
     ) -> Result<Self, Error> {
         let parsed = Policy::parse(text, &with_built_ins(vars))
             .map_err(|found| Error::new(ErrorKind::Policy, found));
-        match parsed.and_then(|policy| Self::analyse(policy, folder, file)) {
+        match parsed.and_then(|policy| Self::analyse(policy, &source, folder, file)) {
             Ok(application) => Ok(Self {
+                settings: settings(application.analysis.policy(), vars),
                 text: source,
                 ..application
             }),
@@ -82,15 +96,22 @@ impl Application {
     /// # Errors
     /// If the folder cannot be opened, or the policy is too broken to analyse.
     pub fn new(policy: Policy, folder: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::analyse(policy, folder.as_ref(), None)
+        Self::analyse(policy, &Source::none(), folder.as_ref(), None)
     }
 
-    fn analyse(policy: Policy, folder: &Path, file: Option<&Path>) -> Result<Self, Error> {
+    fn analyse(
+        policy: Policy,
+        source: &Source,
+        folder: &Path,
+        file: Option<Resolved>,
+    ) -> Result<Self, Error> {
         let opened = Place::open(folder)
             .map_err(|errno| Error::cannot(format!("open `{}`", folder.display()), errno))?;
-        let mut resolution = Resolution::new(&policy, opened);
-        resolution.layout.policy_file = file.map(Into::into);
+        let mut resolution = Resolution::new(&policy, opened)?;
+        resolution.layout.policy_file = file.as_ref().map(|it| it.real.clone());
+        resolution.policy_file = file;
         let mut diagnostics = std::mem::take(&mut resolution.found);
+        diagnostics.extend(look_alikes(&policy, source));
         diagnostics.extend(
             policy
                 .domains
@@ -106,6 +127,9 @@ impl Application {
         match Analysis::new(policy, resolution.layout.clone()) {
             Ok(analysis) => {
                 diagnostics.extend(analysis.diagnostics().iter().cloned());
+                let mut claims = analysis.claims().to_vec();
+                claims::examine(&mut claims, &analysis, &resolution);
+                let mut diagnostics = with_warnings_of(&claims, diagnostics);
                 diagnostics.extend(auth::problems(&analysis, &resolution));
                 diagnostics.extend(resolution.tearable_regions(&analysis));
                 diagnostics.sort();
@@ -113,6 +137,8 @@ impl Application {
                     analysis: Arc::new(analysis),
                     resolution,
                     diagnostics,
+                    claims,
+                    settings: Vec::new(),
                     text: Source::none(),
                     auth: None,
                 })
@@ -152,9 +178,65 @@ impl Application {
         &self.diagnostics
     }
 
+    /// Each claim, with its outcome on this machine.
+    #[doc(hidden)]
+    pub fn claims(&self) -> &[Claim] {
+        &self.claims
+    }
+
+    /// The same for a claim that the policy does not make.
+    ///
+    /// # Errors
+    /// If it names something that the policy does not declare.
+    #[doc(hidden)]
+    pub fn assess(&self, never: &Never) -> Result<Claim, Diagnostics> {
+        // The graph tells apart only the paths that the policy names. It cannot name one tenant's.
+        let mut policy = self.analysis.policy().clone();
+        policy.never = vec![never.clone()];
+        let (folder, file) = (
+            &self.resolution.folder.real,
+            self.resolution.policy_file.clone(),
+        );
+        if let Ok(mut asked) = Self::analyse(policy, &self.text, folder, file) {
+            return Ok(asked.claims.swap_remove(0));
+        }
+        let mut claims = vec![self.analysis.assess(never)?];
+        claims::examine(&mut claims, &self.analysis, &self.resolution);
+        Ok(claims.swap_remove(0))
+    }
+
+    /// The variables that were given values, with those values.
+    #[doc(hidden)]
+    pub fn settings(&self) -> &[(String, String)] {
+        &self.settings
+    }
+
+    /// Adds `claims` and `set` to a JSON object.
+    #[doc(hidden)]
+    pub fn add_claims(&self, document: &mut Value) {
+        self.add_these_claims(&self.claims, document);
+    }
+
+    fn add_these_claims(&self, claims: &[Claim], document: &mut Value) {
+        document["claims"] = claims::to_json(claims);
+        document["set"] = self.settings.iter().cloned().collect();
+    }
+
+    /// The claims as this process's streams leave them, and the warnings that then apply.
+    pub(crate) fn at_launch(&self) -> (Vec<Claim>, Diagnostics) {
+        let mut claims = self.claims.clone();
+        claims::add_streams(&mut claims, &self.analysis);
+        let warnings = with_warnings_of(&claims, self.diagnostics.clone());
+        (claims, warnings)
+    }
+
     /// Where a path leads if the policy names it, for questions to the analysis. It need not exist.
     pub fn real_path(&self, named: &Path) -> PathBuf {
-        self.resolution.real_path(named)
+        if is_own_stream(named) {
+            named.into()
+        } else {
+            self.resolution.real_path(named)
+        }
     }
 
     /// The text that diagnostics point into.
@@ -183,12 +265,19 @@ impl Application {
             options
                 .suit(self.analysis.policy())
                 .map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
-            self.diagnostics
-                .iter()
+            let (claims, mut warnings) = self.at_launch();
+            if options.deny_warnings && !warnings.is_empty() {
+                warnings.push(Diagnostic::error(
+                    "nothing is started, because warnings are denied",
+                ));
+                return Err(Error::new(ErrorKind::Policy, warnings));
+            }
+            warnings
+                .into_iter()
                 .filter(|found| found.urgent)
-                .cloned()
                 .for_each(&mut report);
-            job::run_observed(blueprint, &self.analysis, options, &mut report)
+            let describe = |record: &mut Value| self.add_these_claims(&claims, record);
+            job::run_observed(blueprint, &self.analysis, &describe, options, &mut report)
         };
         self.blueprint(false)
             .and_then(run)
@@ -223,11 +312,45 @@ impl Application {
         support::suits(self.analysis.policy(), embedded)
             .and_then(|()| crate::service::guard_cgroups(&self.analysis))
             .map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
+        claims::guard_mounts(&self.analysis)
+            .map_err(|problem| Error::new(ErrorKind::Unsupported, problem))?;
         let resolution = self.resolution.for_launch(self.analysis.policy());
         let resolution = resolution.map_err(|problem| Error::new(ErrorKind::System, problem))?;
         Blueprint::new(&self.analysis, &resolution, self.auth.as_ref())
             .map_err(|found| Error::new(ErrorKind::Policy, found))
     }
+}
+
+/// The warnings of `claims` take the place of any that say the same, or less.
+fn with_warnings_of(claims: &[Claim], others: Diagnostics) -> Diagnostics {
+    let own = Vec::from_iter(claim_warnings(claims));
+    let said = HashSet::<_>::from_iter(own.iter().map(|it| (it.message.clone(), it.span())));
+    let is_new =
+        |it: &Diagnostic| it.is_error() || !said.contains(&(it.message.clone(), it.span()));
+    others.into_iter().filter(is_new).chain(own).collect()
+}
+
+/// A value that ends up only in the environment may be a token, so it stays out of outputs and logs.
+fn settings(policy: &Policy, given: &Vars) -> Vec<(String, String)> {
+    let shown = |(name, value): (&str, &OsStr)| {
+        let value = value.to_string_lossy();
+        let holds = |text: &OsStr| text.to_string_lossy().contains(&*value);
+        let mut variables = policy.domains.iter().flat_map(|domain| &domain.env);
+        let is_private = variables.any(|(_, text)| holds(text))
+            && !policy
+                .mentions()
+                .iter()
+                .any(|named| holds(named.path.as_os_str()));
+        (
+            name.to_owned(),
+            if is_private {
+                "(in `env`, so not shown)".into()
+            } else {
+                value.to_string()
+            },
+        )
+    };
+    given.iter().map(shown).collect()
 }
 
 fn with_built_ins(given: &Vars) -> Vars {

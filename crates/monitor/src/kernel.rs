@@ -14,6 +14,10 @@ use crate::sys::{landlock, notify, process};
 /// The first version of Landlock that keeps signals inside a domain. It came with Linux 6.12.
 const REQUIRED_ABI: i32 = 6;
 
+/// The erratum by which a folder that is moved out of the source of a bind mount, while it is open
+/// through that mount, gives more rights than either place has.
+pub(crate) const DISCONNECTED_FOLDERS: u32 = 3;
+
 /// A kernel that has what difc requires.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Kernel {
@@ -117,7 +121,13 @@ pub fn examine_kernel() -> Vec<KernelFeature> {
     let filter = |listener: bool| {
         notify::try_filter(&Filter::default().compile([0; 2], listener), listener).map_err(reason)
     };
-    let abi = landlock_abi();
+    let abi = landlock_abi().and_then(|abi| match landlock::scopes_signals() {
+        Ok(true) => Ok(abi),
+        _ => Err(Diagnostic::error(format!(
+            "ABI {abi} is reported, but signals are not kept inside a domain"
+        ))
+        .help("difc needs the scope for signals that came with Linux 6.12")),
+    });
     let kernel = Kernel {
         landlock_abi: abi.as_ref().map_or(0, |abi| *abi),
     };
@@ -156,6 +166,18 @@ pub fn examine_kernel() -> Vec<KernelFeature> {
             can_borrow_descriptors(),
             "inotify inside grants",
             "refused: inotify, and serving a Unix socket with no grant, fail",
+        ),
+        optional(
+            "Landlock erratum 3",
+            landlock::has_mended(DISCONNECTED_FOLDERS),
+            "renaming cannot widen what a bind mount shows",
+            "not mended: a write grant above the source of a bind mount is refused",
+        ),
+        optional(
+            "restarted calls",
+            notify::restarts_calls(),
+            "no signal interrupts a call that the monitor performs",
+            "needs Linux 7.4: a signal can give EINTR to a call that the monitor performs",
         ),
         optional(
             "Unix socket rules",

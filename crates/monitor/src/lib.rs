@@ -61,6 +61,7 @@ mod audit;
 mod auth;
 mod background;
 mod capture;
+mod claims;
 mod confine;
 mod decision;
 mod embed;

@@ -1,5 +1,7 @@
 //! What /proc says about a process.
 
+use std::path::PathBuf;
+
 use nix::unistd::Pid;
 
 /// One field of its `status` file.
@@ -22,4 +24,43 @@ pub(crate) fn is_pending(pid: Pid, signal: i32) -> bool {
 
 pub(crate) fn parent(pid: Pid) -> Option<Pid> {
     status(pid, "PPid")?.parse().ok().map(Pid::from_raw)
+}
+
+/// One line of `mountinfo`.
+#[derive(Debug)]
+pub(crate) struct Mount {
+    pub device: String,
+    /// The folder of its file system that it shows.
+    pub root: PathBuf,
+    pub point: PathBuf,
+}
+
+/// This process's mounts, in the order in which they were made.
+pub(crate) fn mounts() -> Vec<Mount> {
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let path = |field: &str| {
+        let escapes = [
+            (r"\040", " "),
+            (r"\011", "\t"),
+            (r"\012", "\n"),
+            (r"\134", r"\"),
+        ];
+        PathBuf::from(
+            escapes
+                .iter()
+                .fold(field.to_owned(), |text, (from, to)| text.replace(from, to)),
+        )
+    };
+    let mount = |line: &str| {
+        let mut fields = line.split(' ').skip(2);
+        Some(Mount {
+            device: fields.next()?.into(),
+            root: path(fields.next()?),
+            point: path(fields.next()?),
+        })
+    };
+    String::from_utf8_lossy(&table)
+        .lines()
+        .filter_map(mount)
+        .collect()
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use crate::policy::params::split;
-use crate::{Address, Exec, Output, PathGrant, Policy, Span, Spanned};
+use crate::{Address, Exec, Glob, Match, Output, PathGrant, Policy, Span, Spanned};
 
 /// Why a policy names a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,7 +65,8 @@ impl Policy {
     }
 
     /// The same, with the parameters left in.
-    pub(crate) fn mentions(&self) -> Vec<NamedPath<'_>> {
+    #[doc(hidden)]
+    pub fn mentions(&self) -> Vec<NamedPath<'_>> {
         fn named(path: &Spanned<PathBuf>, role: PathRole) -> NamedPath<'_> {
             NamedPath {
                 path,
@@ -252,20 +253,44 @@ impl Layout {
     }
 
     /// The real paths that a grant leaves out: where each of its `except` leads, and the symbolic
-    /// links on the way there, as far as they lie in the grant.
+    /// links on the way there, as far as they lie in the grant; and the policy's other paths that
+    /// one of its [globs](Self::globs) matches.
     #[doc(hidden)]
     pub fn holes(&self, grant: &PathGrant) -> Vec<PathBuf> {
         let root = self.real(&grant.path).unwrap_or(&grant.path);
         let resolved = grant.except.iter().filter_map(|it| self.paths.get(&**it));
-        resolved
-            .flat_map(|it| it.links.iter().chain([&it.real]))
-            .filter(|hole| hole.starts_with(root))
-            .cloned()
-            .collect()
+        let named = resolved.flat_map(|it| it.links.iter().chain([&it.real]));
+        let mut holes = Vec::from_iter(named.filter(|hole| hole.starts_with(root)).cloned());
+        for glob in self.globs(grant) {
+            for path in self.paths.values().map(|it| &it.real) {
+                let Ok(rest) = path.strip_prefix(root) else {
+                    continue;
+                };
+                if glob.test(rest) == Match::Yes
+                    && !holes.contains(path)
+                    && Glob::new(rest).is_none()
+                {
+                    holes.push(path.clone());
+                }
+            }
+        }
+        holes
+    }
+
+    /// The patterns in a grant's `except`, relative to its real path.
+    #[doc(hidden)]
+    pub fn globs(&self, grant: &PathGrant) -> Vec<Glob> {
+        let root = self.real(&grant.path).unwrap_or(&grant.path);
+        let within = grant
+            .except
+            .iter()
+            .filter_map(|it| self.real(it)?.strip_prefix(root).ok());
+        within.filter_map(Glob::new).collect()
     }
 
     /// A real path as people know it: relative to the policy's folder, if it lies there.
-    pub(crate) fn shorten<'a>(&self, real: &'a Path) -> &'a Path {
+    #[doc(hidden)]
+    pub fn shorten<'a>(&self, real: &'a Path) -> &'a Path {
         match real.strip_prefix(&self.folder) {
             _ if self.folder.parent().is_none() => real,
             Ok(rest) if rest.as_os_str().is_empty() => Path::new("."),

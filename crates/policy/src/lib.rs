@@ -28,9 +28,12 @@
 #![forbid(unsafe_code)]
 
 mod check;
+mod claims;
 mod diagnostic;
+mod glob;
 mod graph;
 mod layout;
+mod look_alikes;
 pub mod models;
 mod parse;
 mod picture;
@@ -58,8 +61,11 @@ pub use span::{Span, Spanned};
 #[doc(hidden)]
 pub use {
     check::{Admission, Caller},
+    claims::{Alias, Claim, FileAccess, Proof, claim_warnings},
     diagnostic::{ascii_json, did_you_mean, printable},
+    glob::{Glob, Match},
     layout::{NamedPath, PathRole, Resolved},
+    look_alikes::look_alikes,
 };
 
 /// The JSON Schema of the policy format, for editors. It describes keys and types; only

@@ -14,7 +14,7 @@ use crate::output::{self, Text};
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "The exit status is 0 if nothing is gained, 1 if anything is, and 2 if there is no answer."
+    after_help = "The exit status is 1 if anything is gained, a claim is weakened or trusted code changes, else 0; and 2 if there is no answer."
 )]
 pub struct Args {
     /// The policy as it was. Its paths are taken from the folder of the new one
@@ -58,6 +58,14 @@ fn to_text(diff: &Diff) -> Text {
         text.line("The two policies give the same rights and allow the same flows.");
     }
     text.section(
+        "Claims removed or weakened:",
+        diff.claims_weakened.iter().map(|it| format!("! {it}")),
+    );
+    text.section(
+        "Trusted code changed:",
+        diff.trust_changed.iter().map(|it| format!("! {it}")),
+    );
+    text.section(
         "Rights gained:",
         diff.rights_gained.iter().map(|it| format!("+ {it}")),
     );
@@ -85,5 +93,10 @@ fn to_json(diff: &Diff) -> Value {
     let [gained, lost] = sides.map(|(rights, flows)| {
         json!({ "rights": Value::from_iter(rights.iter().map(permit)), "flows": Value::from_iter(flows.iter().map(flow)) })
     });
-    json!({ "gained": gained, "lost": lost })
+    json!({
+    "gained": gained,
+    "lost": lost,
+    "claims_weakened": output::strings(&diff.claims_weakened),
+    "trust_changed": diff.trust_changed,
+    })
 }

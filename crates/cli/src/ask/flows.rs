@@ -48,15 +48,26 @@ pub fn run(args: &Args) -> Answer {
         .flows(&claim, limit.saturating_add(1))?;
     let complete = paths.len() <= limit;
     paths.truncate(limit);
+    // "No data can travel" is a claim like any other.
+    let answered = application.assess(&claim)?;
+    if !answered.warnings.is_empty() {
+        output::report(
+            &answered.warnings.iter().cloned().collect(),
+            application.text(),
+        );
+    }
 
     if args.json {
         let paths = paths
             .iter()
             .map(|path| Value::from_iter(path.iter().map(|it| step(&application, it))));
-        return answer(
-            output::json(json!({ "paths": Value::from_iter(paths), "complete": complete })),
-            true,
-        );
+        let mut document = json!({
+        "paths": Value::from_iter(paths),
+        "complete": complete,
+        "assumptions": answered.assumptions,
+        });
+        application.add_claims(&mut document);
+        return answer(output::json(document), true);
     }
     let mut text = Text::default();
     if paths.is_empty() {
@@ -65,6 +76,12 @@ pub fn run(args: &Args) -> Answer {
             args.from.display(),
             args.to.display()
         ));
+        text.items(
+            answered
+                .assumptions
+                .iter()
+                .map(|it| format!("assumes {it}")),
+        );
     }
     for path in &paths {
         let nodes = path
@@ -81,6 +98,7 @@ pub fn run(args: &Args) -> Answer {
         text.line("");
         text.line("There are more paths. Raise --limit to see them.");
     }
+    text.claims(&application);
     answer(text.print(), true)
 }
 

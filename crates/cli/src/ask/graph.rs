@@ -1,6 +1,6 @@
 //! `difc graph`.
 
-use difc_policy::Picture;
+use difc_policy::{Claim, Picture};
 use serde_json::{Value, json};
 
 use super::{Answer, answer, load};
@@ -32,14 +32,24 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Answer {
-    let picture = load(&args.policy.settings, &args.policy.path)?
-        .analysis()
-        .picture();
+    let application = load(&args.policy.settings, &args.policy.path)?;
+    let mut picture = application.analysis().picture();
+    let settings = output::settings(&application).map(|it| format!("set {it}"));
+    picture.notes = application
+        .claims()
+        .iter()
+        .flat_map(Claim::notes)
+        .chain(settings)
+        .collect();
     let text = match args.format {
         Format::Svg => picture.to_svg(),
         Format::Dot => picture.to_dot(),
         Format::Mermaid => picture.to_mermaid(),
-        Format::Json => return answer(output::json(to_json(&picture)), true),
+        Format::Json => {
+            let mut document = to_json(&picture);
+            application.add_claims(&mut document);
+            return answer(output::json(document), true);
+        }
     };
     answer(output::print(text.trim_end()), true)
 }

@@ -180,9 +180,16 @@ fn flows_lists_paths_step_by_step() {
         "2. the stdout of `reader` goes to `redactor` (line 19)",
     ];
     says(&bench.sh("difc flows app.toml file:records net"), 0, &lines);
+    let none = "No data can travel from file:records to net.
+
+Claims:
+  never from file:records to net, except through domain:redactor
+    proved
+    trusts `redactor`, which runs `cut -d, -f3` (/usr/bin/cut)
+";
     bench
         .sh("difc flows app.toml file:records net --except-through redactor")
-        .printed("No data can travel from file:records to net.\n");
+        .printed(none);
 
     let document = parsed(
         &bench.sh("difc flows --json --limit 1 app.toml tag:pii '*'"),

@@ -66,8 +66,8 @@ cases! { ordinary, "cases", false:
 }
 
 cases! { like_direct, "like-direct", true:
-    folder_work git job_control names own_libraries own_threads runtimes scripts signal_state
-    signals streams
+    attributes folder_work git job_control library_search names own_libraries own_threads runtimes
+    scripts settings signal_state signals streams substitution unpacking
 }
 
 /// Apart from the other runtimes, so that it is built once, with the user's own build cache.

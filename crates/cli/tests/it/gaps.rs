@@ -2,6 +2,7 @@
 
 mod collusion;
 mod filter;
+mod kernels;
 mod monitor;
 mod probe;
 mod threat_model;
@@ -11,6 +12,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::os::unix::process::CommandExt;
 
+use crate::not_run::not_run;
 use crate::support::{Bench, as_each_user, landlock_abi};
 
 #[test]
@@ -122,12 +124,22 @@ fn extended_attributes_and_file_flags() {
             "os.setxattr('../outside/secret', 'user.x', b'data')",
             "ENOTSUP",
         );
+        for read in [
+            "assert os.getxattr('../outside/secret', 'user.x') == b'data'",
+            "assert os.listxattr('../outside/secret') == ['user.x']",
+        ] {
+            bench.refuses("--write .", read, "ENOTSUP");
+            bench.allows(grants, read);
+        }
+        bench.sh("ln -s ../outside/secret link").printed("");
+        bench.refuses("--write .", "os.getxattr('link', 'user.x')", "ENOTSUP");
         bench.refuses(
             grants,
-            "os.getxattr('../outside/secret', 'user.x')",
+            "os.removexattr(os.open('link', 0), 'user.x')",
             "ENOTSUP",
         );
-        bench.refuses(grants, "os.listxattr('../outside/secret')", "ENOTSUP");
+        let large = "open('f', 'w'); os.setxattr('f', 'user.y', bytes(3000)); assert os.getxattr('f', 'user.y') == bytes(3000)";
+        bench.allows("--write .", large);
         let set_flags = "f = open('../outside/secret'); fcntl.ioctl(f, 0x40086602, fcntl.ioctl(f, 0x80086601, bytes(8)))";
         bench.refuses(grants, set_flags, "ENOTTY");
         bench.refuses(
@@ -178,7 +190,7 @@ assert policy.value == 4",
         libc::SYS_get_mempolicy,
     );
     if Bench::new(None).attempt("", &code) != "ok" {
-        return eprintln!("NOT RUN: this machine has no memory policies");
+        return not_run("this kernel has no memory policies");
     }
     as_each_user(|bench| bench.refuses("", &code, "EPERM"));
 }

@@ -11,6 +11,8 @@ use nix::sched::{CloneFlags, unshare};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
+use crate::not_run::not_run;
+
 const LOOPBACK_UP: &str = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1))";
 
 /// What the name server knows. Every other name does not exist.
@@ -41,7 +43,7 @@ pub fn on_an_island(test: impl FnOnce(&Island) + Send) {
     let settle = || {
         let apart = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_FS;
         if let Err(errno) = unshare(apart) {
-            return eprintln!("NOT RUN: a network of its own takes root ({errno})");
+            return not_run(&format!("it takes root to make a network ({errno})"));
         }
         let none = None::<&str>;
         mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none).unwrap();
@@ -80,7 +82,8 @@ pub fn on_an_island(test: impl FnOnce(&Island) + Send) {
         thread::spawn(move || answer(&socket, &log));
         test(&Island { asked });
     };
-    thread::scope(|scope| scope.spawn(settle).join().unwrap());
+    let named = thread::Builder::new().name(thread::current().name().unwrap().into());
+    thread::scope(|scope| named.spawn_scoped(scope, settle).unwrap().join().unwrap());
 }
 
 fn answer(socket: &UdpSocket, asked: &Mutex<Vec<String>>) {

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::not_run::not_run;
 use crate::support::{Bench, Outcome, as_each_user, is_root, outcome};
 
 fn policy(bench: &Bench, limits: &str) {
@@ -53,6 +54,19 @@ fn runtimes_that_reserve_address_space_run_in_little_memory() {
 }
 
 #[test]
+fn runtimes_collect_their_garbage_within_the_limit() {
+    let bench = Bench::new(None);
+    policy(&bench, "memory = '200MiB'");
+    bench.file("Churn.java", "class Churn { public static void main(String[] none) { var ring = new long[64][];
+        for (int turn = 0; turn < 200000; turn++) ring[turn % 64] = new long[2000]; System.out.println(1); } }");
+    let script = "javac Churn.java; run() { difc run app.toml -- \"$@\"; }
+        run java Churn; run sh -c 'java Churn 2>/dev/null; true'
+        run node -p 'v8.getHeapStatistics().heap_size_limit < 200 << 20'
+        run sh -c 'echo $GOMEMLIMIT'";
+    bench.sh(script).printed("1\n1\ntrue\n188743680\n");
+}
+
+#[test]
 fn time_is_limited() {
     as_each_user(|bench| {
         let spin = "import signal\nsignal.signal(signal.SIGXCPU, signal.SIG_IGN)\nwhile True: pass";
@@ -95,21 +109,26 @@ for limit in [RLIMIT_NOFILE, RLIMIT_CPU]:
     });
 }
 
-/// A cgroup with the `pids` controller, beneath the test's own.
+/// A cgroup with one controller, beneath the test's own.
 struct Cgroup(PathBuf);
 
 impl Cgroup {
-    fn new() -> Option<Self> {
+    /// With the first of `files` that it has set to `value`.
+    fn new(controller: &str, files: &[&str], value: &str) -> Option<Self> {
         let own = fs::read_to_string("/proc/self/cgroup").ok()?;
         let path = |mark: &str| own.lines().find_map(|line| Some(line.split_once(mark)?.1));
-        let (mount, own) = match path(":pids:/") {
-            Some(own) => ("/sys/fs/cgroup/pids", own),
-            None => ("/sys/fs/cgroup", path("0::/")?),
+        let (mount, own) = match path(&format!(":{controller}:/")) {
+            Some(own) => (controller, own),
+            None => ("", path("0::/")?),
         };
-        let name = format!("difc-test-{}", std::process::id());
-        let folder = Path::new(mount).join(own).join(name);
+        let name = format!("difc-test-{controller}-{}", std::process::id());
+        let folder = Path::new("/sys/fs/cgroup").join(mount).join(own).join(name);
         fs::create_dir(&folder).ok()?;
-        Some(Self(folder)).filter(|it| it.0.join("pids.max").exists())
+        Some(Self(folder)).filter(|it| {
+            files
+                .iter()
+                .any(|file| fs::write(it.0.join(file), value).is_ok())
+        })
     }
 }
 
@@ -121,8 +140,11 @@ impl Drop for Cgroup {
 
 #[test]
 fn several_processes_need_a_delegated_cgroup() {
-    let Some(cgroup) = is_root().then(Cgroup::new).flatten() else {
-        return eprintln!("NOT TESTED: `processes` above 1 needs root and a `pids` cgroup");
+    let Some(cgroup) = is_root()
+        .then(|| Cgroup::new("pids", &["pids.max"], "max"))
+        .flatten()
+    else {
+        return not_run("it takes root and a `pids` cgroup");
     };
     let forks = "import os, time
 for count in range(6):
@@ -228,4 +250,20 @@ fn a_lower_limit_on_processor_time_stays() {
             .printed("7\n102\n");
         bench.sh("ulimit -t 7; difc run app.toml").printed("7\n7\n");
     });
+}
+
+#[test]
+fn runtimes_see_the_limit_of_the_cgroup_that_difc_is_in() {
+    let files = ["memory.max", "memory.limit_in_bytes"];
+    let Some(cgroup) = Cgroup::new("memory", &files, "536870912") else {
+        return not_run("it takes root and a `memory` cgroup");
+    };
+    let heap = "java -XX:+PrintFlagsFinal -version 2>/dev/null | awk '/ MaxHeapSize/ { print $4 }'";
+    let bench = Bench::new(None);
+    bench.file("heap", heap);
+    let script = format!(
+        "echo $$ >{}/cgroup.procs; sh heap; difc run --read heap -- sh heap",
+        cgroup.0.display()
+    );
+    bench.sh(&script).printed("134217728\n134217728\n");
 }

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::process::Stdio;
 
+use crate::not_run::not_run;
 use crate::support::{Bench, as_each_user, landlock_abi};
 
 fn server() -> (TcpListener, u16) {
@@ -60,7 +61,7 @@ fn a_port_grant_opens_that_port_over_plain_tcp() {
 #[test]
 fn a_port_grant_reaches_name_servers() {
     let Ok(_resolver) = UdpSocket::bind("127.53.0.77:53") else {
-        return eprintln!("NOT RUN: serving port 53 takes root");
+        return not_run("it takes root to serve port 53");
     };
     let _over_tcp = TcpListener::bind("127.53.0.77:53").unwrap();
     let kind = if landlock_abi() >= 10 {

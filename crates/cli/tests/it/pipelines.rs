@@ -279,11 +279,11 @@ fn main_ends_the_run_after_its_output_is_delivered() {
     bench.policy(
         r#"main = "first"
         [domains]
-        first = { exec = ["sh", "-c", "echo data; exit 4"], stdout = "slow" }
+        first = { exec = ["sh", "-c", "until [ -e marks/up ]; do sleep .01; done; echo data; exit 4"], stdout = "slow" }
         slow = { exec = ["sh", "-c", "sleep .3; cat"], stdout = "last" }
         last = { exec = ["tr", "a-z", "A-Z"] }
         service = { exec = ["sleep", "300"] }
-        stubborn = { exec = ["sh", "-c", "trap '' TERM; sleep 300"] }"#,
+        stubborn = { exec = ["sh", "-c", "trap '' TERM; : >marks/up; sleep 300"], write = [{ path = "marks", create = true }] }"#,
     );
     bench
         .sh("difc run app.toml; echo $?")

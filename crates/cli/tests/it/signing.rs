@@ -220,8 +220,24 @@ fn pam_checks_the_password_and_the_account() {
             "{}",
             out.stderr
         );
+        let wrapped =
+            "LD_PRELOAD=libpam_wrapper.so PAM_WRAPPER=1 PAM_WRAPPER_SERVICE_DIR=pam difc run";
+        let writable = bench
+            .read("app.toml")
+            .replace("calls =", "write = ['pam'], calls =");
+        bench.file("writable.toml", writable);
         bench
-            .sh("mv pam/safe pam/other; PAM_WRAPPER_SERVICE_DIR=pam difc run app.toml < input")
-            .failed(125, &["PAM has no service `safe`"]);
+            .sh(&format!("{wrapped} writable.toml < input"))
+            .failed(125, &["pam"]);
+        // Without the wrapper, PAM itself reads no such folder.
+        let unread = "PAM_WRAPPER=1 PAM_WRAPPER_SERVICE_DIR=pam difc run app.toml < input";
+        for command in [
+            unread.into(),
+            format!("mv pam/safe pam/other; {wrapped} app.toml < input"),
+        ] {
+            bench
+                .sh(&command)
+                .failed(125, &["PAM has no service `safe`"]);
+        }
     });
 }

@@ -1,5 +1,7 @@
 //! What needs no monitor. Calls and regions in real domains are tested in `difc-monitor`.
 
+#[path = "../../../../tests/not_run.rs"]
+mod not_run;
 mod tiles;
 
 use difc_guest::{Buffer, Error, Rejection, Service};

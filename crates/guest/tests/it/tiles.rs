@@ -12,6 +12,8 @@ use difc_guest::{Error, Right, Tile};
 use difc_guest_sys::sys::pages::Key;
 use nix::sys::signal::Signal;
 
+use crate::not_run::not_run;
+
 const KEYS_VAR: &str = "TILES_KEYS";
 
 /// Runs the calling test again in a new process, with or without keys. There it runs `case`.
@@ -24,7 +26,7 @@ fn apart(keys: bool, case: impl FnOnce()) -> Option<Output> {
             std::process::exit(42);
         }
         Err(_) if keys && matches!(Tile::per_thread("", 1), Err(Error::NoKey)) => {
-            io::Write::write_all(&mut io::stderr(), b"NOT TESTED: no protection keys\n").unwrap();
+            not_run("no protection keys");
             None
         }
         Err(_) => {

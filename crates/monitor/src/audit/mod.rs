@@ -32,7 +32,12 @@ pub(crate) struct Audit {
 
 impl Audit {
     /// Opens the log for appending, if no domain can reach it, and records the start of a run.
-    pub(crate) fn begin(path: &Path, analysis: &Analysis, traced: bool) -> Result<Self, Error> {
+    pub(crate) fn begin(
+        path: &Path,
+        analysis: &Analysis,
+        describe: &dyn Fn(&mut Value),
+        traced: bool,
+    ) -> Result<Self, Error> {
         let writer = Writer::start(guard::open(path, analysis)?);
         let audit = Self {
             writer: writer.map_err(|error| Error::cannot("start a thread", error))?,
@@ -45,10 +50,9 @@ impl Audit {
             .as_deref()
             .map(Path::to_string_lossy);
         let user = nix::unistd::geteuid().as_raw();
-        audit.write(
-            "run",
-            json!({ "policy": policy, "uid": user, "traced": traced }),
-        );
+        let mut record = json!({ "policy": policy, "uid": user, "traced": traced });
+        describe(&mut record);
+        audit.write("run", record);
         // Nothing runs yet, so this may wait.
         audit.flush(Duration::MAX)?;
         Ok(audit)

@@ -1,12 +1,13 @@
 //! What decides whether a caller may enter above its level: PAM, a program, or the host.
 
+mod pam;
 mod program;
 
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+
 use std::sync::Arc;
 
 use difc_policy::{Analysis, Auth, Diagnostic, Spanned};
@@ -102,19 +103,10 @@ fn stated(analysis: &Analysis) -> impl Iterator<Item = ((usize, usize), &Spanned
 pub(crate) fn problems(analysis: &Analysis, resolution: &Resolution) -> Vec<Diagnostic> {
     let problem = |(_, auth): (_, &Spanned<Auth>)| match &auth.value {
         Auth::Program(words) => Program::new(words, analysis.policy(), resolution).err(),
+        Auth::Pam(_) => pam::guard(auth.span, analysis.policy(), resolution).err(),
         _ => None,
     };
     stated(analysis).filter_map(problem).collect()
-}
-
-/// Whether a PAM service has rules of its own. PAM does not say, and falls back on rules that may
-/// admit every account of the machine.
-fn is_configured(service: &str) -> bool {
-    let system = ["/etc/pam.d", "/usr/lib/pam.d", "/usr/etc/pam.d"].map(PathBuf::from);
-    // pam_wrapper is the way to try a service without root.
-    let wrapped = std::env::var_os("PAM_WRAPPER_SERVICE_DIR").map(PathBuf::from);
-    let mut folders = system.into_iter().chain(wrapped);
-    folders.any(|folder| folder.join(service.to_ascii_lowercase()).is_file())
 }
 
 pub(crate) fn prepare(
@@ -130,15 +122,12 @@ pub(crate) fn prepare(
                     "the program that launches the policy has to call `Application::with_auth`",
                 )
             }),
-            Auth::Pam(service) if !is_configured(service) => {
-                let problem = refuse(&format!("PAM has no service `{service}`"));
-                Err(problem
-                    .help("write its rules in /etc/pam.d, or PAM would go by those of `other`"))
+            Auth::Pam(service) => {
+                let pam = pam::find(service).map_err(|problem| problem.at(auth.span, ""))?;
+                let service = CString::new(service.as_str())
+                    .map_err(|_| refuse("this cannot name a service"))?;
+                Ok(Authenticator::Pam(pam, service))
             }
-            Auth::Pam(service) => Pam::get()
-                .zip(CString::new(service.as_str()).ok())
-                .map(|(pam, service)| Authenticator::Pam(pam, service))
-                .ok_or_else(|| refuse("this needs PAM, and libpam.so.0 cannot be loaded")),
             Auth::Program(words) => {
                 Program::new(words, analysis.policy(), resolution).map(Authenticator::Program)
             }

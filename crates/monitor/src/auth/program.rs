@@ -101,7 +101,7 @@ impl Program {
     }
 }
 
-fn forbid_writers(
+pub(super) fn forbid_writers(
     mut paths: impl Iterator<Item = (PathBuf, Span)>,
     policy: &Policy,
     resolution: &Resolution,
@@ -122,7 +122,7 @@ fn forbid_writers(
             Err(Diagnostic::error("a domain could change what this `auth` runs")
                 .at(span, format!("this depends on `{}`", path.display()))
                 .at(grant.span, "which can be written through this")
-                .help("the program runs unconfined, so keep it and the policy out of write grants"))
+                .help("an `auth` runs unconfined, so keep its files and the policy out of write grants"))
         })
     })
 }

@@ -80,10 +80,10 @@ pub(crate) const METADATA: &[Sysno] = calls! {
     x86_64: chmod chown lchown utime utimes futimesat
 };
 
-/// Landlock does not see these either. Programs cope with a file system that has no attributes.
+/// Nor these, on extended attributes and ACLs, which follow the grant's reading and writing.
 pub(crate) const ATTRIBUTES: &[Sysno] = calls! {
-    getxattr lgetxattr fgetxattr getxattrat setxattr lsetxattr fsetxattr setxattrat
-    listxattr llistxattr flistxattr listxattrat removexattr lremovexattr fremovexattr removexattrat
+    getxattr lgetxattr fgetxattr setxattr lsetxattr fsetxattr
+    listxattr llistxattr flistxattr removexattr lremovexattr fremovexattr
 };
 
 /// These reach any process of the user, named by their first argument; 0 is the caller.
@@ -105,6 +105,7 @@ pub(crate) const ON_A_TARGET: &[(Sysno, i32)] = &[
 pub(crate) const ABSENT: &[Sysno] = calls! {
     clone3 openat2 io_uring_setup io_uring_enter io_uring_register file_getattr file_setattr
     statmount listmount open_tree open_tree_attr
+    getxattrat setxattrat listxattrat removexattrat
 };
 
 /// Calls that open or create a file, with the positions of their flags, if any, and of the mode.
@@ -126,7 +127,8 @@ pub(crate) const ON_A_PATH: &[Sysno] = calls! {
 };
 
 /// Left out: leases, which stall whoever else opens a file; write hints, which are stored in a file
-/// that is open only for reading; and F_NOTIFY, which tells when others read.
+/// that is open only for reading; F_NOTIFY, which tells when others read; and F_SETOWN_EX, which can
+/// name a process group where a filter cannot see.
 pub(crate) const FCNTL: &[i32] = &[
     libc::F_DUPFD,
     libc::F_DUPFD_CLOEXEC,
@@ -144,7 +146,6 @@ pub(crate) const FCNTL: &[i32] = &[
     libc::F_SETOWN,
     10, // F_SETSIG
     11, // F_GETSIG
-    15, // F_SETOWN_EX
     16, // F_GETOWN_EX
     libc::F_GETLEASE,
     1027, // F_DUPFD_QUERY
@@ -197,6 +198,8 @@ pub(crate) const IOCTL: &[i32] = requests![
     libc::TIOCOUTQ,
     libc::TIOCMGET,
 ];
+
+pub(crate) const FIOASYNC: i32 = requests![libc::FIOASYNC][0];
 
 /// The ioctls that change a terminal. TIOCSTI and TIOCLINUX, which type into it, are never allowed.
 pub(crate) const IOCTL_TERMINAL: &[i32] = requests![

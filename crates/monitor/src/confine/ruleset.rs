@@ -8,7 +8,7 @@ use nix::errno::Errno;
 use super::ledger::Ledger;
 use crate::kernel::Kernel;
 use crate::net::DNS_PORT;
-use crate::sys::landlock::{self, Handled, READ_DIR, READ_FILE};
+use crate::sys::landlock::{self, Handled, READ_DIR, READ_FILE, SCOPES};
 
 const EXECUTE: u64 = 1 << 0;
 const WRITE_FILE: u64 = 1 << 1;
@@ -28,9 +28,6 @@ const BIND_TCP: u64 = 1 << 0;
 const CONNECT_TCP: u64 = 1 << 1;
 const BIND_UDP: u64 = 1 << 2;
 const SEND_UDP: u64 = 1 << 3;
-
-/// Abstract Unix sockets and signals.
-const SCOPES: u64 = 0b11;
 
 /// What may be done at or beneath a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

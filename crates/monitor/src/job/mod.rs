@@ -34,6 +34,8 @@ pub struct RunOptions {
     /// A file to which launches, exits, decisions and resource use are appended, as JSON Lines. It
     /// is refused if a domain could write it.
     pub audit: Option<std::path::PathBuf>,
+    /// Whether to start nothing if there is a warning about the policy.
+    pub deny_warnings: bool,
 }
 
 impl RunOptions {

@@ -38,14 +38,15 @@ pub(crate) trait Observer: Send {
     }
 }
 
-/// Runs a job with the observers that its options ask for.
+/// Runs a job with the observers that its options ask for. `describe` adds to the log's first record.
 pub(crate) fn run_observed(
     mut blueprint: Blueprint,
     analysis: &Analysis,
+    describe: &dyn Fn(&mut serde_json::Value),
     options: &RunOptions,
     report: Report<'_>,
 ) -> Result<ExitStatus, Error> {
-    let begin = |path| Audit::begin(path, analysis, options.trace);
+    let begin = |path| Audit::begin(path, analysis, describe, options.trace);
     let mut audit = options.audit.as_deref().map(begin).transpose()?;
     let (mut denials, mut observers) = (Denials::default(), Vec::<&mut dyn Observer>::new());
     if let Some(audit) = &mut audit {

@@ -167,7 +167,11 @@ impl Planner<'_> {
             .filter(|grant| !grant.optional || self.place(&grant.path).is_some());
         let place = |grant: &PathGrant| match &self.resolution.layout.holes(grant)[..] {
             [] => self.place(&grant.path),
-            holes => self.place(&grant.path)?.without(holes).ok().map(Arc::new),
+            holes => self
+                .place(&grant.path)?
+                .without(holes, self.resolution.layout.globs(grant))
+                .ok()
+                .map(Arc::new),
         };
         present.map(place).collect()
     }

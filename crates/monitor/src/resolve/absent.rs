@@ -5,11 +5,10 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 
-use difc_policy::{Diagnostic, NamedPath, PathRole, Policy, did_you_mean};
+use difc_policy::{Diagnostic, NamedPath, PathRole, Policy};
 use nix::errno::Errno;
 use nix::sys::stat::{Mode, mkdirat};
 
-use super::problems::siblings;
 use super::{Place, Resolution};
 use crate::error::reason;
 
@@ -42,40 +41,6 @@ impl Resolution {
             PathRole::Label | PathRole::Never if all.iter().any(is_foreseen) => true,
             PathRole::Region => false,
             _ => self.will_create(all, real),
-        }
-    }
-
-    /// A misspelt exception would leave the real file granted.
-    pub(super) fn doubt_exceptions(&mut self, policy: &Policy) {
-        let grants = policy
-            .domains
-            .iter()
-            .flat_map(|it| it.read.iter().chain(&it.write));
-        for grant in grants {
-            for named in grant
-                .except
-                .iter()
-                .filter(|it| !self.places.contains_key(&***it))
-            {
-                let Ok(written) = named.strip_prefix(&*grant.path) else {
-                    continue;
-                };
-                let (root, real) = (self.real_path(&grant.path), self.real_path(named));
-                let from_policy = self.real_path(written);
-                let message = format!("there is nothing to leave out at `{}`", named.display());
-                let problem = if from_policy.starts_with(&root) && from_policy.exists() {
-                    Diagnostic::error(message).help("`except` is relative to the grant's `path`")
-                } else {
-                    let (name, others) = siblings(&real).unwrap_or_default();
-                    match did_you_mean(name, others.iter().map(String::as_str)) {
-                        Some(near) => {
-                            Diagnostic::warning(message).help(format!("did you mean `{near}`?"))
-                        }
-                        None => continue,
-                    }
-                };
-                self.found.push(problem.at(named.span, ""));
-            }
         }
     }
 

@@ -2,10 +2,13 @@
 
 mod absent;
 mod carve;
+mod conffiles;
+mod exceptions;
 mod libraries;
 mod place;
 mod problems;
 mod program;
+mod quota;
 mod system;
 
 use std::collections::HashMap;
@@ -21,10 +24,12 @@ use nix::unistd::{AccessFlags, access};
 
 pub(crate) use self::carve::Piece;
 pub(crate) use self::place::{Place, own_link, walk};
+pub(crate) use self::problems::{explain_missing, is_own_stream};
 pub(crate) use self::program::Program;
 use self::program::Search;
 pub(crate) use self::system::System;
-use crate::error::ErrorKind;
+use crate::error::{Error, ErrorKind};
+use crate::limits::make_room;
 use crate::signing::{Attestation, Attester};
 
 /// About how many places the `system` set has.
@@ -35,6 +40,8 @@ const SYSTEM_PLACES: usize = 100;
 pub(crate) struct Resolution {
     pub layout: Layout,
     pub folder: Arc<Place>,
+    /// The way to the policy file, if there is one.
+    pub policy_file: Option<Resolved>,
     /// By the path as named. What need not exist yet may be absent.
     pub places: HashMap<PathBuf, Arc<Place>>,
     /// By the domain's name.
@@ -49,32 +56,37 @@ pub(crate) struct Resolution {
 }
 
 impl Resolution {
-    pub(crate) fn new(policy: &Policy, folder: Place) -> Self {
-        // If the limit is too low, opening the paths will say so.
+    pub(crate) fn new(policy: &Policy, folder: Place) -> Result<Self, Error> {
+        // An estimate that is too high is no reason to refuse.
         let named = policy.paths();
-        let _ = crate::limits::make_room(SYSTEM_PLACES + named.len() + policy.domains.len());
-        let any_system = policy.domains.iter().any(Domain::has_system);
+        let room = make_room(SYSTEM_PLACES + named.len() + policy.domains.len());
+
         let mut resolution = Self {
             layout: Layout::new(&folder.real),
             folder: Arc::new(folder),
+            policy_file: None,
             places: HashMap::new(),
             programs: HashMap::new(),
             attested: HashMap::new(),
-            system: Arc::new(if any_system {
-                System::find()
-            } else {
-                System::default()
-            }),
+            system: Arc::default(),
             found: Diagnostics::new(),
             program_errors: Vec::new(),
         };
+        resolution.paths(&named);
+        if policy.domains.iter().any(Domain::has_system) {
+            use PathRole::{Except, Label, Never, Output, Region, Tenants, Write};
+            let withheld = resolution.real_paths(
+                &named,
+                &[Except, Label, Never, Output, Region, Tenants, Write],
+            );
+            resolution.system = Arc::new(System::find(withheld));
+        }
         resolution.layout.system = resolution
             .system
             .readable
             .iter()
-            .map(|place| place.real.clone())
+            .map(|it| it.real.clone())
             .collect();
-        resolution.paths(&named);
         resolution.doubt_exceptions(policy);
         if !(policy.files.is_empty() && policy.never.is_empty()) {
             resolution.aliases(&named);
@@ -82,7 +94,9 @@ impl Resolution {
         resolution.layout.scratch = resolution.scratch_base(&named);
         resolution.programs(policy);
         resolution.attest(policy);
-        resolution
+        // With none left, what could not be opened would seem to be missing.
+        make_room(0).map_err(|error| room.err().unwrap_or(error))?;
+        Ok(resolution)
     }
 
     /// Where `named` leads, whether or not anything is there.
@@ -96,8 +110,9 @@ impl Resolution {
             name: name.into(),
             folder: self.folder.real.clone(),
             cwd: self.folder.real.clone(),
-            path: std::env::var_os("PATH"),
+            path: launchers_path(),
             library_path: None,
+            preload: Vec::new(),
             system: false,
         };
         search.run(&self.system).map_err(|missing| missing.problem)
@@ -154,7 +169,7 @@ impl Resolution {
         let problems = named
             .iter()
             .filter_map(|named| match failed.get(named.path) {
-                Some(Errno::ENOENT) if may_be_absent(named) => None,
+                Some(Errno::ENOENT) if may_be_absent(named) => problems::unexpanded(named),
                 // What we cannot search, a domain cannot either.
                 Some(Errno::EACCES) if named.role == PathRole::Except => None,
                 Some(&errno) => self.unopened(named, errno, &creatable),
@@ -171,9 +186,17 @@ impl Resolution {
             .collect()
     }
 
-    /// Where scratch folders go: if possible, where no grant reaches them.
+    /// Where scratch folders go: if possible, where no grant reaches them, and no claim is about them.
     fn scratch_base(&self, named: &[NamedPath<'_>]) -> Option<PathBuf> {
-        let granted = self.real_paths(named, &[PathRole::Read, PathRole::Write, PathRole::Tenants]);
+        let granted = self.real_paths(
+            named,
+            &[
+                PathRole::Read,
+                PathRole::Write,
+                PathRole::Tenants,
+                PathRole::Never,
+            ],
+        );
         let from_env = |name: &str| std::env::var_os(name).map(PathBuf::from);
         let fixed = |path: &str| Some(PathBuf::from(path));
         let mut usable = [
@@ -218,8 +241,12 @@ impl Resolution {
                 name,
                 folder: self.folder.real.clone(),
                 cwd: cwd.unwrap_or(&self.folder.real).to_owned(),
-                path: stated(domain, "PATH").or_else(|| std::env::var_os("PATH")),
+                path: path_of(domain),
                 library_path: stated(domain, "LD_LIBRARY_PATH"),
+                preload: ["LD_PRELOAD", "LD_AUDIT"]
+                    .iter()
+                    .filter_map(|it| stated(domain, it))
+                    .collect(),
                 system: domain.has_system(),
             };
             let result = searched
@@ -233,6 +260,24 @@ impl Resolution {
             match result {
                 Ok(program) => {
                     files.clone_from(&program.resolved);
+                    let granted = domain.read.iter().chain(&domain.write);
+                    let granted = Vec::from_iter(
+                        granted.filter_map(|it| Some(&self.layout.paths.get(&*it.path)?.real)),
+                    );
+                    let mut lost = program.changed_settings.iter();
+                    let lost =
+                        lost.find(|file| !granted.iter().any(|grant| file.starts_with(grant)));
+                    self.found
+                        .extend(lost.map(|file| conffiles::warning(file).at(span, "")));
+                    if domain.is_measured()
+                        && domain
+                            .env
+                            .iter()
+                            .all(|(name, _)| name.value != "LD_LIBRARY_PATH")
+                    {
+                        self.found
+                            .extend(problems::origin_of_pinned(program).map(|it| it.at(span, "")));
+                    }
                     self.programs
                         .insert(domain.name.value.clone(), Arc::clone(program));
                 }
@@ -245,8 +290,17 @@ impl Resolution {
     }
 }
 
+fn launchers_path() -> OsString {
+    std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
+}
+
+/// The folders in which a domain's program is looked for.
+pub(crate) fn path_of(domain: &Domain) -> OsString {
+    stated(domain, "PATH").unwrap_or_else(launchers_path)
+}
+
 /// The value that `env` or `pass_env` gives a variable.
-fn stated(domain: &Domain, name: &str) -> Option<OsString> {
+pub(crate) fn stated(domain: &Domain, name: &str) -> Option<OsString> {
     let set = domain
         .env
         .iter()

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use difc_policy::Resolved;
+use difc_policy::{Glob, Resolved};
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::{self, FileStat, Mode};
 use nix::unistd;
@@ -20,6 +20,8 @@ pub(crate) struct Place {
     file: FileStat,
     /// What a grant leaves out of this folder, relative to it.
     pub(super) holes: Vec<PathBuf>,
+    /// The patterns of what else it leaves out, until an instance has [matched](Self::matched) them.
+    pub(super) globs: Vec<Glob>,
 }
 
 /// A path that leads to what one of our descriptors refers to, whatever its name is by now.
@@ -61,6 +63,7 @@ impl Place {
             fd,
             real,
             holes: Vec::new(),
+            globs: Vec::new(),
         })
     }
 
@@ -77,24 +80,20 @@ impl Place {
             fd,
             real: self.real.join(name),
             holes: Vec::new(),
+            globs: Vec::new(),
         })
     }
 
     /// This folder, less what is at the real paths `holes`.
-    pub(crate) fn without(&self, holes: &[PathBuf]) -> std::io::Result<Self> {
+    pub(crate) fn without(&self, holes: &[PathBuf], globs: Vec<Glob>) -> std::io::Result<Self> {
         let holes = holes.iter().flat_map(|hole| hole.strip_prefix(&self.real));
         Ok(Self {
             fd: self.fd.try_clone()?,
             real: self.real.clone(),
             file: self.file,
             holes: holes.map(Into::into).collect(),
+            globs,
         })
-    }
-
-    /// Whether a relative path is left out, or is a folder on the way to something that is.
-    fn touches_a_hole(&self, path: &Path) -> bool {
-        let touches = |hole: &PathBuf| path.starts_with(hole) || hole.starts_with(path);
-        self.holes.iter().any(touches)
     }
 
     pub(crate) fn is_folder(&self) -> bool {
@@ -145,6 +144,21 @@ impl Place {
     /// Whether `object` is an ordinary file or folder that is one of `places`,
     /// or lies beneath one where that is now.
     pub(crate) fn any_holds(places: &[Arc<Self>], object: BorrowedFd<'_>) -> nix::Result<bool> {
+        Self::any_has(places, object, |path, hole| {
+            path.starts_with(hole) || hole.starts_with(path)
+        })
+    }
+
+    /// The same, and also for a folder on the way to what is left out, which cannot be changed.
+    pub(crate) fn any_shows(places: &[Arc<Self>], object: BorrowedFd<'_>) -> nix::Result<bool> {
+        Self::any_has(places, object, |path, hole| path.starts_with(hole))
+    }
+
+    fn any_has(
+        places: &[Arc<Self>],
+        object: BorrowedFd<'_>,
+        is_lost_to: fn(&Path, &Path) -> bool,
+    ) -> nix::Result<bool> {
         let path = current_path(object)?;
         // A memfd claims to lie in /, but is shared memory whose mode keeps readers from writing.
         if path.as_os_str().as_encoded_bytes().starts_with(b"/memfd:") {
@@ -157,7 +171,7 @@ impl Place {
         }
         let is_beneath = |place: &Self, root: &Path| {
             path.strip_prefix(root)
-                .is_ok_and(|rest| !place.touches_a_hole(rest))
+                .is_ok_and(|rest| !place.holes.iter().any(|hole| is_lost_to(rest, hole)))
                 && !place.shunned().contains(&(file.st_dev, file.st_ino))
         };
         // A folder is nearly always where it was, and asking /proc costs more than looking there.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use difc_policy::{Analysis, Diagnostic, NamedPath, PathRole, Region, Right};
 use nix::errno::Errno;
 
-use super::Resolution;
+use super::{Program, Resolution, walk};
 use crate::error::reason;
 
 impl Resolution {
@@ -75,33 +75,27 @@ impl Resolution {
         }
         let message = format!("`{shown}` does not exist");
         let problem = match named.role {
-            PathRole::Socket => return None,
+            PathRole::Socket | PathRole::Never => return None,
             PathRole::Output if real.parent().is_some_and(Path::is_dir) => return None,
             PathRole::Output => Diagnostic::error(format!("the folder of {message}")),
-            PathRole::Label | PathRole::Never
-                if creatable.iter().any(|grant| real.starts_with(grant)) =>
-            {
-                return None;
+            PathRole::Label if creatable.iter().any(|grant| real.starts_with(grant)) => {
+                let warning =
+                    suggest_sibling(Diagnostic::warning(message).at(named.span, ""), real);
+                return unexpanded(named).or(Some(warning.urgent()).filter(|it| it.help.is_some()));
             }
-            PathRole::Never => Diagnostic::warning(message),
             // Also for a label, since a misspelt one would leave the real file without.
             _ => Diagnostic::error(message),
         };
-        let help = format!("there is nothing at `{}`", real.display());
-        Some(suggest_sibling(problem.at(named.span, "").help(help), real))
+        Some(explain_missing(
+            problem.at(named.span, ""),
+            named.path,
+            real,
+        ))
     }
 
     pub(super) fn unsuitable(&self, named: &NamedPath<'_>) -> Option<Diagnostic> {
         let (place, shown) = (self.places.get(named.path)?, named.path.display());
-        let is_our_stream = [
-            "/dev/stdin",
-            "/dev/stdout",
-            "/dev/stderr",
-            "/dev/fd",
-            "/proc/self",
-        ]
-        .iter()
-        .any(|name| named.path.starts_with(name));
+
         let out_of_reach = |verb: &str| {
             Diagnostic::warning(format!(
                 "no domain can {verb} `{shown}`, which belongs to another user"
@@ -116,7 +110,7 @@ impl Resolution {
             PathRole::Output | PathRole::Region if place.is_folder() => {
                 Diagnostic::error(format!("`{shown}` is a folder, where a file is needed"))
             }
-            PathRole::Output if is_our_stream => {
+            PathRole::Output if is_own_stream(named.path) => {
                 Diagnostic::error(format!("`{shown}` is one of difc's own streams"))
                     .help("write `\"terminal\"` for those")
             }
@@ -128,7 +122,78 @@ impl Resolution {
     }
 }
 
+/// A pinned program runs from memory, so the loader may take the system's library for its own.
+pub(super) fn origin_of_pinned(program: &Program) -> Option<Diagnostic> {
+    let folder = program.library_folders.iter().find(|folder| {
+        let origin = program.resolved.first().and_then(|it| it.real.parent());
+        origin.is_some_and(|it| folder.starts_with(it))
+            && program.resolved[1..]
+                .iter()
+                .any(|it| it.real.parent() == Some(&walk(folder).real))
+    })?;
+    let warning = Diagnostic::warning("`$ORIGIN` does not find the libraries of a pinned program");
+    Some(
+        warning
+            .help(format!("set `env.LD_LIBRARY_PATH = {folder:?}`"))
+            .urgent(),
+    )
+}
+
+pub(crate) fn is_own_stream(named: &Path) -> bool {
+    let names = [
+        "/dev/stdin",
+        "/dev/stdout",
+        "/dev/stderr",
+        "/dev/fd",
+        "/proc/self",
+    ];
+    names.iter().any(|name| named.starts_with(name))
+}
+
+/// What a shell would have made of a path, and difc does not.
+fn shell_syntax(named: &Path) -> Option<&'static str> {
+    let text = named.to_string_lossy();
+    if text.starts_with('~')
+        || text
+            .split('$')
+            .skip(1)
+            .any(|it| it.starts_with(char::is_alphabetic))
+    {
+        Some("no shell expands a path: write `${HOME}`, `${PWD}` or a variable of `[vars]`")
+    } else {
+        text.contains(['*', '?'])
+            .then_some("only an entry of `except` can be a pattern")
+    }
+}
+
+/// A warning about a path that may be absent, and seems to be absent by mistake.
+pub(super) fn unexpanded(named: &NamedPath<'_>) -> Option<Diagnostic> {
+    let help = shell_syntax(named.path)
+        .filter(|_| !matches!(named.role, PathRole::Except | PathRole::Never))?;
+    let warning = Diagnostic::warning(format!(
+        "`{}` is taken as it is written",
+        named.path.display()
+    ));
+    Some(warning.at(named.span, "").help(help).urgent())
+}
+
+/// Adds the best help that there is for a path that leads to nothing.
+pub(crate) fn explain_missing(problem: Diagnostic, named: &Path, real: &Path) -> Diagnostic {
+    match shell_syntax(named) {
+        Some(help) => problem.help(help),
+        None => suggest_sibling(
+            problem.help(format!("there is nothing at `{}`", real.display())),
+            real,
+        ),
+    }
+}
+
 fn suggest_sibling(problem: Diagnostic, missing: &Path) -> Diagnostic {
+    let missing = missing
+        .ancestors()
+        .take_while(|it| !it.exists())
+        .last()
+        .unwrap_or(missing);
     let (name, others) = siblings(missing).unwrap_or_default();
     problem.suggest(name, others.iter().map(String::as_str))
 }

@@ -12,11 +12,10 @@ use difc_policy::{Diagnostic, Resolved};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
+use super::libraries::Loader;
 use super::system::System;
-use super::{Place, libraries, own_link};
+use super::{Place, conffiles, own_link};
 use crate::error::{ErrorKind, reason};
-
-const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// How much of a `#!` line the kernel reads.
 const SHEBANG_BYTES: u64 = 256;
@@ -28,9 +27,13 @@ const MAX_INTERPRETERS: usize = 16;
 pub(crate) struct Program {
     /// What is executed. Symlinks stay, because programs act on the name that they are run by.
     pub path: PathBuf,
-    /// The program, its interpreters and its libraries.
+    /// The program, its interpreters, its libraries, and its settings as its package has them.
     pub files: Vec<Arc<Place>>,
     pub resolved: Vec<Resolved>,
+    /// The folders that it, its libraries or its variables have the loader search.
+    pub library_folders: Vec<PathBuf>,
+    /// Its files in /etc that are left out, because they are not as its package has them.
+    pub changed_settings: Vec<PathBuf>,
 }
 
 impl Program {
@@ -48,8 +51,9 @@ pub(super) struct Search {
     pub folder: PathBuf,
     /// What its interpreter's is.
     pub cwd: PathBuf,
-    pub path: Option<OsString>,
+    pub path: OsString,
     pub library_path: Option<OsString>,
+    pub preload: Vec<OsString>,
     pub system: bool,
 }
 
@@ -83,13 +87,22 @@ impl Search {
             chain.extend(interpreters);
             next += 1;
         }
-        let library_path =
-            Vec::from_iter(self.library_path.iter().flat_map(|list| self.folders(list)));
-        let system = self.system.then_some(system);
-        let loaded = chain
-            .iter()
-            .flat_map(|(_, place)| libraries::needed(place, &library_path, system));
-        chain.extend(Vec::from_iter(loaded));
+        let loader = Loader {
+            cwd: &self.cwd,
+            library_path: self.library_path.as_deref(),
+            preload: &self.preload,
+            system: self.system.then_some(system),
+        };
+        let (mut library_folders, mut warnings) = (Vec::new(), Vec::new());
+        for libraries in Vec::from_iter(chain.iter().map(|(_, place)| loader.needed(place))) {
+            chain.extend(libraries.files);
+            library_folders.extend(libraries.folders);
+        }
+        if self.system {
+            let settings = conffiles::of(&chain[0], system);
+            chain.extend(settings.pristine);
+            warnings = settings.changed;
+        }
 
         let resolved = chain
             .iter()
@@ -102,6 +115,8 @@ impl Search {
                 .map(|(_, place)| Arc::new(place))
                 .collect(),
             resolved,
+            library_folders,
+            changed_settings: warnings,
         })
     }
 
@@ -113,7 +128,7 @@ impl Search {
 
     /// Looks for an executable as a shell does.
     fn find(&self, name: &OsStr, folder: &Path) -> Result<(PathBuf, Place), Missing> {
-        let list = self.path.as_deref().unwrap_or(OsStr::new(DEFAULT_PATH));
+        let list = self.path.as_os_str();
         let folders = if has_slash(name) {
             vec![folder.to_owned()]
         } else {

@@ -1,9 +1,13 @@
 //! The `system` set: what programs read without saying so.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Place;
+use super::quota::Quota;
+use super::{Place, libraries};
 
 /// Under each of [`PREFIXES`].
 const SOFTWARE: &str = "bin sbin lib lib32 lib64 libx32 libexec share include go";
@@ -19,6 +23,18 @@ const CONFIGURATION: &str = "
     ssl/certs ssl/cert.pem ssl/openssl.cnf ca-certificates gnutls crypto-policies
     pki/ca-trust pki/java pki/tls/certs pki/tls/openssl.cnf
     java* python* perl wgetrc vim manpath.config";
+
+/// The same, for the programs that a script or a build is likely to run. A policy that labels one,
+/// writes it or makes a claim about it takes it out of the set.
+const PACKAGES: &str = "
+    php/*/cli php/*/mods-available php.ini php.d R lua tcltk mono/config erlang octave.conf
+    ocamlfind.conf ocamlfind.conf.d matplotlibrc maven/m2.conf maven/logging ant.conf clang gdb
+    ImageMagick* ghostscript groff texmf papersize libpaper.d xml sgml asciidoc highlight libreoffice
+    zsh zshenv zshrc fish csh.cshrc csh.login emacs nanorc screenrc tmux.conf DIR_COLORS
+    gtk-* glvnd vulkan OpenCL drirc alsa asound.conf mailcap magic.mime xattr.conf default/locale
+    ld.so.conf ld.so.conf.d login.defs rpc netconfig ethertypes iproute2 gcrypt odbcinst.ini
+    ssh/ssh_config ssh/ssh_config.d ssh/ssh_known_hosts dpkg/dpkg.cfg dpkg/dpkg.cfg.d dpkg/origins
+    rpm/macros* postgresql-common/user_clusters";
 
 /// What runtimes size their threads and heaps by. No process can write to these.
 const MACHINE: &str = "
@@ -36,59 +52,134 @@ const SINKS: &str = "/dev/null /dev/zero /dev/full";
 pub(crate) struct System {
     pub readable: Vec<Arc<Place>>,
     pub sinks: Vec<Arc<Place>>,
+    /// What difc's cgroups allow.
+    pub quota: Quota,
+    /// The names in /etc.
+    pub(super) etc: BTreeSet<String>,
+    /// The libraries in the loader's cache that are in none of the usual folders.
+    pub(super) cached_elsewhere: Vec<PathBuf>,
+    /// The real paths for which the policy has another use.
+    withheld: Vec<PathBuf>,
 }
 
 impl System {
-    pub(super) fn find() -> Self {
+    pub(super) fn find(withheld: Vec<PathBuf>) -> Self {
+        let cache = libraries::read_cache();
+        let is_usual = |path: &&Path| {
+            let bytes = path.as_os_str().as_encoded_bytes();
+            ["/lib/", "/usr/lib/", "/lib32/", "/lib64/"]
+                .iter()
+                .any(|it| bytes.starts_with(it.as_bytes()))
+        };
+        let mut set = Self {
+            sinks: SINKS
+                .split(' ')
+                .filter_map(|path| public(Path::new(path)))
+                .collect(),
+            quota: Quota::find(),
+            etc: names_in(Path::new("/etc")),
+            cached_elsewhere: libraries::cached(&cache)
+                .filter(|it| !is_usual(it))
+                .map(Into::into)
+                .collect(),
+            withheld,
+            ..Self::default()
+        };
         let software = PREFIXES.iter().flat_map(|prefix| {
             SOFTWARE
                 .split(' ')
                 .map(move |name| Path::new(prefix).join(name))
         });
-        let (versioned, exact): (Vec<&str>, Vec<&str>) = CONFIGURATION
-            .split_whitespace()
-            .partition(|name| name.ends_with('*'));
-        let etc = std::fs::read_dir("/etc")
+        let always = software
+            .chain(set.in_etc(CONFIGURATION))
+            .chain(MACHINE.split_whitespace().map(Into::into));
+        set.readable = always.filter_map(|path| public(&path)).collect();
+        set.cached_elsewhere
+            .retain(|it| !set.readable.iter().any(|place| it.starts_with(&place.real)));
+        let more = set
+            .in_etc(PACKAGES)
             .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|entry| {
-                let name = entry.file_name();
-                let matches = |stem: &&str| {
-                    name.as_encoded_bytes()
-                        .starts_with(stem.trim_end_matches('*').as_bytes())
-                };
-                versioned.iter().any(matches)
-            });
-        let mut readable: Vec<Arc<Place>> = software
-            .chain(exact.iter().map(|name| Path::new("/etc").join(name)))
-            .chain(etc.map(|entry| entry.path()))
-            .chain(MACHINE.split_whitespace().map(Into::into))
-            .filter_map(|path| public(&path))
-            .collect();
+            .chain(set.cached_elsewhere.iter().cloned())
+            .chain(set.quota.files.iter().cloned());
+        let more = Vec::from_iter(
+            more.filter_map(|path| public(&path))
+                .filter(|it| !set.withholds(&it.real)),
+        );
+        let readable = &mut set.readable;
+        readable.extend(more);
         // By bytes, which is much faster than by components. It may leave in a redundant path.
         readable.sort_by(|a, b| a.real.as_os_str().cmp(b.real.as_os_str()));
         readable.dedup_by(|inner, outer| inner.real.starts_with(&outer.real));
-        Self {
-            readable,
-            sinks: SINKS
-                .split(' ')
-                .filter_map(|path| public(Path::new(path)))
-                .collect(),
-        }
+        set
     }
 
-    pub(super) fn covers(&self, real: &Path) -> bool {
+    /// The paths in /etc that a list names, as far as their first part exists.
+    fn in_etc(&self, list: &str) -> Vec<PathBuf> {
+        let matching = |names: &BTreeSet<String>, part: &str| match part.strip_suffix('*') {
+            Some(stem) => Vec::from_iter(names.iter().filter(|it| it.starts_with(stem)).cloned()),
+            None => Vec::from_iter(names.get(part).cloned()),
+        };
+        let mut all = Vec::new();
+        for mut parts in list.split_whitespace().map(|entry| entry.split('/')) {
+            let first = matching(&self.etc, parts.next().unwrap_or_default());
+            let first = Vec::from_iter(first.iter().map(|it| Path::new("/etc").join(it)));
+            all.extend(parts.fold(first, |folders, part| {
+                let beneath = |folder: &PathBuf| match part.ends_with('*') {
+                    true => matching(&names_in(folder), part)
+                        .iter()
+                        .map(|it| folder.join(it))
+                        .collect(),
+                    false => vec![folder.join(part)],
+                };
+                folders.iter().flat_map(beneath).collect()
+            }));
+        }
+        all
+    }
+
+    pub(super) fn withholds(&self, real: &Path) -> bool {
+        self.withheld
+            .iter()
+            .any(|it| real.starts_with(it) || it.starts_with(real))
+    }
+
+    pub(crate) fn covers(&self, real: &Path) -> bool {
         self.readable
             .iter()
             .any(|place| real.starts_with(&place.real))
     }
 }
 
+fn names_in(folder: &Path) -> BTreeSet<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect()
+}
+
 /// A guest of root's could read what the administrator has made private.
 fn public(path: &Path) -> Option<Arc<Place>> {
-    Place::open(path)
-        .ok()
-        .filter(Place::is_public)
-        .map(Arc::new)
+    let place = Place::open(path).ok().filter(Place::is_public)?;
+    // The certificates are many, and public by their nature.
+    let is_settings = place.is_folder() && path.starts_with("/etc") && !path.ends_with("certs");
+    let mut private = Vec::new();
+    if is_settings && nix::unistd::geteuid().is_root() {
+        find_private(&place.real, &mut private);
+    }
+    Some(Arc::new(if private.is_empty() {
+        place
+    } else {
+        place.without(&private, Vec::new()).ok()?
+    }))
+}
+
+fn find_private(folder: &Path, found: &mut Vec<PathBuf>) {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    for entry in entries.filter(|it| !it.file_type().is_ok_and(|it| it.is_symlink())) {
+        match entry.metadata() {
+            Ok(file) if file.mode() & libc::S_IROTH == 0 => found.push(entry.path()),
+            Ok(file) if file.is_dir() => find_private(&entry.path(), found),
+            _ => {}
+        }
+    }
 }

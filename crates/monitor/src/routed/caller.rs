@@ -147,6 +147,24 @@ impl<'a> Caller<'a> {
         is_whole.then_some(bytes).ok_or(Errno::EFAULT)
     }
 
+    /// Copies a result to the caller. The file stays that of its memory, even if its id is reused.
+    pub(super) fn write(&self, address: u64, bytes: &[u8]) -> nix::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let path = format!("/proc/{}/mem", self.thread);
+        let memory = fcntl::open(
+            path.as_str(),
+            OFlag::O_WRONLY | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?;
+        let offset = address.try_into().map_err(|_| Errno::EFAULT)?;
+        let written = nix::sys::uio::pwrite(self.vouched(memory)?, bytes, offset);
+        (written == Ok(bytes.len()))
+            .then_some(())
+            .ok_or(Errno::EFAULT)
+    }
+
     /// An array of `long`, or `None` for a null pointer. Opening the target vouches for it.
     pub(super) fn longs<const N: usize>(&self, index: usize) -> nix::Result<Option<[i64; N]>> {
         if self.pointer(index) == 0 {

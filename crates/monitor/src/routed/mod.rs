@@ -5,12 +5,14 @@
 //! borrows none.
 
 mod address;
+mod attributes;
 mod caller;
 mod connecting;
 mod copies;
 mod hosts;
 mod metadata;
 mod service;
+mod sigio;
 mod sockets;
 mod threads;
 mod tmpfile;
@@ -173,6 +175,8 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<
             grants.root(),
             grants.shares_group,
         )),
+        Sysno::fcntl | Sysno::ioctl => sigio::set(caller),
+        call if calls::ATTRIBUTES.contains(&call) => attributes::perform(caller, grants),
         Sysno::inotify_add_watch => watch::add(caller, grants),
         call if calls::METADATA.contains(&call) => metadata::change(caller, &grants.writable),
         call if calls::ON_A_THREAD.contains(&call) => {

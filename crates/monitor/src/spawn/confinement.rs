@@ -15,6 +15,7 @@ use crate::decision::Watch;
 use crate::kernel::{self, Kernel};
 use crate::plan::Plan;
 use crate::resolve::{Piece, Place};
+use crate::sys::placement::Placement;
 
 pub(super) fn ruleset(
     plan: &Plan,
@@ -71,6 +72,9 @@ pub(super) fn filter(plan: &Plan, launch: &Launch<'_>) -> Filter {
     // A socket that can neither connect nor listen is harmless, and shows where it was meant to go.
     let tcp = network.has_tcp() || traced && !plan.syscalls.compute;
     let by_address = network.is_by_address() || tcp && plan.watch >= Watch::Network;
+    let monitor_makes_sockets =
+        (by_address || network.listen.has_tcp()) && !kernel::can_borrow_descriptors();
+    let connect = &network.connect;
     Filter {
         tcp,
         udp: learning || !network.connect.ports.is_empty() && launch.kernel.limits_udp(),
@@ -79,8 +83,15 @@ pub(super) fn filter(plan: &Plan, launch: &Launch<'_>) -> Filter {
         by_address,
         hosts: !network.names.is_empty() || network.is_by_address() && plan.program.is_java(),
         traced,
-        monitor_makes_sockets: (by_address || network.listen.has_tcp())
-            && !kernel::can_borrow_descriptors(),
+        monitor_makes_sockets,
+        connects_by_port: !connect.ports.is_empty()
+            && connect.endpoints.is_empty()
+            && connect.sockets.is_empty()
+            && (launch.kernel.limits_unix_sockets() || !network.has_unix())
+            && !monitor_makes_sockets
+            && plan.watch == Watch::Needed,
+        shares_terminal: launch.placement == Placement::Shared
+            && crate::sys::placement::find_terminal() != Err(nix::Error::ENXIO),
         // A terminal's modes can be read by all who hold it, and so carry data.
         terminal_control: plan.has_terminal() || !launch.stdio.iter().any(IsTerminal::is_terminal),
         root: nix::unistd::geteuid().is_root(),

@@ -37,6 +37,11 @@ pub(super) fn explain(Failure { step, errno }: Failure, plan: &Plan) -> Error {
             "be confined by Landlock".into(),
             None,
         ),
+        (Step::Scope, _) => (
+            ErrorKind::Unsupported,
+            "be kept from signalling other processes".into(),
+            Some("this kernel's Landlock reports the scope for signals, and does not enforce it"),
+        ),
         (Step::Seccomp, Errno::EBUSY) => (
             ErrorKind::Unsupported,
             "get the seccomp listener that `listen`, addresses and tracing need".into(),

@@ -3,10 +3,13 @@
 mod command;
 mod confinement;
 mod failure;
+mod sizing;
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -68,6 +71,13 @@ pub(crate) struct Spawned {
 
 /// Safe from any thread of a host of any size. Returns once the program has been executed.
 pub(crate) fn spawn(plan: &Plan, launch: &Launch<'_>) -> Result<Spawned, Error> {
+    let matched = with_matches(plan);
+    let plan = &*matched.map_err(|error| {
+        Error::cannot(
+            format!("match the `except` of `{}`", plan.name.value),
+            error,
+        )
+    })?;
     match attempt(plan, launch, true) {
         Err(Failure {
             step: Step::Seccomp,
@@ -76,6 +86,21 @@ pub(crate) fn spawn(plan: &Plan, launch: &Launch<'_>) -> Result<Spawned, Error> 
         result => result,
     }
     .map_err(|failure| failure::explain(failure, plan))
+}
+
+/// The plan without what the patterns in its `except` match at this moment.
+fn with_matches(plan: &Plan) -> io::Result<Cow<'_, Plan>> {
+    let mut matched = Cow::Borrowed(plan);
+    for (index, place) in plan.read.iter().chain(&plan.write).enumerate() {
+        if let Some(place) = place.matched() {
+            let Plan { read, write, .. } = matched.to_mut();
+            let slot = read.iter_mut().chain(write).nth(index);
+            slot.into_iter()
+                .zip([Arc::new(place?)])
+                .for_each(|(slot, place)| *slot = place);
+        }
+    }
+    Ok(matched)
 }
 
 fn needs_listener(plan: &Plan) -> bool {
@@ -115,7 +140,13 @@ fn attempt(plan: &Plan, launch: &Launch<'_>, listener: bool) -> Result<Spawned, 
     }
     let system = plan.system.iter().flat_map(|system| &system.readable);
     let grants = Grants {
-        readable: plan.read.iter().chain(system).cloned().collect(),
+        readable: plan
+            .read
+            .iter()
+            .chain(&plan.program.files)
+            .chain(system)
+            .cloned()
+            .collect(),
         writable: plan.write.iter().cloned().chain(scratch.clone()).collect(),
         scratch,
         network: Arc::clone(&plan.network),

@@ -3,12 +3,11 @@
 //! The kernel sends some signals to a whole group by itself, and Landlock does not see those.
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, open};
-use nix::sys::stat::Mode;
+
 use nix::unistd::{getpgid, getpgrp, getppid, getsid};
 
 use crate::procfs;
-use crate::sys::placement::Placement;
+use crate::sys::placement::{Placement, find_terminal};
 
 /// `terminal_is_set` says whether any domain can control the terminal.
 pub(super) fn choose(foreground: bool, terminal_is_set: bool) -> Placement {
@@ -31,10 +30,4 @@ fn is_anchored() -> bool {
         .take_while(|it| it.as_raw() > 0)
         .find(|&it| getpgid(Some(it)) != Ok(getpgrp()))
         .is_some_and(|it| getsid(Some(it)) == getsid(None))
-}
-
-/// `ENXIO` means that we have no controlling terminal, and any other error that we cannot tell.
-fn find_terminal() -> nix::Result<()> {
-    let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-    open("/dev/tty", flags, Mode::empty()).map(drop)
 }

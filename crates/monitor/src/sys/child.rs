@@ -13,7 +13,7 @@ use syscalls::Sysno;
 use super::placement::Placement;
 use super::raw::{self, Arg as _, call};
 use super::signals::SignalState;
-use super::{notify, own_proc, process};
+use super::{landlock, notify, own_proc, process};
 
 /// The calls made between installing the filter and `exec`. The filter has to pass them when
 /// they carry the launch key, even if the policy denies them.
@@ -72,6 +72,7 @@ pub(crate) enum Step {
     Limits,
     Capabilities,
     Landlock,
+    Scope,
     Seccomp,
     Descriptors,
     Exec,
@@ -149,7 +150,9 @@ impl<'a> Launch<'a> {
         let pid = unsafe { call!(getpid) }.map_err(Step::Process.failed())?;
         let envp = self.environment(&mut listen_pid, pid);
         process::renounce_privileges().map_err(Step::Capabilities.failed())?;
-        self.enter_landlock().map_err(Step::Landlock.failed())?;
+        if !self.enter_landlock().map_err(Step::Landlock.failed())? {
+            return Err(Step::Scope.failed()(Errno::EOPNOTSUPP));
+        }
         image.signals.install();
         // The descriptor table is still the host's, so the listener appears there with no hand-over.
         let listener = notify::install_filter(self.filter(pid), image.listener);
@@ -201,13 +204,14 @@ impl<'a> Launch<'a> {
         unsafe { std::slice::from_raw_parts(self.filter.as_ptr().cast(), self.filter.len()) }
     }
 
-    fn enter_landlock(&self) -> nix::Result<()> {
+    /// False if its signals could still reach its keeper.
+    fn enter_landlock(&self) -> nix::Result<bool> {
         let ruleset = self.image.ruleset.as_raw_fd();
         if self.image.own_proc {
             own_proc::allow(ruleset)?;
         }
-        // SAFETY: takes only numbers.
-        unsafe { call!(landlock_restrict_self, ruleset, 0) }.map(drop)
+        // SAFETY: takes nothing.
+        landlock::restrict(ruleset, unsafe { call!(getppid) }?)
     }
 
     fn arrange_descriptors(&self) -> nix::Result<()> {

@@ -1,13 +1,17 @@
 //! The Landlock system calls.
 
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use super::raw::call;
 
 pub(crate) const READ_FILE: u64 = 1 << 2;
 pub(crate) const READ_DIR: u64 = 1 << 3;
 
+/// Abstract Unix sockets and signals.
+pub(crate) const SCOPES: u64 = 0b11;
+
 const QUERY_VERSION: u32 = 1;
+const QUERY_ERRATA: u32 = 2;
 const RULE_PATH_BENEATH: u32 = 1;
 const RULE_NET_PORT: u32 = 2;
 
@@ -23,6 +27,41 @@ pub(crate) struct Handled {
 pub(crate) fn abi() -> nix::Result<i32> {
     // SAFETY: a query takes no pointer.
     unsafe { call!(landlock_create_ruleset, 0, 0, QUERY_VERSION) }
+}
+
+/// Whether the kernel says that it has mended the erratum with this number.
+pub(crate) fn has_mended(erratum: u32) -> bool {
+    // SAFETY: a query takes no pointer.
+    let mended = unsafe { call!(landlock_create_ruleset, 0, 0, QUERY_ERRATA) };
+    mended.is_ok_and(|bits| bits >> (erratum - 1) & 1 == 1)
+}
+
+/// Confines the calling thread, and says whether that keeps its signals from `outsider`, a process
+/// of the same user. Some kernels report an ABI that has this scope, and lack it.
+pub(super) fn restrict(ruleset: RawFd, outsider: i32) -> nix::Result<bool> {
+    // SAFETY: both take only numbers, and signal 0 is only a question.
+    unsafe {
+        call!(landlock_restrict_self, ruleset, 0)?;
+        Ok(call!(kill, outsider, 0) == Err(nix::Error::EPERM))
+    }
+}
+
+/// Tries that on a thread that then ends.
+pub(crate) fn scopes_signals() -> nix::Result<bool> {
+    let outsider = super::witness::Witness::start()?;
+    let (ruleset, pid) = (
+        create(&Handled {
+            files: 0,
+            network: 0,
+            scopes: SCOPES,
+        })?,
+        outsider.pid(),
+    );
+    let attempt = || {
+        nix::sys::prctl::set_no_new_privs()?;
+        restrict(ruleset.as_raw_fd(), pid.as_raw())
+    };
+    std::thread::scope(|scope| scope.spawn(attempt).join()).unwrap_or(Ok(false))
 }
 
 pub(crate) fn create(handled: &Handled) -> nix::Result<OwnedFd> {

@@ -7,6 +7,8 @@ use nix::errno::Errno;
 use super::raw::call;
 
 const SYNC_WAKE_UP: u64 = 1;
+/// From Linux 7.4: a call that a signal interrupts before the monitor has seen it starts again.
+const RESTART_BEFORE_RECV: u64 = 1 << 6;
 
 /// Confines the calling thread, and returns the listener if one was asked for.
 pub(super) fn install_filter(
@@ -21,17 +23,31 @@ pub(super) fn install_filter(
     // Without WAIT_KILLABLE_RECV, a signal would make a call that was performed arrive again.
     let routing =
         libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    let flags = if listener { routing } else { 0 };
     // SAFETY: the program points to `len` instructions, which the kernel only reads.
-    let fd = unsafe {
+    let install = |flags| unsafe {
         call!(
             seccomp,
             libc::SECCOMP_SET_MODE_FILTER,
             flags,
             &raw const program
         )
+    };
+    let fd = match install(if listener {
+        routing | RESTART_BEFORE_RECV
+    } else {
+        0
+    }) {
+        Err(Errno::EINVAL) if listener => install(routing),
+        result => result,
     }?;
     Ok(listener.then_some(fd))
+}
+
+/// Whether this kernel knows that flag. It looks at the flags before it finds the program missing.
+pub(crate) fn restarts_calls() -> bool {
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | RESTART_BEFORE_RECV;
+    // SAFETY: with a null program, it installs nothing.
+    unsafe { call!(seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, 0) == Err(Errno::EFAULT) }
 }
 
 /// Tries `filter` on a thread that then ends, which leaves the process as it was.
@@ -126,10 +142,10 @@ impl Listener {
         fd: BorrowedFd<'_>,
         cloexec: bool,
     ) -> nix::Result<RawFd> {
-        const AND_SEND: u32 = 2;
+        // In two steps. With ADDFD_FLAG_SEND, older kernels answer 0 if this thread is interrupted.
         let mut request = libc::seccomp_notif_addfd {
             id,
-            flags: AND_SEND,
+            flags: 0,
             srcfd: fd.as_raw_fd().cast_unsigned(),
             newfd: 0,
             newfd_flags: if cloexec {
@@ -138,8 +154,15 @@ impl Listener {
                 0
             },
         };
-        // SAFETY: this request takes that structure.
-        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) }
+        let number = loop {
+            // SAFETY: this request takes that structure.
+            match unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) } {
+                Err(Errno::EINTR) => {}
+                result => break result?,
+            }
+        };
+        self.answer(id, Ok(Answer::Value(number)));
+        Ok(number)
     }
 }
 

@@ -1,6 +1,8 @@
 //! PAM, loaded when a policy asks for it, so that difc builds and runs without it.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::ptr;
 use std::sync::OnceLock;
 
@@ -79,6 +81,16 @@ impl Pam {
                 describe: function(c"pam_strerror")?,
                 end: function(c"pam_end")?,
             })
+        }
+    }
+
+    /// The library whose `pam_start` is called, which may be one that was preloaded.
+    pub(crate) fn library(&self) -> Option<PathBuf> {
+        // SAFETY: the structure is plain pointers. On success its name is that of a loaded library.
+        unsafe {
+            let mut found = std::mem::zeroed::<libc::Dl_info>();
+            let is_found = libc::dladdr(self.start as *const c_void, &raw mut found) != 0;
+            is_found.then(|| OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()).into())
         }
     }
 

@@ -69,3 +69,10 @@ fn join_new_group() -> nix::Result<i32> {
         call!(wait4, founder, 0, libc::__WALL, 0).and(joined)
     }
 }
+
+/// `ENXIO` means that we have no controlling terminal, and any other error that we cannot tell.
+pub(crate) fn find_terminal() -> nix::Result<()> {
+    use nix::fcntl::OFlag;
+    let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    nix::fcntl::open("/dev/tty", flags, nix::sys::stat::Mode::empty()).map(drop)
+}

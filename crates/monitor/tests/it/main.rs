@@ -18,6 +18,8 @@ mod hostile;
 mod hosting;
 mod loans;
 mod locks;
+#[path = "../../../../tests/not_run.rs"]
+mod not_run;
 mod ordinary_user;
 mod plug_ins;
 mod regions;

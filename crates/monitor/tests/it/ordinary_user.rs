@@ -5,6 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use crate::not_run::not_run;
+
 const NOBODY: u32 = 65534;
 const TESTS: [&str; 7] = [
     "hostile::",
@@ -19,7 +21,7 @@ const TESTS: [&str; 7] = [
 #[test]
 fn hostile_guests_fare_no_better() {
     if !nix::unistd::geteuid().is_root() {
-        return eprintln!("NOT RUN: the other tests ran as an ordinary user already");
+        return not_run("it takes root to become another user");
     }
     // That user may not be able to reach the build folder.
     let folder = tempfile::tempdir().unwrap();
@@ -31,7 +33,10 @@ fn hostile_guests_fare_no_better() {
     }
     let run = |args: &[&str]| {
         let mut command = Command::new(&copy);
-        command.current_dir(&folder).env_remove("TMPDIR");
+        command
+            .current_dir(&folder)
+            .env_remove("TMPDIR")
+            .env_remove("DIFC_NOT_RUN");
         let out = command.uid(NOBODY).gid(NOBODY).args(args).output().unwrap();
         let text = String::from_utf8_lossy(&out.stdout).into_owned();
         assert!(out.status.success(), "{text}");

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use super::Facts;
 use super::rules::Mode;
 use super::streams::{Feed, Sink, Streams};
-use crate::{DescriptorKind, Output, PathGrant, Span, Spanned};
+use crate::{DescriptorKind, Output, PathGrant, Span, Spanned, Start};
 
 /// Devices that keep nothing of what is written to them.
 const INERT: [&str; 5] = [
@@ -286,6 +286,8 @@ impl Collector<'_> {
             let span = stated.map_or(domain.name.span, |stated| stated.span);
             if let Some(Output::File(file)) = stated.map(|stated| &stated.value) {
                 self.path(Mode::Send, &file.path, via);
+            } else if stated.is_none() && *domain.start == Start::OnDemand {
+                // It leads to whoever spawns the domain, as the link of that spawn has it.
             } else if *sink == Sink::Terminal {
                 self.add(Mode::Send, Target::Terminal, via, span);
             } else if let Sink::Pipe(name) = sink

@@ -3,15 +3,14 @@
 //! The steps, in order: `validate` looks at single values; `names`, `resolve`, `parties` and `facts`
 //! turn names and paths into the models' types; `streams` and `regions` decide what the policy
 //! leaves open; `links` lists every way in which data can move; `grants` holds those against the
-//! `rules`; `never` proves the claims on the flow graph; `tenants` does it all again for two tenants.
+//! `rules`; `claims` proves each `never` on the flow graph; `tenants` does it all again for two tenants.
 
 pub(crate) mod exceptions;
 mod facts;
 mod grants;
 pub(crate) mod links;
 pub(crate) mod names;
-mod network;
-mod never;
+pub(crate) mod network;
 pub(crate) mod parties;
 pub(crate) mod regions;
 mod resolve;
@@ -34,6 +33,7 @@ pub use links::Via;
 pub use streams::{Feed, Sink, Streams};
 pub use view::{Admission, Caller, DomainView};
 
+use crate::claims::{self, Claim};
 use crate::graph::Graph;
 use crate::{Diagnostics, Layout, Policy};
 
@@ -66,6 +66,8 @@ pub struct Analysis {
     pub(crate) audiences: regions::Audiences,
     pub(crate) links: Vec<links::Link>,
     diagnostics: Diagnostics,
+    /// One for each `never`.
+    pub(crate) claims: Vec<Claim>,
     /// If the policy has tenants, its analysis for two of them.
     pub(crate) pair: Option<Arc<Self>>,
     /// Built on first use, which for most launches is never.
@@ -104,11 +106,15 @@ impl Analysis {
             audiences,
             links,
             diagnostics,
+            claims: Vec::new(),
             pair: None,
             graph: OnceLock::new(),
         };
-        never::prove(&analysis, &mut found);
+        claims::refute(&analysis, &mut found);
         analysis.pair = tenants::check(&analysis, &mut found).map(Arc::new);
+        if !analysis.policy().is_pair {
+            analysis.claims = claims::assess_all(&analysis, &mut found);
+        }
         unused::check(&analysis, &mut found);
         found.sort();
         analysis.diagnostics = found;

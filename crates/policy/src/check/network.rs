@@ -8,9 +8,7 @@ use super::exceptions::is_in;
 use super::links::{Target, targets};
 use super::names::Names;
 use super::parties::Object;
-use crate::{
-    Address, Diagnostic, Diagnostics, Domain, Endpoint, Node, PathGrant, Policy, Selector,
-};
+use crate::{Address, Diagnostic, Diagnostics, Domain, Endpoint, Never, PathGrant, Policy};
 
 /// Opened by every bare port in `connect`, for look-ups.
 const DNS_PORT: u16 = 53;
@@ -30,6 +28,18 @@ impl Site {
     }
 }
 
+/// Who is at the other end of a Unix socket.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SocketPeer {
+    Domain,
+    /// A server that the policy says is fit for the socket's labels.
+    Labelled,
+    /// The same for the label rules, though whoever labelled the folder may not have thought of it.
+    InLabelledFolder,
+    /// It counts as the network.
+    Unknown,
+}
+
 /// Every endpoint of a policy, sorted.
 pub(super) fn sites(policy: &Policy, names: &Names, found: &mut Diagnostics) -> Vec<Site> {
     let granted = policy.domains.iter().flat_map(addresses);
@@ -37,18 +47,11 @@ pub(super) fn sites(policy: &Policy, names: &Names, found: &mut Diagnostics) -> 
         Address::Endpoint(endpoint) => Some(endpoint),
         _ => None,
     });
-    let claimed = policy.never.iter().flat_map(|never| {
-        let ends = never.from.iter().chain(&never.to);
-        let ends = ends.filter_map(|end| match &end.value {
-            Selector::Node(node) => Some(node),
-            _ => None,
-        });
-        ends.chain(never.except_through.iter().map(|gate| &gate.value))
-    });
-    let claimed = claimed.filter_map(|node| match node {
-        Node::Endpoint(endpoint) => Some(endpoint),
-        _ => None,
-    });
+    let claimed = policy
+        .never
+        .iter()
+        .flat_map(Never::endpoints)
+        .map(|it| it.value);
     let mut all: BTreeMap<_, _> = granted.chain(claimed).map(|it| (it, None)).collect();
     for entry in &policy.endpoints {
         let (endpoint, own) = (&entry.endpoint, Object::new(&entry.labels, names, found));
@@ -110,6 +113,27 @@ impl Facts {
         })
     }
 
+    /// What is known of the other end of the Unix socket at `real`, for the end that `connects` or not.
+    pub fn socket_peer(&self, real: &Path, connects: bool) -> SocketPeer {
+        let is_it = |it: &crate::Spanned<Address>| matches!(&it.value, Address::Unix(other) if self.real(other) == real);
+        let other_end = |domain: &Domain| match connects {
+            true => domain.listen.iter().any(is_it),
+            false => domain.connect.iter().any(is_it),
+        };
+        let can_replace = |domain| self.replacing(domain, real).is_some();
+        let labelled = || self.policy.files.iter().map(|file| self.real(&file.path));
+        if self.policy.domains.iter().any(other_end) && !self.policy.domains.iter().any(can_replace)
+        {
+            SocketPeer::Domain
+        } else if labelled().any(|path| real == path) {
+            SocketPeer::Labelled
+        } else if labelled().any(|path| real.starts_with(path)) {
+            SocketPeer::InLabelledFolder
+        } else {
+            SocketPeer::Unknown
+        }
+    }
+
     /// What a grant on `address` reaches: the address itself first, then each labelled endpoint
     /// that it may be another way to.
     pub fn reached(&self, address: &Address, connects: bool) -> Vec<Target> {
@@ -131,17 +155,8 @@ impl Facts {
             ),
             Address::Unix(path) => {
                 let real = self.locate(path);
-                let is_it = |it: &crate::Spanned<Address>| matches!(&it.value, Address::Unix(other) if self.real(other) == real);
-                let other_end = |domain: &Domain| match connects {
-                    true => domain.listen.iter().any(is_it),
-                    false => domain.connect.iter().any(is_it),
-                };
-                let mut labelled = self.policy.files.iter();
-                let can_replace = |domain| self.replacing(domain, &real).is_some();
-                let is_known = self.policy.domains.iter().any(other_end)
-                    && !self.policy.domains.iter().any(can_replace)
-                    || labelled.any(|file| real.starts_with(self.real(&file.path)));
                 // Nothing says what the process at the other end does with the data.
+                let is_known = self.socket_peer(&real, connects) != SocketPeer::Unknown;
                 let mut all = targets(&real, self.layout.scratch.as_deref());
                 all.extend((!is_known).then_some(Target::Net));
                 all

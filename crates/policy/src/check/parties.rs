@@ -10,7 +10,7 @@ use crate::models::compartments::Compartment;
 use crate::models::levels::{self, Level, Order};
 use crate::models::tags::Capability;
 use crate::models::{Set, categories, tags};
-use crate::{Diagnostic, Diagnostics, Labels, Params, Policy, Span, Spanned};
+use crate::{Diagnostic, Diagnostics, Labels, Params, Policy, Span, Spanned, Start};
 
 /// The labels of a file, a region, the network or the terminal.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -248,6 +248,26 @@ impl Parties {
             subject.potential = subject.tags.clone().with_global(Arc::clone(&every));
             subject.unbounded = true;
         }
+    }
+
+    /// By domain, whether a run can have an instance of it.
+    pub fn startable(&self, policy: &Policy) -> Vec<bool> {
+        let is_launched = |domain: &usize| *policy.domains[*domain].start == Start::Launch;
+        let mut pending = Vec::from_iter((0..self.domains.len()).filter(is_launched));
+        pending.extend(self.host.spawns.iter().map(|it| it.value));
+        let mut starts = vec![false; self.domains.len()];
+        while let Some(domain) = pending.pop() {
+            if !std::mem::replace(&mut starts[domain], true) {
+                pending.extend(
+                    self.domains[domain]
+                        .requests
+                        .spawns
+                        .iter()
+                        .map(|it| it.value),
+                );
+            }
+        }
+        starts
     }
 
     /// The domains in `pending`, and all that they delegate to at any remove.

@@ -53,6 +53,11 @@ impl Source {
         Some((line + 1, column + 1))
     }
 
+    /// The text at `span`, or none.
+    pub(crate) fn slice(&self, span: Span) -> &str {
+        self.range(span).map_or("", |range| &self.text[range])
+    }
+
     /// The bytes of `span`, unless it belongs to some other text.
     fn range(&self, span: Span) -> Option<Range<usize>> {
         span.range().filter(|range| {

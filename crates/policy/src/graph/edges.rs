@@ -7,7 +7,7 @@ use crate::check::exceptions::is_in;
 use crate::check::links::{Link, Target, Via};
 use crate::check::rules::Direction;
 use crate::models::Right;
-use crate::{Analysis, Span};
+use crate::{Analysis, PathRole, Span};
 
 pub(super) fn add(analysis: &Analysis, graph: Graph) -> Graph {
     let mut builder = Builder {
@@ -15,6 +15,7 @@ pub(super) fn add(analysis: &Analysis, graph: Graph) -> Graph {
         graph,
         subtrees: Vec::new(),
         shared: Vec::new(),
+        sockets: sockets(analysis),
     };
     builder.subtrees();
     analysis.links.iter().for_each(|link| builder.link(link));
@@ -22,6 +23,24 @@ pub(super) fn add(analysis: &Analysis, graph: Graph) -> Graph {
     builder.sites();
     builder.host();
     builder.graph
+}
+
+/// The real paths of the Unix sockets in grants, but for any that is also named as a file.
+fn sockets(analysis: &Analysis) -> Vec<&Path> {
+    let (mut sockets, mut files) = (Vec::new(), Vec::new());
+    for named in analysis.policy().mentions() {
+        match named.role {
+            PathRole::Socket => sockets.push(analysis.facts.real(named.path)),
+            PathRole::Write | PathRole::Output | PathRole::Region => {
+                files.push(analysis.facts.real(named.path))
+            }
+            _ => {}
+        }
+    }
+    sockets.sort_unstable();
+    sockets.dedup();
+    sockets.retain(|socket| !files.iter().any(|file| file.starts_with(socket)));
+    sockets
 }
 
 /// The two sides of something that is written to and read from.
@@ -48,6 +67,7 @@ struct Builder<'a> {
     subtrees: Vec<Port>,
     /// The system set, /proc and the scratch folders, once something links to them.
     shared: Vec<(Target, Port)>,
+    sockets: Vec<&'a Path>,
 }
 
 impl Builder<'_> {
@@ -116,7 +136,9 @@ impl Builder<'_> {
                 output: port.input,
             };
             for (index, domain) in facts.policy.domains.iter().enumerate() {
-                self.attach(index, far, true, Some((via, domain.name.span)));
+                if via == Via::Proc || domain.has_scratch() {
+                    self.attach(index, far, true, Some((via, domain.name.span)));
+                }
             }
         } else {
             for path in &facts.layout.system {
@@ -144,7 +166,22 @@ impl Builder<'_> {
 
     fn link(&mut self, link: &Link) {
         let port = match &link.target {
-            Target::Path(path) if !link.holes.is_empty() => self.remainder(path, &link.holes),
+            Target::Path(path) => {
+                let mut holes = link.holes.clone();
+                // Only a writer of the folder can come between a socket's two ends.
+                if !link.mode.moves(Direction::Out) {
+                    let beneath = self
+                        .sockets
+                        .iter()
+                        .filter(|it| *it != path && it.starts_with(path));
+                    holes.extend(beneath.map(|it| it.to_path_buf()));
+                }
+                if holes.is_empty() {
+                    self.target(&link.target)
+                } else {
+                    self.remainder(path, &holes)
+                }
+            }
             target => self.target(target),
         };
         let cause = Some((link.via, link.span));
@@ -208,7 +245,9 @@ impl Builder<'_> {
             return;
         };
         let (graph, parties) = (&self.graph, &facts.parties);
-        let regions = (0..facts.policy.regions.len()).map(|region| graph.region(region));
+        let shared =
+            (0..facts.policy.regions.len()).filter(|it| !*facts.policy.regions[*it].per_instance);
+        let regions = shared.map(|region| graph.region(region));
         let sites = (0..parties.sites.len()).map(|site| graph.site(site));
         let assumed = regions.chain([graph.net(), graph.terminal()]).chain(sites);
         let peers: Vec<(usize, Cause)> = assumed

@@ -36,13 +36,11 @@ impl Graph {
                 Place::Site(site) => facts.parties.sites[site].is_in_net(),
                 _ => place == Place::Net,
             }),
-            Selection::Endpoint(endpoint) => {
-                vec![
-                    facts
-                        .site(endpoint)
-                        .map_or(self.net(), |site| self.site(site)),
-                ]
-            }
+            // With every other name that the policy has for what may be the same server.
+            Selection::Endpoint(endpoint) => matching(&|place| match place {
+                Place::Site(site) => facts.parties.sites[site].endpoint.may_be(endpoint),
+                _ => place == Place::Net && facts.site(endpoint).is_none(),
+            }),
             Selection::Terminal => vec![self.terminal()],
             Selection::Host => vec![self.host()],
             Selection::Outside => matching(&|place| {
@@ -79,10 +77,9 @@ impl Graph {
             .collect()
     }
 
-    /// By vertex, whether data can get there from `start` in one step or more.
-    pub fn reach(&self, start: Option<usize>) -> Vec<bool> {
+    /// By vertex, whether data can get there from `pending` in one step or more.
+    pub fn reach(&self, mut pending: Vec<usize>) -> Vec<bool> {
         let mut reached = vec![false; self.places.len()];
-        let mut pending = Vec::from_iter(start);
         while let Some(vertex) = pending.pop() {
             let next = self.edges[vertex].iter().map(|edge| edge.to);
             pending.extend(next.filter(|&to| !std::mem::replace(&mut reached[to], true)));
@@ -116,10 +113,15 @@ impl Graph {
 /// The question whether, and how, data gets from some vertices to others.
 #[derive(Debug)]
 pub(crate) struct Query<'a> {
-    analysis: &'a Analysis,
+    pub analysis: &'a Analysis,
+    /// Sorted.
     pub sources: Vec<usize>,
     pub is_target: Vec<bool>,
-    /// Data may arrive at these, but does not go on from them.
+    /// The targets that are named otherwise than by `*`.
+    pub is_named_target: Vec<bool>,
+    /// Those of `except_through`.
+    pub is_trusted: Vec<bool>,
+    /// Data may arrive at these, but does not go on: they are trusted, or no run can pass through them.
     pub is_closed: Vec<bool>,
 }
 
@@ -155,39 +157,88 @@ impl<'a> Query<'a> {
         to: &[Selection<'_>],
         except: &[Selection<'_>],
     ) -> Self {
-        let graph = analysis.graph();
-        let marks = |selections: &[Selection<'_>]| {
-            let mut marks = vec![false; graph.places.len()];
-            selections
-                .iter()
-                .flat_map(|&it| graph.select(analysis, it))
-                .for_each(|it| marks[it] = true);
-            marks
+        let (graph, facts) = (analysis.graph(), &analysis.facts);
+        let none = vec![false; graph.places.len()];
+        let (mut is_source, mut is_trusted) = (none.clone(), none.clone());
+        for &selection in from {
+            graph
+                .select(analysis, selection)
+                .into_iter()
+                .for_each(|it| is_source[it] = true);
+            // What a region starts with is in its file as well.
+            if let Selection::Region(region) = selection
+                && let Some(file) = &facts.policy.regions[region].file
+            {
+                is_source[graph.cell(graph.files.cell(facts.real(file)))] = true;
+            }
+        }
+        for &selection in except {
+            let vertices = match selection {
+                Selection::Endpoint(it) => {
+                    vec![facts.site(it).map_or(graph.net(), |it| graph.site(it))]
+                }
+                _ => graph.select(analysis, selection),
+            };
+            vertices.into_iter().for_each(|it| is_trusted[it] = true);
+        }
+        let sources = Vec::from_iter((0..is_source.len()).filter(|&vertex| is_source[vertex]));
+        let runs = facts.parties.startable(&facts.policy);
+        let is_closed = graph.places.iter().enumerate().map(|(vertex, place)| {
+            is_trusted[vertex]
+                || match *place {
+                    Place::Domain(domain) => !runs[domain],
+                    Place::Region(region) => {
+                        *facts.policy.regions[region].per_instance && !is_source[vertex]
+                    }
+                    _ => false,
+                }
+        });
+        let mut query = Self {
+            analysis,
+            sources,
+            is_target: none.clone(),
+            is_named_target: none,
+            is_closed: is_closed.collect(),
+            is_trusted,
         };
-        let (is_source, is_closed) = (marks(from), marks(except));
-        let mut is_target = vec![false; graph.places.len()];
         for &selection in to {
             for vertex in graph.select(analysis, selection) {
-                is_target[vertex] |= match (selection, graph.places[vertex]) {
-                    (Selection::Outside, _) => !(is_source[vertex] || is_closed[vertex]),
+                let is_target = match (selection, graph.places[vertex]) {
+                    (Selection::Outside, _) if query.is_trusted[vertex] => false,
+                    (Selection::Outside, Place::Cell(_)) => !is_source[vertex],
+                    // An endpoint's own data may go back to it.
+                    (Selection::Outside, Place::Site(_)) if is_source[vertex] => {
+                        query.is_fed(vertex)
+                    }
                     // "Never to the network, except to this host."
                     (Selection::Net, Place::Site(site)) => {
-                        let endpoint = &analysis.facts.parties.sites[site].endpoint;
-                        !except.contains(&Selection::Endpoint(endpoint))
+                        !except.contains(&Selection::Endpoint(&facts.parties.sites[site].endpoint))
                     }
                     _ => true,
                 };
+                query.is_target[vertex] |= is_target;
+                query.is_named_target[vertex] |= is_target && selection != Selection::Outside;
             }
         }
-        let sources = (0..is_source.len())
-            .filter(|&vertex| is_source[vertex])
-            .collect();
-        Self {
-            analysis,
-            sources,
-            is_target,
-            is_closed,
+        query
+    }
+
+    /// Whether data from another source can get to `source`.
+    fn is_fed(&self, source: usize) -> bool {
+        let mut seen = self.is_closed.clone();
+        let mut pending = Vec::from_iter(self.sources.iter().copied().filter(|it| *it != source));
+        while let Some(vertex) = pending.pop() {
+            if vertex == source {
+                return true;
+            } else if !std::mem::replace(&mut seen[vertex], true) {
+                pending.extend(
+                    self.analysis.graph().edges[vertex]
+                        .iter()
+                        .map(|edge| edge.to),
+                );
+            }
         }
+        false
     }
 
     /// A path with the fewest steps, of which there is at least one.

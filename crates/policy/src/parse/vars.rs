@@ -30,6 +30,14 @@ impl Vars {
         self
     }
 
+    /// Each name that was given a value, with that value.
+    #[doc(hidden)]
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &OsStr)> {
+        self.0
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_os_str()))
+    }
+
     /// The value that was given for `name`.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         self.0.get(name).map(OsString::as_os_str)

@@ -11,7 +11,7 @@ use crate::check::links::{Peer, Target};
 
 use crate::graph::{Hop, Place};
 use crate::models::Crossing;
-use crate::{Analysis, Node, Via};
+use crate::{Analysis, Claim, Node, Via};
 
 /// The flow graph, for people. It has every edge by which data can pass between two domains. Files
 /// that are neither granted nor labelled, such as system libraries, are left out.
@@ -22,6 +22,8 @@ pub struct Picture {
     pub figures: Vec<Figure>,
     /// The edges, at most one for each pair of nodes.
     pub arrows: Vec<Arrow>,
+    /// Lines of text that go beneath it: each claim, with what that rests on.
+    pub notes: Vec<String>,
 }
 
 /// One node of a [`Picture`].
@@ -63,6 +65,18 @@ impl Analysis {
         let graph = self.graph();
         let mut shown: BTreeSet<usize> = hops.iter().flat_map(|hop| [hop.from, hop.to]).collect();
         shown.extend(0..graph.cell(0));
+        // No arrow leads to what is left out, and that is worth seeing.
+        let holes = self
+            .links
+            .iter()
+            .flat_map(|link| &link.holes)
+            .map(AsRef::as_ref);
+        let claimed = self.claimed_files().map(|path| self.facts.real(path));
+        shown.extend(
+            holes
+                .chain(claimed)
+                .map(|path| graph.cell(graph.files.cell(path))),
+        );
 
         let trusted = self.trusted();
         let powers: HashMap<&str, Vec<String>> = trusted
@@ -95,6 +109,7 @@ impl Analysis {
         Picture {
             figures,
             arrows: arrows.into_values().collect(),
+            notes: self.claims().iter().flat_map(Claim::notes).collect(),
         }
     }
 

@@ -28,6 +28,20 @@ fn escape(text: &str) -> String {
         .replace('>', "&gt;")
 }
 
+/// The lines of a note, broken between words to about `width`.
+fn wrap(note: &str, width: f64) -> Vec<String> {
+    let mut lines = vec![String::new()];
+    for word in crate::printable(note).split_inclusive(' ') {
+        match lines.last_mut() {
+            Some(line) if small_width(line) + small_width(word) <= width.max(LEGEND_WIDTH) => {
+                *line += word
+            }
+            _ => lines.push(format!("    {word}")),
+        }
+    }
+    lines
+}
+
 impl Picture {
     /// The picture as an SVG document.
     pub fn to_svg(&self) -> String {
@@ -42,6 +56,18 @@ impl Picture {
             ),
             false => (right + MARGIN, bottom + MARGIN),
         };
+
+        let notes = Vec::from_iter(
+            self.notes
+                .iter()
+                .flat_map(|note| wrap(note, w - 2.0 * MARGIN)),
+        );
+        let widest = notes.iter().map(|it| small_width(it)).fold(0.0, f64::max);
+        let drawing = h;
+        let (w, h) = (
+            w.max(widest + 2.0 * MARGIN),
+            notes.iter().fold(h, |h, _| h + CAPTION),
+        );
 
         let mut out = format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{w}\" height=\"{h}\" viewBox=\"0 0 {w} {h}\" role=\"img\">\n\
@@ -70,7 +96,15 @@ impl Picture {
                 .map(|(figure, &frame)| draw(figure, frame)),
         );
         if has_legend {
-            out += &legend(h - MARGIN);
+            out += &legend(drawing - MARGIN);
+        }
+        let mut y = drawing - MARGIN / 2.0;
+        for note in &notes {
+            y += CAPTION;
+            out += &format!(
+                "<text class=\"key\" x=\"{MARGIN}\" y=\"{y}\" xml:space=\"preserve\">{}</text>\n",
+                escape(note)
+            );
         }
         out + "</svg>\n"
     }

@@ -59,6 +59,16 @@ impl Picture {
                 arrow.title()
             );
         }
+        if !self.notes.is_empty() {
+            let notes = self
+                .notes
+                .iter()
+                .map(|it| escape(&crate::printable(it)) + "\\l");
+            out += &format!(
+                "  label=\"{}\";\n  labeljust=l;\n  fontname=\"sans-serif\";\n",
+                String::from_iter(notes)
+            );
+        }
         out + "}\n"
     }
 
@@ -101,6 +111,10 @@ impl Picture {
             if arrow.secret {
                 out += &format!("  linkStyle {index} stroke:{SECRET}\n");
             }
+        }
+        if !self.notes.is_empty() {
+            let notes = Vec::from_iter(self.notes.iter().map(|it| escape(&crate::printable(it))));
+            out += &format!("  notes>\"{}\"]\n", notes.join("<br>"));
         }
         out + &format!(
             "  classDef trusted fill:{TRUSTED_FILL},stroke:{TRUSTED_LINE},stroke-width:2px,color:#000\n"

@@ -144,6 +144,11 @@ impl Domain {
         *self.system && *self.syscalls.base == SyscallBase::Default
     }
 
+    /// Whether its instances get scratch folders.
+    pub(crate) fn has_scratch(&self) -> bool {
+        *self.syscalls.base == SyscallBase::Default
+    }
+
     /// Whether its program is measured, and then runs from a sealed copy.
     #[doc(hidden)]
     pub fn is_measured(&self) -> bool {

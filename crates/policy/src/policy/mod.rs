@@ -246,4 +246,24 @@ impl Never {
     pub(crate) fn span(&self) -> Span {
         self.declared.span
     }
+
+    /// The endpoints that it names.
+    pub(crate) fn endpoints(&self) -> impl Iterator<Item = Spanned<&Endpoint>> {
+        let ends = self
+            .from
+            .iter()
+            .chain(&self.to)
+            .filter_map(|end| match &end.value {
+                Selector::Node(node) => Some((node, end.span)),
+                _ => None,
+            });
+        let gates = self
+            .except_through
+            .iter()
+            .map(|gate| (&gate.value, gate.span));
+        ends.chain(gates).filter_map(|(node, span)| match node {
+            Node::Endpoint(endpoint) => Some(Spanned::at(endpoint, span)),
+            _ => None,
+        })
+    }
 }

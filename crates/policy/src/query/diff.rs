@@ -1,13 +1,14 @@
 //! What a change to a policy gives and takes away.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use super::claims;
 use super::permits::{Permit, SYSTEM};
 use crate::check::exceptions::is_in;
 use crate::graph::Place;
-use crate::{Address, Analysis, Node};
+use crate::{Address, Analysis, Never, Node};
 
 /// That data can get from one node to another, in any number of steps.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +38,10 @@ pub struct Diff {
     pub flows_gained: Vec<Flow>,
     /// Flows that only the old one allows.
     pub flows_lost: Vec<Flow>,
+    /// The old one's claims of which the new one says less, or nothing.
+    pub claims_weakened: Vec<Never>,
+    /// How the program, arguments, pin, `env` or `cwd` of a trusted domain differ, or an `auth`.
+    pub trust_changed: Vec<String>,
 }
 
 impl Diff {
@@ -51,8 +56,7 @@ impl Diff {
         diff.rights_gained.extend(undenied(old, new));
         diff.rights_lost.extend(undenied(new, old));
 
-        // Each node with its vertex in the old graph and in the new one.
-        let mut nodes: BTreeMap<Node, [Option<usize>; 2]> = BTreeMap::new();
+        let mut nodes = claims::Nodes::new();
         for (side, analysis) in [old, new].into_iter().enumerate() {
             for (vertex, &place) in analysis.graph().places.iter().enumerate() {
                 if !matches!(
@@ -76,8 +80,8 @@ impl Diff {
             }
         }
         for (from, starts) in &nodes {
-            let reach =
-                [(old, starts[0]), (new, starts[1])].map(|(it, start)| it.graph().reach(start));
+            let reach = [(old, starts[0]), (new, starts[1])]
+                .map(|(it, start)| it.graph().reach(Vec::from_iter(start)));
             for (to, ends) in nodes.iter().filter(|&(to, _)| to != from) {
                 if is_network(from) && is_network(to) {
                     continue;
@@ -93,10 +97,34 @@ impl Diff {
                 }
             }
         }
+        // The root stands for every file that has no node, which `*` includes.
+        let roots = [old, new].map(|it| Some(it.graph().cell(0)));
+        nodes.insert(Node::File("/".into()), roots);
+        let direct = claims::stated(old, false).zip(claims::kept(old, new, &nodes));
+        diff.claims_weakened.extend(
+            direct
+                .filter(|(_, is_kept)| !is_kept)
+                .map(|(it, _)| it.clone()),
+        );
+        diff.trust_changed = claims::changed_code(old, new);
+
+        let between = old
+            .pair
+            .as_ref()
+            .zip(new.pair.as_ref())
+            .map(|(old, new)| Self::new(old, new));
+        let as_pair = old.pair.iter().flat_map(|pair| &pair.policy().never);
+        for (claim, as_pair) in claims::stated(old, true).zip(as_pair) {
+            if between
+                .as_ref()
+                .is_none_or(|it| it.claims_weakened.contains(as_pair))
+            {
+                diff.claims_weakened.push(claim.clone());
+            }
+        }
         // With all tenants folded into one, `family:${id}` and `family:*` look the same.
-        if let (Some(old), Some(new)) = (&old.pair, &new.pair) {
-            let between = Self::new(old, new);
-            if !diff.has_gains() {
+        if let Some(between) = between {
+            if diff.rights_gained.is_empty() && diff.flows_gained.is_empty() {
                 (diff.rights_gained, diff.flows_gained) =
                     (between.rights_gained, between.flows_gained);
             }
@@ -107,9 +135,12 @@ impl Diff {
         diff
     }
 
-    /// Whether the new policy allows anything that the old one does not.
+    /// Whether the new policy allows anything that the old one does not, claims less, or trusts other code.
     pub fn has_gains(&self) -> bool {
-        !self.rights_gained.is_empty() || !self.flows_gained.is_empty()
+        !(self.rights_gained.is_empty()
+            && self.flows_gained.is_empty()
+            && self.claims_weakened.is_empty()
+            && self.trust_changed.is_empty())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Questions about a policy. Each is answered from the decisions that a launch would use.
 
+mod claims;
 mod diff;
 mod edit;
 mod explain;
@@ -8,6 +9,7 @@ mod inquiry;
 mod permits;
 mod trust;
 
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 pub use diff::{Diff, Flow};
@@ -19,7 +21,7 @@ pub use trust::Trust;
 
 use crate::check::links::Target;
 use crate::graph::Query;
-use crate::{Analysis, Diagnostics, Never, Step, Via};
+use crate::{Analysis, Diagnostics, Never, Node, Step, Via};
 
 impl Analysis {
     /// The paths that break `claim`, shortest first, none of which visits a node twice. There can be
@@ -30,11 +32,45 @@ impl Analysis {
     /// # Errors
     /// If the claim names something that the policy does not declare.
     pub fn flows(&self, claim: &Never, limit: usize) -> Result<Vec<Vec<Step>>, Diagnostics> {
-        let (analysis, claim) = self.arbiter(claim)?;
-        Ok(Query::new(analysis, &claim)?.paths().take(limit).collect())
+        let (analysis, question) = self.arbiter(claim)?;
+        let mut paths = Vec::from_iter(Query::new(analysis, &question)?.paths().take(limit));
+        if let Some(tenants) = self
+            .named_tenants(claim)
+            .filter(|_| analysis.policy().is_pair)
+        {
+            let nodes = paths
+                .iter_mut()
+                .flatten()
+                .flat_map(|step| [&mut step.from, &mut step.to]);
+            nodes.for_each(|node| self.name_tenants(node, &tenants));
+        }
+        Ok(paths)
     }
 
-    /// The real paths that the policy grants, labels or maps, as against those that it only implies.
+    /// Gives a node of the pair the names of the tenants that were asked about.
+    fn name_tenants(&self, node: &mut Node, [a, b]: &[OsString; 2]) {
+        let tenant = |name: &OsStr| if name == "A" { a } else { b }.clone();
+        match node {
+            Node::File(path) => {
+                let real = self
+                    .facts
+                    .folders
+                    .rename(&self.layout().folder.join(&path), tenant);
+                *path = self.layout().shorten(&real).into();
+            }
+            Node::Domain(name) => {
+                if let Some((domain, values)) = name.trim_end_matches(']').split_once('[') {
+                    let values = values
+                        .split(',')
+                        .map(|it| tenant(it.as_ref()).display().to_string());
+                    *name = format!("{domain}[{}]", Vec::from_iter(values).join(","));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The real paths that the policy grants, labels, maps or makes a claim about, as against those that it only implies.
     pub(crate) fn named_files(&self) -> impl Iterator<Item = &Path> {
         let facts = &self.facts;
         let granted = self.links.iter().filter_map(|link| match &link.target {
@@ -45,6 +81,23 @@ impl Analysis {
         let mapped = facts.policy.regions.iter().flat_map(|region| &region.file);
         let holes = self.links.iter().flat_map(|link| &link.holes);
         let granted = granted.chain(holes.map(AsRef::as_ref));
-        granted.chain(labelled.chain(mapped).map(|path| facts.real(path)))
+        let named = labelled.chain(mapped).map(|path| path.as_path());
+        granted.chain(
+            named
+                .chain(self.claimed_files())
+                .map(|path| facts.real(path)),
+        )
+    }
+
+    /// The paths in its claims, as named.
+    pub(crate) fn claimed_files(&self) -> impl Iterator<Item = &Path> {
+        self.policy().never.iter().flat_map(|never| {
+            let ends = never
+                .from
+                .iter()
+                .chain(&never.to)
+                .filter_map(|end| end.path());
+            ends.chain(never.except_through.iter().filter_map(|gate| gate.path()))
+        })
     }
 }

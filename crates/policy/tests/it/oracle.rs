@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use difc_policy::{
     Admission, Analysis, Caller, Domain, DomainView, Feed, Labels, Levels, Name, Never, Node,
-    Region, Right, Selector, Sink,
+    Region, Right, Selector, Sink, Start,
 };
 
 type Names = BTreeSet<String>;
@@ -233,8 +233,13 @@ impl Oracle<'_> {
                 .chain(&domain.listen)
                 .for_each(|_| join(this, Node::Net, true, true));
             join(this, Node::Terminal, streams.stdin == Feed::Terminal, false);
-            for sink in [&streams.stdout, &streams.stderr] {
+            for (sink, stated) in [
+                (&streams.stdout, &domain.stdout),
+                (&streams.stderr, &domain.stderr),
+            ] {
                 match sink {
+                    // It goes to whoever spawns the domain.
+                    _ if stated.is_none() && *domain.start == Start::OnDemand => {}
                     Sink::Terminal => join(this, Node::Terminal, false, true),
                     Sink::Pipe(name) => join(this, Node::Domain(name.clone()), false, true),
                     Sink::File { path, .. } => {
@@ -277,7 +282,13 @@ impl Oracle<'_> {
         if let Some(host) = &policy.host {
             let domains = callees(Caller::Host).chain(&host.spawns).map(domain_node);
             for other in domains
-                .chain(policy.regions.iter().map(region_node))
+                .chain(
+                    policy
+                        .regions
+                        .iter()
+                        .filter(|it| !*it.per_instance)
+                        .map(region_node),
+                )
                 .chain([Node::Net, Node::Terminal])
             {
                 join(&Node::Host, other, true, true);
@@ -320,19 +331,62 @@ impl Oracle<'_> {
         }
     }
 
+    fn never_started(&self) -> BTreeSet<Node> {
+        let policy = self.0.policy();
+        let mut waiting = Vec::from_iter(
+            policy
+                .domains
+                .iter()
+                .filter(|it| *it.start == Start::OnDemand),
+        );
+        for _ in 0..policy.domains.len() {
+            let started = policy.domains.iter().filter(|it| !waiting.contains(it));
+            let spawned = Vec::from_iter(
+                started
+                    .flat_map(|it| &it.spawns)
+                    .chain(policy.host.iter().flat_map(|it| &it.spawns)),
+            );
+            waiting.retain(|it| !spawned.iter().any(|name| name.value == it.name.value));
+        }
+        waiting
+            .iter()
+            .map(|it| Node::Domain(it.name.value.clone()))
+            .collect()
+    }
+
     /// The length of each path of up to `most` steps that breaks a claim, in ascending order.
     pub fn path_lengths(&self, claim: &Never, most: usize) -> Vec<usize> {
-        let sources: BTreeSet<Node> = claim.from.iter().flat_map(|it| self.select(it)).collect();
+        let mut sources: BTreeSet<Node> =
+            claim.from.iter().flat_map(|it| self.select(it)).collect();
+        for region in &self.0.policy().regions {
+            let node = Selector::Node(Node::Region(region.name.value.clone()));
+            if let Some(file) = region
+                .file
+                .as_ref()
+                .filter(|_| claim.from.iter().any(|it| it.value == node))
+            {
+                sources.insert(Node::File(self.0.layout().folder.join(&**file)));
+            }
+        }
         let closed: BTreeSet<Node> = claim
             .except_through
             .iter()
             .flat_map(|it| self.select(&it.value.clone().into()))
             .collect();
         let ends = claim.to.iter().map(|it| match it.value {
-            Selector::Outside => &(&self.select(it) - &sources) - &closed,
+            Selector::Outside => {
+                let is_own = |node: &Node| matches!(node, Node::File(_)) && sources.contains(node);
+                let others = self.select(it).into_iter().filter(|node| !is_own(node));
+                &others.collect() - &closed
+            }
             _ => self.select(it),
         });
         let (targets, edges): (BTreeSet<Node>, _) = (ends.flatten().collect(), self.edges());
+        let regions = self.0.policy().regions.iter().filter(|it| *it.per_instance);
+        let unshared = regions
+            .map(|it| Node::Region(it.name.value.clone()))
+            .filter(|it| !sources.contains(it));
+        let closed = &(&closed | &self.never_started()) | &unshared.collect();
         let mut open: Vec<Vec<&Node>> = sources.iter().map(|source| vec![source]).collect();
         let mut lengths = Vec::new();
         for length in 1..=most {

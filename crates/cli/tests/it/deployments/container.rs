@@ -2,17 +2,23 @@
 
 use std::process::Command;
 
+use crate::island::{on_an_island, web_server};
 use crate::support::{Bench, outcome};
 
-#[track_caller]
-fn pass_in_a_container(tests: &[&str]) {
+/// It has `./container COMMAND…`.
+fn with_a_container() -> Bench {
     let bench = Bench::new(None);
     bench.file("container.c", include_str!("container.c"));
     let build = "cc -Wall -Wextra -Werror container.c -o container";
     bench.sh(build).printed("");
     let doctor = bench.sh("./container difc doctor").stdout;
     assert!(doctor.contains("limited  pidfd_getfd"), "{doctor}");
+    bench
+}
 
+#[track_caller]
+fn pass_in_a_container(tests: &[&str]) {
+    let bench = with_a_container();
     let mut again = Command::new(bench.path("container"));
     let out = outcome(again.arg(std::env::current_exe().unwrap()).args(tests));
     assert_eq!(out.code, Some(0), "{}{}", out.stdout, out.stderr);
@@ -39,7 +45,6 @@ fn sockets() {
     pass_in_a_container(&[
         "addresses::an_address_grant_opens_that_address_alone",
         "addresses::two_domains_talk_over_a_unix_socket",
-        "names::glibc",
         "network::listening_where_descriptors_cannot_be_borrowed",
         "systemd::a_domain_says_when_it_is_ready",
     ]);
@@ -53,4 +58,22 @@ fn calls_regions_and_checkpoints() {
         "restore::a_c_program_restores",
         "run_time::requests_reach_the_audit_log",
     ]);
+}
+
+#[test]
+fn names() {
+    let bench = with_a_container();
+    on_an_island(|island| {
+        web_server("[::]:8000", "served\n");
+        let fetch = |launcher: &str, host: &str| {
+            bench.sh(&format!(
+                "./container {launcher} curl -sS http://{host}:8000"
+            ))
+        };
+        let confined = "difc run --connect files.test:8000 --";
+        fetch(confined, "files.test").printed("served\n");
+        fetch(confined, "other.test").failed(6, &["resolve"]);
+        assert_eq!(island.asked(), ["files.test"]);
+        fetch("", "other.test").printed("served\n");
+    });
 }

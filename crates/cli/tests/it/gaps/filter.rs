@@ -16,6 +16,7 @@ use nix::errno::Errno;
 
 use super::probe::Verdict::{self, Fails, Kernel, Monitor, Passes};
 use super::probe::{Case, NUMBERS, build, case, check};
+use crate::not_run::not_run;
 use crate::support::{Bench, as_each_user, landlock_abi};
 
 /// The last call that difc knows of.
@@ -28,9 +29,10 @@ fn every_number(compute: bool) -> Vec<Case> {
         let mut words = line.split_whitespace();
         let verdict = match words.next() {
             None | Some("#") => continue,
+            Some("attribute") if compute => Fails(EOPNOTSUPP),
             Some("general" | "monitor") if compute => continue,
             Some("kernel" | "general") => Kernel,
-            Some("monitor") => Monitor,
+            Some("monitor" | "attribute") => Monitor,
             Some(name) => Fails(errno(name).unwrap()),
         };
         let number = |word: &str| match word.split_once('=') {
@@ -129,11 +131,12 @@ fn files(is_root: bool) -> Vec<Case> {
         ]);
     }
     for command in (0..64).chain(1024..1088) {
-        let is_listed =
-            matches!(command, 0..=11 | 15 | 16 | 36..=38 | 1025 | 1027 | 1028 | 1030..=1034);
+        let is_listed = matches!(command, 0..=11 | 16 | 36..=38 | 1025 | 1027 | 1028 | 1030..=1034);
         let verdict = if is_listed { Kernel } else { Fails(EINVAL) };
         cases.push(case("fcntl", &[0, command], verdict));
     }
+    cases.push(case("fcntl", &[0, libc::F_SETOWN, 7], Kernel));
+    cases.push(case("fcntl", &[0, libc::F_SETOWN, -7], Fails(EPERM)));
     // All of the terminal's, among them TIOCSTI (0x12), TIOCLINUX (0x1c) and TIOCSETD (0x23).
     for request in 0..0x100 {
         let is_listed = matches!(request, 0x01..=0x0b | 0x0e..=0x11 | 0x13..=0x18 | 0x1b)
@@ -313,7 +316,7 @@ fn the_rules_that_grants_and_keys_bring() {
 #[test]
 fn the_other_abis() {
     if !cfg!(target_arch = "x86_64") {
-        return eprintln!("NOT RUN: only a 32-bit program can try this machine's other ABI");
+        return not_run("only a 32-bit program can try the other ABI");
     }
     as_each_user(|bench| {
         build(bench);
@@ -321,7 +324,7 @@ fn the_other_abis() {
         check(bench, "", &Vec::from_iter(x32));
 
         if bench.sh("probe i386").stdout != "performed\n" {
-            return eprintln!("NOT RUN: this kernel has no i386 calls");
+            return not_run("this kernel has no i386 calls");
         }
         for flags in ["", "--trace"] {
             let out = bench.sh(&format!("ulimit -c 0; difc run {flags} -- probe i386"));

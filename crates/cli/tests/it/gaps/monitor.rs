@@ -7,6 +7,7 @@ use std::process::Stdio;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 
+use crate::not_run::not_run;
 use crate::support::{Bench, as_each_user, eventually, is_root};
 
 /// Makes `slow`, whose last close waits for ten minutes, since its peer never reads.
@@ -109,7 +110,7 @@ for _ in range(20): time.sleep(0.01); os.utime(os.environ['TMPDIR'])
 fn a_memory_limit_is_refused_where_processes_can_hide() {
     let bench = Bench::new(None);
     if !is_root() || bench.sh("unshare -m mount -t proc proc /proc").code != Some(0) {
-        return eprintln!("NOT RUN: a /proc of the test's own takes root");
+        return not_run("it takes root to mount a /proc");
     }
     bench.policy("[domains.a]\nexec = ['true']\nlimits.memory = '64MiB'");
     let run = |options: &str| {

@@ -47,6 +47,8 @@ pub(crate) struct Filter {
     pub unix_grants: bool,
     /// The monitor judges the addresses of `bind` and `connect`.
     pub by_address: bool,
+    /// Its `connect` has bare ports and nothing else, which Landlock judges alone.
+    pub connects_by_port: bool,
     /// The monitor serves it /etc/hosts, and the like.
     pub hosts: bool,
     /// The monitor is to see what is denied.
@@ -55,6 +57,8 @@ pub(crate) struct Filter {
     pub monitor_makes_sockets: bool,
     /// It may set the modes of the terminals that it holds.
     pub terminal_control: bool,
+    /// It is in the launcher's process group, and that may be the foreground of a terminal.
+    pub shares_terminal: bool,
     /// Its files belong to root, so that a set-id program among them would hand out root.
     pub root: bool,
 }
@@ -98,13 +102,14 @@ impl Filter {
         if !self.compute {
             rules.set(calls::GENERAL.iter().copied(), Allow);
             rules.set(calls::METADATA.iter().copied(), route(EPERM));
+            rules.set(calls::ATTRIBUTES.iter().copied(), route(EOPNOTSUPP));
             rules.set([Sysno::listen], route(EPERM));
             // On ENOSYS, programs poll instead.
             rules.set([Sysno::inotify_add_watch], route(ENOSYS));
         }
         self.processes(&mut rules, route);
         self.sockets(&mut rules);
-        self.descriptors(&mut rules);
+        self.descriptors(&mut rules, route(EPERM));
         self.opening(&mut rules, listener);
         for &call in self
             .deny
@@ -213,7 +218,7 @@ impl Filter {
         }
     }
 
-    fn descriptors(&self, rules: &mut Rules) {
+    fn descriptors(&self, rules: &mut Rules, routed: Action) {
         rules.set([Sysno::fcntl], Fail(EINVAL));
         rules.except(Sysno::fcntl, [Test::one_of(1, calls::FCNTL)], Allow);
         rules.set([Sysno::ioctl], Fail(ENOTTY));
@@ -225,6 +230,23 @@ impl Filter {
             );
         }
         rules.except(Sysno::ioctl, [Test::one_of(1, calls::IOCTL)], Allow);
+
+        // On many kernels, a signal that a file sends to a process group crosses Landlock's scope.
+        let group = [
+            Test::one_of(1, &[libc::F_SETOWN]),
+            Test::masked(2, i32::MIN, &[i32::MIN]),
+        ];
+        rules.except(Sysno::fcntl, group, Fail(EPERM));
+        if self.shares_terminal {
+            // A terminal makes its foreground group the owner by itself.
+            let flag = Test::masked(2, libc::O_ASYNC, &[libc::O_ASYNC]);
+            rules.except(
+                Sysno::fcntl,
+                [Test::one_of(1, &[libc::F_SETFL]), flag],
+                routed,
+            );
+            rules.except(Sysno::ioctl, [Test::one_of(1, &[calls::FIOASYNC])], routed);
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use nix::errno::Errno::{self, EACCES, EAFNOSUPPORT, EOPNOTSUPP, EPERM};
 use syscalls::Sysno;
 
 use super::super::bpf::Action::{Allow, Fail, Route};
-use super::super::bpf::Test;
+use super::super::bpf::{Rule, Test};
 use super::{Filter, Rules};
 
 /// The part of a socket's type that is not flags.
@@ -83,6 +83,10 @@ impl Filter {
         }
         if self.monitor_makes_sockets || self.by_address {
             rules.set([Sysno::bind, Sysno::connect], Route);
+        }
+        if self.connects_by_port && *rules.of(Sysno::connect) == Rule::always(Route) {
+            // A signal can interrupt a routed call. These are the lengths of IPv4 and IPv6 addresses.
+            rules.except(Sysno::connect, [Test::one_of(2, &[16, 28])], Allow);
         }
         for (level, options) in SOURCE_ROUTES.into_iter().filter(|_| self.by_address) {
             let tests = [Test::one_of(1, &[level]), Test::one_of(2, options)];

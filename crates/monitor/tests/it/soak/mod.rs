@@ -27,6 +27,7 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 
 use self::host::Life;
+use crate::not_run::not_run;
 use crate::support::LONG;
 
 const SLICE: usize = 300;
@@ -165,7 +166,7 @@ impl Disk {
             .and_then(|()| mount(tmpfs, folder.path(), tmpfs, MsFlags::empty(), size))
             .is_ok();
         if !is_own {
-            println!("NOT RUN: a full disk, which takes the right to mount. File sizes stand in.");
+            not_run("it takes root to mount a small disk, so file sizes stood in");
         }
         Self { folder, is_own }
     }

@@ -1,7 +1,7 @@
 //! The folders whose entries are named by tenants.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::ANY;
@@ -101,12 +101,36 @@ impl Folders {
 
     /// A real path, with `*` for each tenant's name in it.
     pub fn fold(&self, real: &Path) -> PathBuf {
-        let mut folded = PathBuf::new();
-        for name in real {
-            let is_tenant = self.0.contains_key(&folded);
+        self.rename(real, |_| ANY.into())
+    }
+
+    /// A real path, with another name for each tenant in it.
+    pub fn rename(&self, real: &Path, rename: impl Fn(&OsStr) -> OsString) -> PathBuf {
+        let names = self.names(real);
+        names
+            .map(|(name, is_tenant)| if is_tenant { rename(name) } else { name.into() })
+            .collect()
+    }
+
+    /// The names of the tenants in a real path.
+    pub fn tenants<'a>(&self, real: &'a Path) -> impl Iterator<Item = &'a OsStr> {
+        self.names(real)
+            .filter_map(|(name, is_tenant)| is_tenant.then_some(name))
+    }
+
+    /// A real path, up to the first tenant's name in it.
+    pub fn above<'a>(&self, real: &'a Path) -> &'a Path {
+        let folders = real.ancestors().filter(|it| self.0.contains_key(*it));
+        folders.last().unwrap_or(real)
+    }
+
+    /// Each component of a real path, with whether it is a tenant's name.
+    fn names<'a>(&self, real: &'a Path) -> impl Iterator<Item = (&'a OsStr, bool)> {
+        real.iter().scan(PathBuf::new(), |folded, name| {
+            let is_tenant = self.0.contains_key(folded);
             folded.push(if is_tenant { OsStr::new(ANY) } else { name });
-        }
-        folded
+            Some((name, is_tenant))
+        })
     }
 
     /// The narrowest path that `domain` could be granted in order to reach a folded one.

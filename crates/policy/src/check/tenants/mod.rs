@@ -11,12 +11,14 @@ mod pair;
 mod validate;
 
 use std::borrow::Cow;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 pub(crate) use folders::Folders;
 pub(super) use validate::validate;
 
 use super::Analysis;
-use crate::{Diagnostic, Diagnostics, Never};
+use crate::{Diagnostic, Diagnostics, Never, Resolved};
 
 /// What stands for every tenant, in a path or a tag.
 pub(crate) const ANY: &str = "*";
@@ -27,16 +29,7 @@ pub(super) fn check(folded: &Analysis, found: &mut Diagnostics) -> Option<Analys
     if policy.tags.families.is_empty() && policy.parameters().is_empty() {
         return None;
     }
-    for never in &policy.never {
-        if let Some(family) = &never.between
-            && pair::claim(policy, never).from.is_empty()
-        {
-            let warning = format!("nothing belongs to one tenant of `{}`", family.value);
-            found.push(
-                Diagnostic::warning(warning).at(family.span, "so this claim is about no data"),
-            );
-        }
-    }
+
     let (policy, layout) = pair::expand(policy, folded.layout());
     let pair = Analysis::new(policy, layout);
     // What is wrong with one tenant is wrong with two, and would only be said again.
@@ -66,13 +59,45 @@ fn for_the_author(mut error: Diagnostic) -> Diagnostic {
 }
 
 impl Analysis {
+    /// The first two tenants whose files a question names. Folded, they would be one.
+    pub(crate) fn named_tenants(&self, claim: &Never) -> Option<[OsString; 2]> {
+        let paths = claim
+            .from
+            .iter()
+            .chain(&claim.to)
+            .filter_map(|end| end.path());
+        let paths =
+            Vec::from_iter(paths.map(|path| Resolved::lexical(&self.layout().folder, path).real));
+        let names = paths
+            .iter()
+            .flat_map(|path| self.facts.folders.tenants(path));
+        let mut names =
+            names.filter(|name| *name != ANY && !name.as_encoded_bytes().starts_with(b"${"));
+        let first = names.next()?;
+        Some([first, names.find(|name| *name != first)?].map(Into::into))
+    }
+
+    /// Such a question about the pair, in which the tenant `first` is `A`, and every other `B`.
+    fn for_pair(&self, claim: &Never, first: &OsStr) -> Never {
+        let rename = |path: &Path| {
+            let real = Resolved::lexical(&self.layout().folder, path).real;
+            self.facts
+                .folders
+                .rename(&real, |name| if name == first { "A" } else { "B" }.into())
+        };
+        pair::question(self.policy(), claim, rename)
+    }
+
     /// The analysis that can decide `claim`, and the claim in its terms.
     pub(crate) fn arbiter<'a, 'c>(
         &'a self,
         claim: &'c Never,
     ) -> Result<(&'a Self, Cow<'c, Never>), Diagnostics> {
         let Some(family) = &claim.between else {
-            return Ok((self, Cow::Borrowed(claim)));
+            return Ok(match (self.named_tenants(claim), &self.pair) {
+                (Some([first, _]), Some(pair)) => (pair, Cow::Owned(self.for_pair(claim, &first))),
+                _ => (self, Cow::Borrowed(claim)),
+            });
         };
         let mut found = Diagnostics::new();
         validate::family(self.policy(), family, &mut found);

@@ -94,6 +94,31 @@ pub(super) fn claim(policy: &Policy, never: &Never) -> Never {
     Expander::new(policy).claim(never)
 }
 
+/// A claim from one place to another, as one about the pair. `rename` gives a file's name there.
+pub(super) fn question(policy: &Policy, never: &Never, rename: impl Fn(&Path) -> PathBuf) -> Never {
+    let expander = Expander::new(policy);
+    let nodes = |node: &Node| match node {
+        Node::File(path) if expander.assignments_in(path).len() == 1 => {
+            vec![Node::File(rename(path))]
+        }
+        other => expander.nodes(other),
+    };
+    let ends = |ends: &[Spanned<Selector>]| {
+        let each = ends.iter().flat_map(|end| match &end.value {
+            Selector::Node(node) => Vec::from_iter(nodes(node).into_iter().map(Selector::Node)),
+            other => vec![other.clone()],
+        });
+        Vec::from_iter(each.map(Spanned::from))
+    };
+    let gates = never.except_through.iter().flat_map(|gate| nodes(gate));
+    Never {
+        from: ends(&never.from),
+        to: ends(&never.to),
+        except_through: gates.map(Spanned::from).collect(),
+        ..Never::default()
+    }
+}
+
 /// Tags or capabilities, with the parameters filled in and `family:*` written out.
 fn tags(stated: &[Name], params: &Params) -> Vec<Name> {
     let any = format!(":{ANY}");
@@ -201,20 +226,26 @@ impl<'a> Expander<'a> {
         copy
     }
 
+    /// Each copy of a node.
+    fn nodes(&self, node: &Node) -> Vec<Node> {
+        match node {
+            Node::Domain(name) => {
+                let copies = self.domains(&[name.as_str().into()], &Params::default());
+                Vec::from_iter(copies.into_iter().map(|it| Node::Domain(it.value)))
+            }
+            Node::File(path) => {
+                let all = self.assignments_in(path).into_iter();
+                all.map(|it| Node::File(it.apply(path).into())).collect()
+            }
+            other => vec![other.clone()],
+        }
+    }
+
     fn claim(&self, never: &Never) -> Never {
         let gates = never.except_through.iter().flat_map(|gate| {
-            let nodes = match &gate.value {
-                Node::Domain(name) => {
-                    let copies = self.domains(&[name.as_str().into()], &Params::default());
-                    Vec::from_iter(copies.into_iter().map(|it| Node::Domain(it.value)))
-                }
-                Node::File(path) => {
-                    let all = self.assignments_in(path).into_iter();
-                    all.map(|it| Node::File(it.apply(path).into())).collect()
-                }
-                other => vec![other.clone()],
-            };
-            nodes.into_iter().map(|node| Spanned::at(node, gate.span))
+            self.nodes(gate)
+                .into_iter()
+                .map(|node| Spanned::at(node, gate.span))
         });
         let [from, to] = TENANTS.map(|owner| {
             let ends = never.between.iter().flat_map(|between| {

@@ -10,7 +10,7 @@ use crate::check::rules::{Direction, Mode};
 use crate::query::edit::{Change, Table};
 use crate::query::explain::{Action, Object};
 use crate::run::Run;
-use crate::{Address, Feed, Node, Span, Start, Via};
+use crate::{Address, Feed, Glob, Match, Node, Span, Start, Via};
 
 impl Inquiry<'_> {
     pub(super) fn file(&mut self, domain: usize, writes: bool, named: &Path) {
@@ -65,6 +65,7 @@ impl Inquiry<'_> {
                 link.mode.moves(way)
                     && real.starts_with(path)
                     && !is_in(&link.holes, &real)
+                    && !link.holes.iter().any(|hole| is_matched(path, hole, &real))
                     && !is_withheld
             }
             Target::System => in_system && !writes,
@@ -279,6 +280,13 @@ impl Inquiry<'_> {
                 facts.judge(&link(parent, Mode::Both, Target::Domain(child), Via::Spawn));
         }
     }
+}
+
+/// Whether `hole`, taken as a pattern beneath `root`, matches `real`.
+fn is_matched(root: &Path, hole: &Path, real: &Path) -> bool {
+    let glob = hole.strip_prefix(root).ok().and_then(Glob::new);
+    glob.zip(real.strip_prefix(root).ok())
+        .is_some_and(|(glob, rest)| glob.test(rest) == Match::Yes)
 }
 
 fn link(domain: usize, mode: Mode, target: Target, via: Via) -> Link {

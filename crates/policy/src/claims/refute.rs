@@ -1,19 +1,11 @@
 //! Proves each `[[never]]`, or shows the path that breaks it.
 
-use super::Analysis;
 use crate::graph::{Query, Step};
-use crate::{Diagnostic, Diagnostics, Never, Node, Span};
+use crate::{Analysis, Diagnostic, Diagnostics, Never, Node, Span};
 
-pub(super) fn prove(analysis: &Analysis, found: &mut Diagnostics) {
+pub(crate) fn refute(analysis: &Analysis, found: &mut Diagnostics) {
     let facts = &analysis.facts;
     for never in facts.policy.never.iter().filter(|it| it.between.is_none()) {
-        for from in &never.from {
-            let selection = facts.names.resolve(&facts.policy, from, from.span, found);
-            if selection.is_some_and(|it| analysis.graph().select(analysis, it).is_empty()) {
-                let warning = Diagnostic::warning(format!("nothing is labelled `{}`", from.value));
-                found.push(warning.at(from.span, "so this claim is about no data"));
-            }
-        }
         match Query::new(analysis, never) {
             Ok(query) => found.extend(query.shortest().map(|path| broken(never, &path))),
             Err(errors) => found.extend(errors),
