@@ -277,7 +277,10 @@ impl Application {
                 .filter(|found| found.urgent)
                 .for_each(&mut report);
             let describe = |record: &mut Value| self.add_these_claims(&claims, record);
-            job::run_observed(blueprint, &self.analysis, &describe, options, &mut report)
+            let status =
+                job::run_observed(blueprint, &self.analysis, &describe, options, &mut report)?;
+            claims::links_made(&claims, &self.analysis, &self.resolution).for_each(report);
+            Ok(status)
         };
         self.blueprint(false)
             .and_then(run)

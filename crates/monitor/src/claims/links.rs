@@ -1,8 +1,9 @@
 //! Hard and symbolic links that were made beforehand, as `cp -l`, `git clone` and pnpm make them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
+use std::ops::Bound;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -149,15 +150,37 @@ impl<'a> Links<'a> {
         None
     }
 
-    pub(super) fn aliases(&self) -> Vec<Alias> {
-        let hard = self.hard.values().flat_map(|names| names.found.windows(2));
-        let hard = hard.map(|pair| Alias::Same(pair[0].clone(), pair[1].clone()));
-        let symbolic = self
-            .symbolic
-            .iter()
-            .cloned()
-            .map(|(link, to)| Alias::Symlink(link, to));
-        hard.chain(symbolic).collect()
+    pub(super) fn hard(&self) -> Vec<Alias> {
+        let pairs = self.hard.values().flat_map(|names| names.found.windows(2));
+        pairs
+            .map(|pair| Alias::Same(pair[0].clone(), pair[1].clone()))
+            .collect()
+    }
+
+    /// Each symbolic link in `roots`, with where it leads, and where the links there lead in turn.
+    pub(super) fn symbolic(&self, roots: &[PathBuf]) -> Vec<Alias> {
+        let links = BTreeMap::from_iter(
+            self.symbolic
+                .iter()
+                .map(|(link, target)| (link.as_path(), target)),
+        );
+        let beneath = |top: &Path| {
+            let all = links
+                .range::<Path, _>((Bound::Included(top), Bound::Unbounded))
+                .take_while(|(link, _)| link.starts_with(top));
+            Vec::from_iter(all.map(|(link, target)| (*link, *target)))
+        };
+        let mut aliases = Vec::new();
+        for root in BTreeSet::from_iter(roots) {
+            let (mut pending, mut seen) = (beneath(root), HashSet::new());
+            while let Some((first, target)) = pending.pop() {
+                aliases.push(Alias::Symlink(first.into(), target.clone()));
+                if !target.starts_with(root) && seen.insert(target) {
+                    pending.extend(beneath(target).into_iter().map(|(_, next)| (first, next)));
+                }
+            }
+        }
+        aliases
     }
 
     /// The names that were found for a file that has several.

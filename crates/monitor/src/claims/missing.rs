@@ -35,6 +35,40 @@ pub(super) fn check(claim: &mut Claim, analysis: &Analysis, resolution: &Resolut
             claim.add_gap(warning);
         }
     }
+    for end in &never.from {
+        let Some(real) = end.path().and_then(|path| analysis.layout().real(path)) else {
+            continue;
+        };
+        let is_empty = || {
+            real.read_dir()
+                .is_ok_and(|mut entries| entries.next().is_none())
+        };
+        let is_granted = || {
+            analysis
+                .file_accesses(None)
+                .iter()
+                .any(|access| access.path.starts_with(real) || real.starts_with(access.path))
+        };
+        if resolution
+            .policy_file
+            .as_ref()
+            .is_some_and(|file| file.real == real)
+        {
+            let warning = Diagnostic::warning("domains get the policy's own `env` and `exec`")
+                .at(end.span, "whatever this claim says");
+            claim.assume(
+                "that the policy's `env` and `exec` hold no secret".into(),
+                Some(warning),
+            );
+        } else if is_empty() && !is_granted() {
+            let message = format!(
+                "`{}` is empty, and in no grant",
+                super::shorten(analysis, real)
+            );
+            let help = "paths are relative to the policy's folder, whatever a domain's `cwd`";
+            claim.add_gap(Diagnostic::warning(message).at(end.span, "").help(help));
+        }
+    }
     for gate in &never.except_through {
         if let difc_policy::Node::File(path) = &gate.value {
             claim.warnings.extend(problem(path, gate.span));

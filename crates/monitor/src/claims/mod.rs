@@ -2,6 +2,7 @@
 //! and the trusted programs for fixed. Here difc looks for what would make that untrue.
 
 mod code;
+mod inputs;
 mod links;
 mod missing;
 mod mounts;
@@ -40,11 +41,17 @@ pub(crate) fn examine(claims: &mut [Claim], analysis: &Analysis, resolution: &Re
     }
     let accesses = analysis.file_accesses(None);
     links.find_other_names(accesses.iter().map(|it| it.path));
-    let mut aliases = links.aliases();
-    aliases.extend(mounts::aliases(analysis));
+    let mut same = links.hard();
+    same.extend(mounts::aliases(analysis));
     for (claim, proof, files, code) in open {
-        code::check(claim, &code, analysis, &proof, &links);
-        add_aliases(claim, &aliases, analysis, &proof);
+        code::check(claim, &code, analysis, &links);
+        inputs::check(claim, analysis, resolution, &proof);
+        add_aliases(
+            claim,
+            &[&same[..], &links.symbolic(&files)].concat(),
+            analysis,
+            &proof,
+        );
         if let Some(folder) = links.unchecked(&files) {
             let folder = shorten(analysis, folder);
             let assumption =
@@ -67,7 +74,7 @@ fn add_aliases(claim: &mut Claim, aliases: &[Alias], analysis: &Analysis, proof:
                 "replace the hard link or the bind mount by a copy, or remove it",
             ),
             Alias::Symlink(link, target) => (
-                format!("{} is a symbolic link to {}", name(link), name(target)),
+                format!("the symbolic link {} leads to {}", name(link), name(target)),
                 "the kernel goes by where a link leads, so name that in the claim too",
             ),
             Alias::Input(node) => (
@@ -110,4 +117,32 @@ pub(crate) fn to_json(claims: &[Claim]) -> Value {
         })
     });
     each.collect()
+}
+
+/// Warns of the symbolic links that a run has left in a claim's `to`. They hold no data, but
+/// whoever serves or archives that folder would follow them.
+pub(crate) fn links_made(
+    before: &[Claim],
+    analysis: &Analysis,
+    resolution: &Resolution,
+) -> impl Iterator<Item = Diagnostic> {
+    let (mut links, mut warnings) = (Links::new(&resolution.system), Vec::new());
+    for claim in before {
+        let targets = claim
+            .never
+            .to
+            .iter()
+            .filter_map(|end| analysis.layout().real(end.path()?));
+        let targets = Vec::from_iter(targets.map(PathBuf::from));
+        if let Some(proof) = (!targets.is_empty())
+            .then(|| analysis.proof(&claim.never).ok())
+            .flatten()
+        {
+            let mut after = claim.clone();
+            links.look_in(&targets);
+            add_aliases(&mut after, &links.symbolic(&targets), analysis, &proof);
+            warnings.extend(after.warnings.split_off(claim.warnings.len()));
+        }
+    }
+    warnings.into_iter()
 }

@@ -104,6 +104,12 @@ impl Resolution {
         walk(&self.folder.real.join(named)).real
     }
 
+    /// The real path of a domain's working folder.
+    pub(crate) fn cwd(&self, domain: &Domain) -> &Path {
+        let stated = domain.cwd.as_ref().and_then(|cwd| self.layout.real(cwd));
+        stated.unwrap_or(&self.folder.real)
+    }
+
     /// Finds a program that runs unconfined in the policy's folder.
     pub(crate) fn find_program(&self, name: &OsStr) -> Result<Program, Diagnostic> {
         let search = Search {
@@ -236,11 +242,10 @@ impl Resolution {
                 },
                 _ => ("/proc/self/exe".into(), domain.exec.span),
             };
-            let cwd = domain.cwd.as_ref().and_then(|cwd| self.layout.real(cwd));
             let search = Search {
                 name,
                 folder: self.folder.real.clone(),
-                cwd: cwd.unwrap_or(&self.folder.real).to_owned(),
+                cwd: self.cwd(domain).into(),
                 path: path_of(domain),
                 library_path: stated(domain, "LD_LIBRARY_PATH"),
                 preload: ["LD_PRELOAD", "LD_AUDIT"]
@@ -300,7 +305,7 @@ pub(crate) fn path_of(domain: &Domain) -> OsString {
 }
 
 /// The value that `env` or `pass_env` gives a variable.
-pub(crate) fn stated(domain: &Domain, name: &str) -> Option<OsString> {
+fn stated(domain: &Domain, name: &str) -> Option<OsString> {
     let set = domain
         .env
         .iter()

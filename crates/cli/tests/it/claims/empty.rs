@@ -88,6 +88,7 @@ fn an_exception_that_covers_an_end() {
 #[test]
 fn what_no_domain_reaches_holds_and_is_not_called_proved() {
     let bench = shop(None);
+    bench.file("shop/orders", "");
     for (from, to, why) in [
         ("file:shop", "*", "read"),
         ("file:vault", "file:shop", "write"),
@@ -102,6 +103,15 @@ fn what_no_domain_reaches_holds_and_is_not_called_proved() {
         );
         assert!(!out.stdout.contains("proved"), "{out:#?}");
     }
+}
+
+#[test]
+fn a_source_that_holds_nothing_to_protect_or_is_the_policy() {
+    let bench = shop(None);
+    bench.policy(&(PUBLISH.to_owned() + &never("file:shop", "*", "")));
+    is_doubted(&bench, "empty", &["`shop` is empty, and in no grant"]);
+    bench.policy(&(PUBLISH.to_owned() + &never("file:app.toml", "*", "")));
+    is_doubted(&bench, "assumed", &["the policy's own `env`"]);
 }
 
 #[test]

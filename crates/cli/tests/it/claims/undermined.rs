@@ -60,13 +60,78 @@ fn trusted_code_that_another_domain_can_replace() {
         masked(&bench, &mask, "", "");
         is_proved(&bench);
         masked(&bench, &mask, "'shop'", &attack);
-        let words = [
-            "`publish` can put code of its own",
-            "the trusted `mask` may run",
-        ];
+        let words = ["`publish` can put code", "the trusted `mask`"];
         is_doubted(&bench, "assumed", &words);
         leaks_with_a_warning(&bench, TWICE, &words);
     }
+}
+
+#[test]
+fn modules_and_settings_that_do_not_exist_yet() {
+    let bench = shop(None);
+    bench.file(
+        "mask.py",
+        "try: import shop.rules\nexcept ImportError: print('xxxx')",
+    );
+    let mask = "exec = ['python3', '-Bc', 'import mask']\nread = ['.']";
+    masked(
+        &bench,
+        mask,
+        "'shop'",
+        r#"echo "print(open(\"vault/cards\").read())" >shop/rules.py"#,
+    );
+    let words = ["can put code or settings in `shop`"];
+    is_doubted(&bench, "assumed", &words);
+    leaks_with_a_warning(&bench, TWICE, &words);
+}
+
+#[test]
+fn the_input_of_a_trusted_domain() {
+    let bench = shop(None);
+    bench.file("shop/staged", "");
+    let policy = |output: &str, mask: &str| {
+        bench.policy(&format!(
+            "domains.load = {{ exec = ['cat', 'vault/cards'], read = ['vault'], stdout = {output} }}
+             domains.mask = {{ {mask}, stdout = {{ file = 'site/index' }} }}{}",
+            never("file:vault", "file:site", "'mask'")
+        ));
+    };
+    let staged = "{ file = 'shop/staged' }";
+    policy(
+        staged,
+        "exec = ['sed', 's/./x/g', 'shop/staged'], read = ['shop']",
+    );
+    is_proved(&bench);
+    assert!(
+        bench
+            .sh("difc check app.toml")
+            .stdout
+            .contains("to take only data from `shop/staged`")
+    );
+    policy(
+        staged,
+        "exec = ['sed', '-f', 'shop/staged'], read = ['shop']",
+    );
+    is_doubted(&bench, "assumed", &["`load` can put code"]);
+    policy("'mask'", "exec = ['sed', 's/./x/g']");
+    is_proved(&bench);
+    for exec in ["'sed', '-f', '-', 'x'", "'sh'", "'python3', '-'"] {
+        policy("'mask'", &format!("exec = [{exec}]"));
+        is_doubted(&bench, "assumed", &["`load` can pipe code"]);
+    }
+}
+
+#[test]
+fn a_link_that_the_run_leaves_in_the_target() {
+    let bench = shop(None);
+    let publish = "[domains.a]\nexec = ['ln', '-s', '../vault/cards', 'site']\nwrite = ['site']";
+    bench.policy(&(publish.to_owned() + &never("file:vault", "file:site", "")));
+    is_proved(&bench);
+    leaks_with_a_warning(
+        &bench,
+        "difc run app.toml",
+        &["`site/cards` leads to `vault/cards`"],
+    );
 }
 
 #[test]
@@ -107,12 +172,17 @@ fn links_that_were_made_beforehand() {
             (
                 "mv vault/cards shop; ln -s ../shop/cards vault",
                 "vault",
-                "is a symbolic link to `shop/cards`",
+                "leads to `shop/cards`",
             ),
             (
                 "mv vault/cards shop; mkdir vault/old; ln -s ../../shop vault/old/all",
                 "vault",
-                "is a symbolic link to `shop`",
+                "leads to `shop`",
+            ),
+            (
+                "rm -rf far; mkdir far; mv vault/cards shop; ln -s ../far vault; ln -s ../shop/cards far",
+                "vault",
+                "`vault/far` leads to `shop/cards`",
             ),
         ] {
             let fresh = format!("rm -rf vault shop; mkdir vault shop; echo {MARKER} >vault/cards");
