@@ -31,6 +31,7 @@ pub struct Application {
     resolution: Resolution,
     diagnostics: Diagnostics,
     claims: Vec<Claim>,
+    other_names: claims::OtherNames,
     /// The variables that were given values, as they may be shown.
     settings: Vec<(String, String)>,
     text: Source,
@@ -128,7 +129,7 @@ impl Application {
             Ok(analysis) => {
                 diagnostics.extend(analysis.diagnostics().iter().cloned());
                 let mut claims = analysis.claims().to_vec();
-                claims::examine(&mut claims, &analysis, &resolution);
+                let other_names = claims::examine(&mut claims, &analysis, &resolution);
                 let mut diagnostics = with_warnings_of(&claims, diagnostics);
                 diagnostics.extend(auth::problems(&analysis, &resolution));
                 diagnostics.extend(resolution.tearable_regions(&analysis));
@@ -138,6 +139,7 @@ impl Application {
                     resolution,
                     diagnostics,
                     claims,
+                    other_names,
                     settings: Vec::new(),
                     text: Source::none(),
                     auth: None,
@@ -225,7 +227,7 @@ impl Application {
     /// The claims as this process's streams leave them, and the warnings that then apply.
     pub(crate) fn at_launch(&self) -> (Vec<Claim>, Diagnostics) {
         let mut claims = self.claims.clone();
-        claims::add_streams(&mut claims, &self.analysis);
+        claims::add_streams(&mut claims, &self.analysis, &self.other_names);
         let warnings = with_warnings_of(&claims, self.diagnostics.clone());
         (claims, warnings)
     }
@@ -279,7 +281,9 @@ impl Application {
             let describe = |record: &mut Value| self.add_these_claims(&claims, record);
             let status =
                 job::run_observed(blueprint, &self.analysis, &describe, options, &mut report)?;
-            claims::links_made(&claims, &self.analysis, &self.resolution).for_each(report);
+            claims::links_made(&claims, &self.analysis, &self.resolution)
+                .into_iter()
+                .for_each(report);
             Ok(status)
         };
         self.blueprint(false)

@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use difc_core::paths::{Subtree, shorten};
+
 use crate::policy::params::split;
 use crate::{Address, Exec, Glob, Match, Output, PathGrant, Policy, Span, Spanned};
 
@@ -195,6 +197,28 @@ pub struct Layout {
     /// The real path of the folder in which scratch folders are made, if any are.
     #[doc(hidden)]
     pub scratch: Option<PathBuf>,
+    /// The real paths that are left out of the system set.
+    #[doc(hidden)]
+    pub system_holes: Vec<PathBuf>,
+    #[doc(hidden)]
+    pub machine: Machine,
+}
+
+/// What else about a machine decides what a domain gets there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Machine {
+    /// Whether the kernel can limit UDP to some ports.
+    pub limits_udp: bool,
+    /// Whether it can keep a domain to the Unix sockets that it serves itself.
+    pub limits_unix_sockets: bool,
+    /// Whether domains run as user 0.
+    pub is_root: bool,
+    /// In bytes.
+    pub memory: u64,
+    /// What difc's cgroups allow of that.
+    pub memory_quota: Option<u64>,
+    /// How many processors they allow.
+    pub cpu_quota: Option<u64>,
 }
 
 impl Layout {
@@ -208,6 +232,15 @@ impl Layout {
             system: Vec::new(),
             policy_file: None,
             scratch: None,
+            system_holes: Vec::new(),
+            machine: Machine {
+                limits_udp: true,
+                limits_unix_sockets: true,
+                is_root: false,
+                memory: u64::MAX,
+                memory_quota: None,
+                cpu_quota: None,
+            },
         }
     }
 
@@ -252,50 +285,41 @@ impl Layout {
             .map(|resolved| resolved.real.as_path())
     }
 
-    /// The real paths that a grant leaves out: where each of its `except` leads, and the symbolic
-    /// links on the way there, as far as they lie in the grant; and the policy's other paths that
-    /// one of its [globs](Self::globs) matches.
+    /// What a grant covers. Its holes are where each of its `except` leads, the symbolic links on the
+    /// way there, and the policy's other paths that one of its patterns matches.
     #[doc(hidden)]
-    pub fn holes(&self, grant: &PathGrant) -> Vec<PathBuf> {
+    pub fn subtree(&self, grant: &PathGrant) -> Subtree {
         let root = self.real(&grant.path).unwrap_or(&grant.path);
-        let resolved = grant.except.iter().filter_map(|it| self.paths.get(&**it));
-        let named = resolved.flat_map(|it| it.links.iter().chain([&it.real]));
+        let resolved = || {
+            grant
+                .except
+                .iter()
+                .filter_map(|named| self.paths.get(&**named))
+        };
+        let named = resolved().flat_map(|way| way.links.iter().chain([&way.real]));
         let mut holes = Vec::from_iter(named.filter(|hole| hole.starts_with(root)).cloned());
-        for glob in self.globs(grant) {
-            for path in self.paths.values().map(|it| &it.real) {
-                let Ok(rest) = path.strip_prefix(root) else {
-                    continue;
-                };
-                if glob.test(rest) == Match::Yes
-                    && !holes.contains(path)
-                    && Glob::new(rest).is_none()
-                {
+        let globs = Vec::from_iter(
+            resolved().filter_map(|way| Glob::new(way.real.strip_prefix(root).ok()?)),
+        );
+        for glob in &globs {
+            for path in self.paths.values().map(|way| &way.real) {
+                let is_matched =
+                    |rest: &Path| glob.test(rest) == Match::Yes && Glob::new(rest).is_none();
+                if path.strip_prefix(root).is_ok_and(is_matched) && !holes.contains(path) {
                     holes.push(path.clone());
                 }
             }
         }
-        holes
-    }
-
-    /// The patterns in a grant's `except`, relative to its real path.
-    #[doc(hidden)]
-    pub fn globs(&self, grant: &PathGrant) -> Vec<Glob> {
-        let root = self.real(&grant.path).unwrap_or(&grant.path);
-        let within = grant
-            .except
-            .iter()
-            .filter_map(|it| self.real(it)?.strip_prefix(root).ok());
-        within.filter_map(Glob::new).collect()
+        Subtree {
+            root: root.into(),
+            holes,
+            globs,
+        }
     }
 
     /// A real path as people know it: relative to the policy's folder, if it lies there.
     #[doc(hidden)]
     pub fn shorten<'a>(&self, real: &'a Path) -> &'a Path {
-        match real.strip_prefix(&self.folder) {
-            _ if self.folder.parent().is_none() => real,
-            Ok(rest) if rest.as_os_str().is_empty() => Path::new("."),
-            Ok(rest) => rest,
-            Err(_) => real,
-        }
+        shorten(real, &self.folder)
     }
 }

@@ -30,41 +30,45 @@
 mod check;
 mod claims;
 mod diagnostic;
-mod glob;
-mod graph;
+
 mod layout;
 mod look_alikes;
+mod lower;
 pub mod models;
 mod parse;
 mod picture;
 mod policy;
 mod print;
 mod query;
-#[doc(hidden)]
-pub mod run;
-mod span;
+
 #[cfg(feature = "proptest")]
 pub mod testing;
-mod tree;
 
-pub use check::{Analysis, Checked, DomainView, Feed, Sink, Streams, Via, check};
+pub use check::{Analysis, Checked, DomainView, check};
 pub use diagnostic::{Annotation, Diagnostic, Diagnostics, Severity, Source};
-pub use graph::Step;
+#[doc(inline)]
+pub use difc_core::{
+    labels::Labels,
+    origin::{Name, Span, Spanned},
+    spec::Via,
+};
+pub use lower::{Feed, Sink, Streams};
+
 pub use layout::Layout;
 pub use models::Right;
 pub use parse::Vars;
 pub use picture::{Arrow, Figure, Picture};
 pub use policy::*;
-pub use query::{Action, Diff, Edit, Explanation, Fix, Flow, Permit, Question, Trust};
-pub use span::{Span, Spanned};
+pub use query::{Action, Diff, Edit, Explanation, Fix, Flow, Permit, Question, Step, Trust};
+
 // Whatever is hidden serves difc's other crates, and may change with them in any release.
 #[doc(hidden)]
 pub use {
     check::{Admission, Caller},
     claims::{Alias, Claim, FileAccess, Proof, claim_warnings},
     diagnostic::{ascii_json, did_you_mean, printable},
-    glob::{Glob, Match},
-    layout::{NamedPath, PathRole, Resolved},
+    difc_core::paths::{Glob, Match, Params},
+    layout::{Machine, NamedPath, PathRole, Resolved},
     look_alikes::look_alikes,
 };
 

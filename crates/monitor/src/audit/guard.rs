@@ -19,6 +19,9 @@ pub(super) fn open(path: &Path, analysis: &Analysis) -> Result<File, Error> {
     };
     let whole = std::path::absolute(path).map_err(failed)?;
     let real = located(&whole).map_err(failed)?;
+    if real.symlink_metadata().is_ok_and(|file| !file.is_file()) {
+        return refuse("it is not an ordinary file");
+    }
     let domains = &analysis.policy().domains;
     let who_may = |action: Action, path: &Path| {
         let may = |name: &&str| {
@@ -57,9 +60,7 @@ pub(super) fn open(path: &Path, analysis: &Analysis) -> Result<File, Error> {
                 .filter(|&fd| is_inherited(fd))?;
             it.path().metadata().ok()
         });
-        if !file.is_file() {
-            return refuse("it is not an ordinary file");
-        } else if file.nlink() > 1 {
+        if file.nlink() > 1 {
             return refuse("it has another name, which a grant may cover");
         } else if mapped.any(is_it) {
             return refuse("a region maps it");

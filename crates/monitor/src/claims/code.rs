@@ -116,10 +116,16 @@ fn files_of(
             .iter()
             .any(|access| access.reads && access.domain == domain.name.value)
     };
-    let named = words
-        .iter()
-        .skip(1)
-        .map(|word| walk(&cwd.join(&word.value)));
+    let named = words.iter().skip(1).flat_map(|argument| {
+        let parts = argument
+            .to_str()
+            .into_iter()
+            .flat_map(super::inputs::words)
+            .map(Path::new);
+        parts
+            .chain([argument.as_ref()])
+            .map(|word| walk(&cwd.join(word)))
+    });
     let has_other_name = |file: &Resolved| {
         !file.links.is_empty()
             || file

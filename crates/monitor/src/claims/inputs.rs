@@ -16,6 +16,9 @@ use crate::resolve::{Program, Resolution, walk};
 /// Programs that run what they find in the folders around them. A version may follow the name.
 const INTERPRETERS: &str = "ash awk bash bun cargo cmake dash deno env find gawk git go java jq ksh lua luajit \
     make mawk node nodejs perl php pypy python Rscript ruby sed sh tclsh timeout xargs zsh";
+/// Those that run their standard input unless they are given a script.
+const RUN_STDIN: &str =
+    "ash bash dash ksh lua node nodejs perl php pypy python ruby sh sqlite tclsh zsh";
 const EXTENSIONS: &str = "awk bash cjs class jar jq js lua mjs mk php pl pm pth py pyc R rb sed sh so sql tcl ts wasm xsl xslt";
 /// What is followed by a script or by settings.
 const OPTIONS: &str = ". source -f --file --from-file --config --rules -jar -cp --require";
@@ -26,12 +29,40 @@ fn is_in(list: &str, word: &str) -> bool {
     list.split_whitespace().any(|listed| listed == word)
 }
 
-fn is_interpreter(path: &Path) -> bool {
+fn is_one_of(programs: &str, path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     is_in(
-        INTERPRETERS,
+        programs,
         name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'),
     )
+}
+
+fn is_interpreter(path: &Path) -> bool {
+    is_one_of(INTERPRETERS, path)
+}
+
+/// The words of a command line or a script that could be paths.
+pub(super) fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || "\"'`=:;,|&<>(){}[]@".contains(c))
+        .filter(|word| !word.is_empty())
+}
+
+/// Whether one of the commands in a line is an interpreter that has no script but its input.
+fn lacks_script(line: &str, cwd: &Path) -> bool {
+    line.split(['|', ';', '&', '\n']).any(|command| {
+        let mut awaits_script = false;
+        for word in words(command) {
+            // As in `sh -ec`, `python3 -m` and `perl -pe`.
+            let is_inline = word.starts_with('-') && word.ends_with(['c', 'e', 'E', 'm', 'p', 'r'])
+                || word == "--eval";
+            if awaits_script && matches!(word, "-" | "-s") {
+                return true;
+            }
+            awaits_script = is_one_of(RUN_STDIN, word.as_ref())
+                || awaits_script && !is_inline && !cwd.join(word).is_file();
+        }
+        awaits_script
+    })
 }
 
 /// What a domain's command line, and its program if that is a script, say about what it runs.
@@ -58,7 +89,8 @@ impl Command {
         };
         let line = Vec::from_iter(words.iter().map(|word| word.to_string_lossy())).join(" ");
         // The arguments of `main` may be still to come.
-        command.runs_stdin |= command.scan(&line, cwd) && !is_main;
+        command.runs_stdin = lacks_script(&line, cwd) && !is_main;
+        command.scan(&line, cwd);
         let script = program.resolved.first().and_then(|file| head(&file.real));
         if let Some(text) = script.filter(|text| text.starts_with("#!")) {
             command.scan(&text, cwd);
@@ -66,11 +98,9 @@ impl Command {
         command
     }
 
-    /// True if the text ends with an interpreter that was given no script.
-    fn scan(&mut self, text: &str, cwd: &Path) -> bool {
-        let words = text.split(|c: char| c.is_whitespace() || "\"'`=:;,|&<>(){}[]@".contains(c));
+    fn scan(&mut self, text: &str, cwd: &Path) {
         let (mut previous, mut awaits_script) = ("", false);
-        for word in words.filter(|word| !word.is_empty()) {
+        for word in words(text) {
             let follows_option = is_in(OPTIONS, std::mem::replace(&mut previous, word));
             if follows_option || awaits_script && !word.starts_with('-') {
                 self.runs_stdin |= STDIN.contains(&word);
@@ -79,7 +109,6 @@ impl Command {
             }
             awaits_script |= is_interpreter(word.as_ref());
         }
-        awaits_script
     }
 
     fn may_run(&self, path: &Path) -> bool {

@@ -29,6 +29,8 @@ pub(super) struct Links<'a> {
     symbolic: Vec<(PathBuf, PathBuf)>,
     /// Folders that were not read to their end, and files whose other names may be in such a one.
     unchecked: Vec<PathBuf>,
+    /// The folders that could not be listed at all.
+    pub unlisted: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -47,6 +49,7 @@ impl<'a> Links<'a> {
             hard: BTreeMap::new(),
             symbolic: Vec::new(),
             unchecked: Vec::new(),
+            unlisted: Vec::new(),
         }
     }
 
@@ -102,10 +105,16 @@ impl<'a> Links<'a> {
             }
             let entries = match fs::read_dir(&folder) {
                 Ok(entries) => entries,
-                // What cannot even be searched is out of a domain's reach too.
+                // Nothing of ours can be a link to what is in another user's closed folder.
                 Err(error) => {
-                    is_whole &= error.kind() == ErrorKind::NotFound
-                        || folder.join(".").symlink_metadata().is_err();
+                    let is_ours = folder
+                        .metadata()
+                        .is_ok_and(|folder| folder.uid() == nix::unistd::geteuid().as_raw());
+                    let is_open = folder.join(".").symlink_metadata().is_ok();
+                    if error.kind() != ErrorKind::NotFound && (is_ours || is_open) {
+                        is_whole = false;
+                        self.unlisted.extend(matters.then_some(folder));
+                    }
                     continue;
                 }
             };
@@ -134,7 +143,13 @@ impl<'a> Links<'a> {
             // A virtual environment's `python` is no secret, and neither is /dev/null.
             let target = walk(&path).real;
             let is_inert = self.system.sinks.iter().any(|it| it.real == target);
-            if !is_inert && !self.system.covers(&target) && self.listed.insert(path.clone()) {
+            let is_software = target
+                .metadata()
+                .is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+                || target.to_string_lossy().contains(".so");
+            if !(is_inert || is_software && self.system.covers(&target))
+                && self.listed.insert(path.clone())
+            {
                 self.symbolic.push((path, target));
             }
         } else if metadata.nlink() > 1 && (matters || self.hard.contains_key(&key)) {
@@ -152,8 +167,17 @@ impl<'a> Links<'a> {
 
     pub(super) fn hard(&self) -> Vec<Alias> {
         let pairs = self.hard.values().flat_map(|names| names.found.windows(2));
+        let partial = self
+            .hard
+            .values()
+            .filter(|names| (names.found.len() as u64) < names.count);
+        let partial = partial
+            .flat_map(|names| &names.found)
+            .cloned()
+            .map(Alias::Elsewhere);
         pairs
             .map(|pair| Alias::Same(pair[0].clone(), pair[1].clone()))
+            .chain(partial)
             .collect()
     }
 
@@ -191,6 +215,14 @@ impl<'a> Links<'a> {
             .map_or(&[], |names| &names.found)
     }
 
+    /// Every other name that the links give to the files in `roots`.
+    pub(super) fn into_other_names(self, roots: &[PathBuf]) -> OtherNames {
+        OtherNames {
+            symbolic: self.symbolic(roots),
+            hard: self.hard,
+        }
+    }
+
     /// The first of `roots` in which a link may have been missed.
     pub(super) fn unchecked<'b>(&self, roots: &'b [PathBuf]) -> Option<&'b Path> {
         let overlaps = |root: &&PathBuf| {
@@ -199,5 +231,32 @@ impl<'a> Links<'a> {
                 .any(|it| it.starts_with(root) || root.starts_with(it))
         };
         roots.iter().find(overlaps).map(AsRef::as_ref)
+    }
+}
+
+/// What is remembered of the links until the launch, whose streams may be such files.
+#[derive(Debug, Default)]
+pub(crate) struct OtherNames {
+    hard: BTreeMap<(u64, u64), Names>,
+    symbolic: Vec<Alias>,
+}
+
+impl OtherNames {
+    /// A file's own real path first.
+    pub(super) fn of(&self, real: &Path, identity: (u64, u64)) -> Vec<PathBuf> {
+        let hard = self
+            .hard
+            .get(&identity)
+            .into_iter()
+            .flat_map(|names| &names.found);
+        let mut names = Vec::from_iter(std::iter::once(real.to_owned()).chain(hard.cloned()));
+        let links = self.symbolic.iter().filter_map(|alias| match alias {
+            Alias::Symlink(link, target) if names.iter().any(|name| name.starts_with(target)) => {
+                Some(link.clone())
+            }
+            _ => None,
+        });
+        names.extend(Vec::from_iter(links));
+        names
     }
 }

@@ -10,16 +10,22 @@ mod streams;
 
 use std::path::{Path, PathBuf};
 
+use difc_core::paths::is_in;
 use difc_policy::{Alias, Analysis, Claim, Diagnostic, Node, Proof};
 use serde_json::{Value, json};
 
 use self::links::Links;
+pub(crate) use self::links::OtherNames;
 pub(crate) use self::mounts::guard_mounts;
 pub(crate) use self::streams::add_streams;
 use crate::resolve::Resolution;
 
 /// Adds to each claim the gaps and the assumptions that the file system gives it.
-pub(crate) fn examine(claims: &mut [Claim], analysis: &Analysis, resolution: &Resolution) {
+pub(crate) fn examine(
+    claims: &mut [Claim],
+    analysis: &Analysis,
+    resolution: &Resolution,
+) -> OtherNames {
     let mut links = Links::new(&resolution.system);
     let mut open = Vec::new();
     for claim in claims {
@@ -37,8 +43,14 @@ pub(crate) fn examine(claims: &mut [Claim], analysis: &Analysis, resolution: &Re
         }
     }
     if open.is_empty() {
-        return;
+        return OtherNames::default();
     }
+    let programs = resolution
+        .programs
+        .values()
+        .flat_map(|program| &program.resolved);
+    programs.for_each(|file| links.look_at(&file.real));
+    let all_files = Vec::from_iter(open.iter().flat_map(|(_, _, files, _)| files).cloned());
     let accesses = analysis.file_accesses(None);
     links.find_other_names(accesses.iter().map(|it| it.path));
     let mut same = links.hard();
@@ -56,9 +68,20 @@ pub(crate) fn examine(claims: &mut [Claim], analysis: &Analysis, resolution: &Re
             let folder = shorten(analysis, folder);
             let assumption =
                 format!("that no link leads out of `{folder}`: difc could not look at every file");
-            claim.assume(assumption, None);
+            // A folder that is only too large to look through is no mistake.
+            let closed = links.unlisted.iter().find(|folder| is_in(&files, folder));
+            let warning = closed.map(|folder| {
+                let message = format!(
+                    "difc cannot list `{}`, to look for links",
+                    shorten(analysis, folder)
+                );
+                Diagnostic::warning(message)
+                    .at(claim.never.declared.span, "which could undo this claim")
+            });
+            claim.assume(assumption, warning);
         }
     }
+    links.into_other_names(&all_files)
 }
 
 fn add_aliases(claim: &mut Claim, aliases: &[Alias], analysis: &Analysis, proof: &Proof<'_>) {
@@ -72,6 +95,10 @@ fn add_aliases(claim: &mut Claim, aliases: &[Alias], analysis: &Analysis, proof:
             Alias::Same(one, other) => (
                 format!("{} is the same file as {}", name(one), name(other)),
                 "replace the hard link or the bind mount by a copy, or remove it",
+            ),
+            Alias::Elsewhere(file) => (
+                format!("{} has another hard link", name(file)),
+                "what is written to it appears there too, so replace it by a copy",
             ),
             Alias::Symlink(link, target) => (
                 format!("the symbolic link {} leads to {}", name(link), name(target)),
@@ -119,30 +146,32 @@ pub(crate) fn to_json(claims: &[Claim]) -> Value {
     each.collect()
 }
 
-/// Warns of the symbolic links that a run has left in a claim's `to`. They hold no data, but
-/// whoever serves or archives that folder would follow them.
+/// Warns of the links that a run has made. They copy nothing, but whoever serves or archives a
+/// folder would follow them, and so would the next run.
 pub(crate) fn links_made(
     before: &[Claim],
     analysis: &Analysis,
     resolution: &Resolution,
-) -> impl Iterator<Item = Diagnostic> {
-    let (mut links, mut warnings) = (Links::new(&resolution.system), Vec::new());
-    for claim in before {
-        let targets = claim
-            .never
-            .to
-            .iter()
-            .filter_map(|end| analysis.layout().real(end.path()?));
-        let targets = Vec::from_iter(targets.map(PathBuf::from));
-        if let Some(proof) = (!targets.is_empty())
-            .then(|| analysis.proof(&claim.never).ok())
-            .flatten()
-        {
-            let mut after = claim.clone();
-            links.look_in(&targets);
-            add_aliases(&mut after, &links.symbolic(&targets), analysis, &proof);
-            warnings.extend(after.warnings.split_off(claim.warnings.len()));
-        }
+) -> Vec<Diagnostic> {
+    if analysis
+        .policy()
+        .domains
+        .iter()
+        .all(|domain| domain.write.is_empty())
+    {
+        return Vec::new();
     }
-    warnings.into_iter()
+    let mut after = before.to_vec();
+    examine(&mut after, analysis, resolution);
+    let assumed = after
+        .iter()
+        .zip(before)
+        .filter(|(after, before)| after.assumptions != before.assumptions);
+    let new = assumed.flat_map(|(after, before)| {
+        after
+            .warnings
+            .iter()
+            .filter(|warning| !before.warnings.contains(warning))
+    });
+    new.cloned().collect()
 }

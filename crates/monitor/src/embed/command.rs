@@ -6,6 +6,7 @@ use std::process::Output;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use difc_core::paths::{ParamError, Params};
 use difc_policy::Diagnostic;
 
 use super::thread::{Order, Remote};
@@ -104,9 +105,22 @@ impl Command {
         let failed = |error: io::Error| Error::cannot(format!("run domain `{name}`"), error);
         let domain = self.permitted()?;
         let given = self.params.iter().map(|(name, value)| (&**name, &**value));
-        let params = (self.remote.blueprint.rights.domain(domain))
-            .bind(given, &Default::default())
-            .map_err(|error| Error::new(ErrorKind::Denied, error))?;
+        let names = Vec::from_iter(
+            self.remote
+                .blueprint
+                .rights
+                .domain(domain)
+                .params
+                .iter()
+                .map(|it| it.value.clone()),
+        );
+        let params = Params::bind(&names, given, &Params::default()).map_err(|error| {
+let problem = Diagnostic::error(error.describe(name));
+let problem = match error {
+ParamError::Unknown(unknown) => problem.suggest(&unknown, names.iter().map(String::as_str)),
+ParamError::Invalid { .. } => problem.help("a value has up to 128 bytes of letters, digits and `_-.@+`, and starts with a letter, a digit or `_`"),
+_ => problem, };
+Error::new(ErrorKind::Denied, problem) })?;
         let bound = self.remote.blueprint.plans[domain].for_params(&params, None)?;
         let streams = capture::file_of(&[&self.input]).and_then(capture::streams);
         let (stdio, pipes) = streams.map_err(failed)?;

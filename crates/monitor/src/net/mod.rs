@@ -86,7 +86,13 @@ impl Network {
         let listen = Addresses::new(&domain.listen, analysis)?;
         let fenced = match connect.endpoints.is_empty() && listen.endpoints.is_empty() {
             true => Vec::new(),
-            false => analysis.fenced_endpoints(domain),
+            false => {
+                let spec = analysis.spec();
+                spec.fenced_endpoints(spec.domains.iter().position(|it| it.name == domain.name)?)
+                    .into_iter()
+                    .map(|core| Endpoint { core })
+                    .collect()
+            }
         };
         Some(Self {
             names: Names::new(connect.endpoints.iter().chain(&listen.endpoints), &fenced),

@@ -165,11 +165,11 @@ impl Planner<'_> {
             .iter()
             .filter(|grant| !grant.on_request && domain.split_at_param(&grant.path).is_none())
             .filter(|grant| !grant.optional || self.place(&grant.path).is_some());
-        let place = |grant: &PathGrant| match &self.resolution.layout.holes(grant)[..] {
+        let place = |grant: &PathGrant| match &self.resolution.layout.subtree(grant).holes[..] {
             [] => self.place(&grant.path),
             holes => self
                 .place(&grant.path)?
-                .without(holes, self.resolution.layout.globs(grant))
+                .without(holes, self.resolution.layout.subtree(grant).globs)
                 .ok()
                 .map(Arc::new),
         };

@@ -5,10 +5,10 @@ use std::os::unix::process::ExitStatusExt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use difc_core::run::Standing;
 use difc_guest_sys::bell::{self, Listener, Ringer};
 use difc_guest_sys::run::Reply;
 use difc_guest_sys::wire::{self, Notice};
-use difc_policy::run::Standing;
 
 use super::labels::answer;
 use super::table::{Granted, Refusal};

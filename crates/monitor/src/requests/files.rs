@@ -9,9 +9,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use difc_core::run::FilePermit;
 use difc_guest_sys::run::{FileMode, Reply};
 use difc_guest_sys::wire;
-use difc_policy::run::FilePermit;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::sys::stat::Mode;
@@ -126,7 +126,7 @@ fn within_limit(path: PathBuf) -> Result<PathBuf, Refusal> {
     }
 }
 
-fn cannot(verb: &str, named: &Path) -> impl FnOnce(difc_policy::run::Refusal) -> Refusal {
+fn cannot(verb: &str, named: &Path) -> impl FnOnce(difc_core::run::Refusal) -> Refusal {
     move |why| Refusal::Denied(format!("cannot {verb} `{}`: {why}", named.display()))
 }
 

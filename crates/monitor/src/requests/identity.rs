@@ -17,7 +17,7 @@ use crate::confine::filter;
 use crate::resolve::own_link;
 use crate::signing::Attestation;
 
-/// The compartment model's part of an instance. Its labels are in the [`Run`](difc_policy::run::Run).
+/// The compartment model's part of an instance. Its labels are in the [`Run`](difc_core::run::Run).
 #[derive(Debug, Default)]
 pub(super) struct Profile {
     pub attestation: Option<Arc<Attestation>>,

@@ -1,12 +1,12 @@
-//! The part of the request table that is about labels at run time. [`Run`](difc_policy::run::Run)
+//! The part of the request table that is about labels at run time. [`Run`](difc_core::run::Run)
 //! decides each of these; here they get their descriptors.
 
 use std::io;
 
+use difc_core::run::{self, Delivery, Kind};
 use difc_guest_sys::bell;
 use difc_guest_sys::run::{Action, End, MAX_MESSAGE, Reply, Request};
 use difc_guest_sys::wire::{self, Right};
-use difc_policy::run::{self, Delivery, Kind};
 use difc_policy::{Labels, Name};
 
 use super::table::{Granted, Refusal, legal, plain};

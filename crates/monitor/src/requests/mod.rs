@@ -30,9 +30,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use difc_core::run::{End, Run};
 use difc_guest_sys::bell::Ringer;
 use difc_guest_sys::wire::{Access, Request};
-use difc_policy::run::{End, Run};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};

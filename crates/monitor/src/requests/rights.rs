@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use difc_core::run::Run;
 use difc_guest_sys::sys::socket::MAX_FDS;
 use difc_guest_sys::wire;
-use difc_policy::run::Run;
 use difc_policy::{Admission, Analysis, Caller, Domain, MAX_DOMAINS, Name, Policy, Start};
 
 use super::Party;
@@ -90,7 +90,7 @@ impl Rights {
     }
 
     pub(super) fn start_run(&self) -> Run {
-        Run::new(Arc::clone(&self.checked))
+        Run::unverified(Arc::clone(self.checked.spec()))
     }
 
     /// The domains that `party` lists in `spawns`.

@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use difc_core::run::{Standing, quota};
 use difc_guest_sys::run::{MAX_MESSAGE, SpawnOption};
-use difc_policy::run::{Standing, quota};
 use difc_policy::{Labels, Params};
 
 use super::children::Birth;

@@ -38,7 +38,10 @@ impl Resolution {
         };
         let message = format!("there is nothing to leave out at `{}`", named.display());
         let Ok(written) = named.strip_prefix(&*grant.path) else {
-            let (relative, holes) = (named.strip_prefix("/").ok()?, self.layout.holes(grant));
+            let (relative, holes) = (
+                named.strip_prefix("/").ok()?,
+                self.layout.subtree(grant).holes,
+            );
             let way = self.layout.paths.get(named)?;
             if root.starts_with(&real)
                 || way.links.iter().chain([&real]).any(|it| holes.contains(it))

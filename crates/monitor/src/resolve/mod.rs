@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use difc_policy::{
-    Diagnostic, Diagnostics, Domain, Exec, Layout, NamedPath, PathRole, Policy, Resolved,
+    Diagnostic, Diagnostics, Domain, Exec, Layout, Machine, NamedPath, PathRole, Policy, Resolved,
 };
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
@@ -29,6 +29,7 @@ pub(crate) use self::program::Program;
 use self::program::Search;
 pub(crate) use self::system::System;
 use crate::error::{Error, ErrorKind};
+use crate::kernel::Kernel;
 use crate::limits::make_room;
 use crate::signing::{Attestation, Attester};
 
@@ -87,6 +88,13 @@ impl Resolution {
             .iter()
             .map(|it| it.real.clone())
             .collect();
+        resolution.layout.system_holes = resolution
+            .system
+            .readable
+            .iter()
+            .flat_map(|place| place.holes.iter().map(|hole| place.real.join(hole)))
+            .collect();
+        resolution.layout.machine = machine(&resolution.system);
         resolution.doubt_exceptions(policy);
         if !(policy.files.is_empty() && policy.never.is_empty()) {
             resolution.aliases(&named);
@@ -292,6 +300,23 @@ impl Resolution {
                 }
             }
         }
+    }
+}
+
+fn machine(system: &System) -> Machine {
+    // Whether the kernel will do at all is for a launch to say.
+    let kernel = Kernel {
+        landlock_abi: crate::sys::landlock::abi().unwrap_or(0),
+    };
+    let cores =
+        || std::thread::available_parallelism().map_or(u64::MAX, |cores| cores.get() as u64);
+    Machine {
+        limits_udp: kernel.limits_udp(),
+        limits_unix_sockets: kernel.limits_unix_sockets(),
+        is_root: nix::unistd::geteuid().is_root(),
+        memory: nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |info| info.ram_total()),
+        memory_quota: system.quota.memory,
+        cpu_quota: system.quota.cpus.map(|cpus| cpus.min(cores())),
     }
 }
 

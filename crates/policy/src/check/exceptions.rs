@@ -1,43 +1,10 @@
 //! `except` on a grant: what it takes away, and the ways in which it can fail to.
 
-use std::path::{Path, PathBuf};
+use difc_core::paths::is_in;
 
 use super::Facts;
-use super::links::Target;
+
 use crate::{Diagnostic, Diagnostics, Domain, PathGrant};
-
-/// Whether `path` is at or beneath one of `holes`.
-pub(crate) fn is_in(holes: &[PathBuf], path: &Path) -> bool {
-    holes.iter().any(|hole| path.starts_with(hole))
-}
-
-/// Whether a grant that reaches /dev keeps it, and with it the disks that hold what is left out.
-fn keeps_disks(real: &Path, holes: &[PathBuf]) -> bool {
-    let devices = Path::new("/dev");
-    devices.starts_with(real) && !is_in(holes, devices)
-}
-
-impl Facts {
-    /// What the analysis may count as left out of a grant.
-    pub(super) fn holes(&self, grant: &PathGrant) -> Vec<PathBuf> {
-        let holes = self.layout.holes(grant);
-        if keeps_disks(self.real(&grant.path), &holes) {
-            return Vec::new();
-        }
-        holes
-    }
-
-    /// Whether `holes` take away all of a target that their grant would imply.
-    pub(super) fn is_left_out(&self, target: &Target, holes: &[PathBuf]) -> bool {
-        let place = match target {
-            Target::Terminal => Some(Path::new("/dev")),
-            Target::Processes => Some(Path::new("/proc")),
-            Target::Scratch => self.layout.scratch.as_deref(),
-            _ => None,
-        };
-        place.is_some_and(|place| is_in(holes, place))
-    }
-}
 
 pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
     for domain in &facts.policy.domains {
@@ -76,10 +43,10 @@ fn misplaced(facts: &Facts, grant: &PathGrant, found: &mut Diagnostics) {
 
 /// Another grant of the domain, as strong and from above, gives what this one leaves out.
 fn undone(facts: &Facts, domain: &Domain, grant: &PathGrant, writes: bool) -> Option<Diagnostic> {
-    let holes = facts.layout.holes(grant);
+    let holes = facts.layout.subtree(grant).holes;
     let read = domain.read.iter().filter(|_| !writes);
     domain.write.iter().chain(read).find_map(|other| {
-        let (root, others) = (facts.real(&other.path), facts.layout.holes(other));
+        let (root, others) = (facts.real(&other.path), facts.layout.subtree(other).holes);
         let hole = holes
             .iter()
             .find(|hole| *hole != root && hole.starts_with(root) && !is_in(&others, hole))?;

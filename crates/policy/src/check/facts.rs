@@ -1,28 +1,32 @@
-//! A policy with its names and its paths resolved: all that decisions are made from.
+//! A policy beside its `Spec`, so that the one can be put in the words of the other.
 
+use std::ops::Deref;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use super::links::{Peer, Target};
+use difc_core::flows::Flows;
+use difc_core::spec::Claim;
+
 use super::names::Names;
-use super::parties::{Object, Parties};
-use super::rules::Party;
-use super::tenants::{self, Folders};
-use crate::tree::PathTree;
-use crate::{Diagnostic, Diagnostics, Domain, Layout, Policy, Resolved};
+use super::{parties, tenants};
+use crate::lower::Lowering;
+use crate::{Diagnostic, Diagnostics, Domain, Layout, Never, Policy, Resolved, Streams};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Facts {
     pub policy: Policy,
     pub layout: Layout,
     pub names: Names,
-    pub parties: Parties,
-    pub folders: Folders,
-    /// The labelled paths. Every file of a cell has the same labels.
-    pub zones: PathTree,
-    /// By cell of `zones`, its labels together with those of the folders above.
-    pub zone_labels: Vec<Object>,
-    /// The cells of `zones` that the system set reaches.
-    system_zones: Vec<usize>,
+    pub streams: Vec<Streams>,
+    pub flows: Arc<Flows>,
+}
+
+impl Deref for Facts {
+    type Target = Flows;
+
+    fn deref(&self) -> &Flows {
+        &self.flows
+    }
 }
 
 impl Facts {
@@ -30,45 +34,23 @@ impl Facts {
     pub fn new(policy: Policy, mut layout: Layout, found: &mut Diagnostics) -> Option<Self> {
         let before = found.len();
         let names = Names::new(&policy, found);
-        let parties = Parties::new(&policy, &names, found);
+        let parties = parties::parties(&policy, &names, found);
         tenants::validate(&policy, found);
-        let folders = Folders::new(&policy, &mut layout, found);
+        let folders = tenants::folders(&policy, &mut layout, found);
         complete(&policy, &layout, found);
         let parties = parties.filter(|_| found.len() == before)?;
-
-        let labelled = || {
-            policy
-                .files
-                .iter()
-                .filter_map(|file| layout.real(&file.path))
+        let lowering = Lowering {
+            policy: &policy,
+            layout: &layout,
+            names: &names,
         };
-        let zones = PathTree::new(labelled());
-        let mut zone_labels = vec![Object::default(); zones.len()];
-        for (path, own) in labelled().zip(&parties.files) {
-            let zone = zones.cell(path);
-            zone_labels[zone] = zone_labels[zone].union(own);
-        }
-        for zone in 0..zones.len() {
-            if let Some(parent) = zones.parent(zone) {
-                zone_labels[zone] = zone_labels[zone].union(&zone_labels[parent]);
-            }
-        }
-        let mut system_zones: Vec<usize> = layout
-            .system
-            .iter()
-            .flat_map(|path| zones.cells(path))
-            .collect();
-        system_zones.sort_unstable();
-        system_zones.dedup();
+        let (spec, streams) = lowering.spec(parties, folders, found);
         Some(Self {
             policy,
             layout,
             names,
-            parties,
-            folders,
-            zones,
-            zone_labels,
-            system_zones,
+            streams,
+            flows: Arc::new(Flows::new(spec)),
         })
     }
 
@@ -93,37 +75,10 @@ impl Facts {
             .map_or(&[], Vec::as_slice)
     }
 
-    pub fn domain_name(&self, domain: usize) -> &str {
-        &self.policy.domains[domain].name
-    }
-
-    /// Every party that a link to `target` deals with.
-    pub fn peers(&self, target: &Target) -> Vec<Peer> {
-        match target {
-            Target::Path(path) => self.zones.cells(path).map(Peer::Zone).collect(),
-            Target::System => self.system_zones.iter().copied().map(Peer::Zone).collect(),
-            Target::Net => vec![Peer::Net],
-            Target::Site(site) => vec![Peer::Site(*site)],
-            Target::Terminal => vec![Peer::Terminal],
-            Target::Domain(domain) => vec![Peer::Domain(*domain)],
-            Target::Processes | Target::Scratch => {
-                (0..self.policy.domains.len()).map(Peer::Domain).collect()
-            }
-        }
-    }
-
-    pub fn party(&self, peer: Peer) -> Party<'_> {
-        match peer {
-            Peer::Domain(domain) => self.parties.domains[domain].at_launch(),
-            Peer::Region(region) => Party::Object(&self.parties.regions[region]),
-            Peer::Zone(zone) => Party::Object(&self.zone_labels[zone]),
-            Peer::Net => Party::Object(&self.parties.net),
-            Peer::Site(site) => {
-                let own = self.parties.sites[site].own.as_ref();
-                Party::Object(own.unwrap_or(&self.parties.net))
-            }
-            Peer::Terminal => Party::Object(&self.parties.terminal),
-        }
+    /// A claim that need not be one of the policy's, in the terms of the `Spec`.
+    pub fn claim(&self, never: &Never) -> Result<Claim, Diagnostics> {
+        self.names
+            .claim(&self.policy, never, |path| self.locate(path))
     }
 }
 

@@ -1,40 +1,38 @@
 //! From a policy and its layout to decisions.
 //!
-//! The steps, in order: `validate` looks at single values; `names`, `resolve`, `parties` and `facts`
-//! turn names and paths into the models' types; `streams` and `regions` decide what the policy
-//! leaves open; `links` lists every way in which data can move; `grants` holds those against the
-//! `rules`; `claims` proves each `never` on the flow graph; `tenants` does it all again for two tenants.
+//! The steps, in order: `validate` looks at single values; `names`, `resolve` and `parties` turn names
+//! into the models' types; [`lower`](crate::lower) makes the `Spec`; the core verifies that, and
+//! `violations` words what it finds. `tenants` does it all again for two tenants. The rest is lint.
 
-pub(crate) mod exceptions;
+mod exceptions;
 mod facts;
-mod grants;
-pub(crate) mod links;
 pub(crate) mod names;
-pub(crate) mod network;
-pub(crate) mod parties;
-pub(crate) mod regions;
+mod network;
+mod parties;
 mod resolve;
-pub(crate) mod rules;
 mod scope;
 mod services;
-mod streams;
+
 mod tamper;
 pub(crate) mod tenants;
 mod unused;
 mod validate;
 mod view;
+mod violations;
 pub(crate) mod words;
 
 use std::ops::Deref;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+
+use difc_core::flows::{Flows, Graph};
+use difc_core::{Verified, verify};
 
 pub(crate) use facts::Facts;
-pub use links::Via;
-pub use streams::{Feed, Sink, Streams};
+
 pub use view::{Admission, Caller, DomainView};
 
 use crate::claims::{self, Claim};
-use crate::graph::Graph;
+
 use crate::{Diagnostics, Layout, Policy};
 
 /// Decides everything about a policy, and accepts it only if it is sound.
@@ -62,16 +60,12 @@ impl Deref for Checked {
 #[derive(Debug, Clone)]
 pub struct Analysis {
     pub(crate) facts: Facts,
-    pub(crate) streams: Vec<Streams>,
-    pub(crate) audiences: regions::Audiences,
-    pub(crate) links: Vec<links::Link>,
+    verified: Option<Verified>,
     diagnostics: Diagnostics,
     /// One for each `never`.
     pub(crate) claims: Vec<Claim>,
     /// If the policy has tenants, its analysis for two of them.
     pub(crate) pair: Option<Arc<Self>>,
-    /// Built on first use, which for most launches is never.
-    graph: OnceLock<Graph>,
 }
 
 impl Analysis {
@@ -89,29 +83,29 @@ impl Analysis {
             found.sort();
             return Err(found);
         };
-        let streams = streams::decide(&facts, &mut found);
-        let audiences = regions::Audiences::new(&facts.parties);
-        let links = links::collect(&facts, &streams);
-        grants::mappings(&facts, &audiences, &mut found);
-        grants::check(&facts, &links, &mut found);
-        grants::calls(&facts, &mut found);
+        let pair = tenants::pair(&facts);
+        let sound_pair = pair
+            .as_ref()
+            .and_then(|pair| pair.as_ref().ok()?.verified());
+        let verdict = verify(&facts.flows, sound_pair);
+        violations::report(
+            &facts,
+            verdict.as_ref().err().map_or(&[], Vec::as_slice),
+            &mut found,
+        );
+        violations::refused_calls(&facts, &mut found);
         tamper::check(&facts, &mut found);
         exceptions::check(&facts, &mut found);
         services::check(&facts, &mut found);
-
-        let diagnostics = Diagnostics::new();
         let mut analysis = Self {
             facts,
-            streams,
-            audiences,
-            links,
-            diagnostics,
+            verified: verdict.ok(),
+            diagnostics: Diagnostics::new(),
             claims: Vec::new(),
-            pair: None,
-            graph: OnceLock::new(),
+            pair: pair
+                .and_then(|pair| tenants::report(pair, &mut found))
+                .map(Arc::new),
         };
-        claims::refute(&analysis, &mut found);
-        analysis.pair = tenants::check(&analysis, &mut found).map(Arc::new);
         if !analysis.policy().is_pair {
             analysis.claims = claims::assess_all(&analysis, &mut found);
         }
@@ -131,7 +125,7 @@ impl Analysis {
     /// # Errors
     /// Its diagnostics, if any of them is an error.
     pub fn into_checked(self) -> Result<Checked, Diagnostics> {
-        if self.diagnostics.has_errors() {
+        if self.verified().is_none() {
             Err(self.diagnostics)
         } else {
             Ok(Checked(self))
@@ -149,7 +143,21 @@ impl Analysis {
     }
 
     pub(crate) fn graph(&self) -> &Graph {
-        self.graph.get_or_init(|| Graph::new(self))
+        self.facts.graph()
+    }
+
+    /// Its `Spec`, sound or not, with all that follows from that.
+    #[doc(hidden)]
+    pub fn spec(&self) -> &Arc<Flows> {
+        &self.facts.flows
+    }
+
+    /// The same as the sandbox takes it, if the policy has no errors.
+    #[doc(hidden)]
+    pub fn verified(&self) -> Option<&Verified> {
+        self.verified
+            .as_ref()
+            .filter(|_| !self.diagnostics.has_errors())
     }
 }
 
@@ -157,7 +165,7 @@ impl Analysis {
 pub(crate) fn misnamed(policy: &Policy) -> Diagnostics {
     let mut found = Diagnostics::new();
     match validate::limits(policy) {
-        Ok(()) => drop(parties::Parties::new(
+        Ok(()) => drop(parties::parties(
             policy,
             &names::Names::new(policy, &mut found),
             &mut found,

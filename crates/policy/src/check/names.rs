@@ -1,49 +1,23 @@
 //! From the names in a policy to positions and to members of the models.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use difc_core::labels::{Member, Vocabulary};
+use difc_core::paths::ANY;
+use difc_core::spec::{Claim, Selection};
 
 use super::scope::Scope;
-use super::tenants::ANY;
+
 use crate::diagnostic::suggest;
 use crate::models::categories::Category;
 use crate::models::levels::Level;
 use crate::models::tags::{Capability, Tag};
 use crate::policy::params::reference;
-use crate::{Diagnostic, Diagnostics, Endpoint, Levels, Name, Node, Policy, Selector, Span};
+use crate::{Diagnostic, Diagnostics, Levels, Name, Never, Node, Policy, Selector, Span};
 
 /// Words that mean something else wherever a domain's name may stand.
 const KEYWORDS: [&str; 4] = ["host", "net", "null", "terminal"];
-
-/// Set in every tag and category that is made at run time, so that none is a declared one.
-pub(crate) const MINTED: u64 = 1 << 63;
-
-/// The name of something that is made at run time. No declared name has a `#`.
-pub(crate) fn minted_name(value: u64) -> String {
-    format!("#{value:016x}")
-}
-
-/// A category or a tag.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Member {
-    Category(Category),
-    Tag(Tag),
-}
-
-/// A [`Selector`] with its name resolved.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Selection<'a> {
-    Domain(usize),
-    Region(usize),
-    /// The path as named.
-    File(&'a Path),
-    Net,
-    Endpoint(&'a Endpoint),
-    Terminal,
-    Host,
-    Labelled(Member),
-    Outside,
-}
 
 /// Every name that a policy declares.
 #[derive(Debug, Clone)]
@@ -55,9 +29,10 @@ pub(crate) struct Names {
     pub levels: Scope,
     /// The secrecy categories, then the integrity ones.
     categories: Scope,
-    secrecy_categories: usize,
+
     pub tags: Scope,
     pub issuers: Scope,
+    pub vocabulary: Vocabulary,
 }
 
 impl Names {
@@ -86,9 +61,10 @@ impl Names {
             regions: Scope::new("region", "`[regions]`", regions, found),
             levels: Scope::new("level", "`[levels]`", declared_levels(policy), found),
             categories: Scope::new("category", "`[categories]`", categories, found),
-            secrecy_categories: policy.categories.secrecy.len(),
+
             tags: Scope::new("tag", "`names` under `[tags]`", tags, found),
             issuers: Scope::new("issuer", "`[issuers]`", issuers, found),
+            vocabulary: Vocabulary::default(),
         };
         let scopes = [
             &names.domains,
@@ -106,6 +82,13 @@ impl Names {
             scope.check_spelling(found);
         }
         names.tags.fold_from(policy.tags.names.len());
+        names.vocabulary = Vocabulary {
+            levels: names.levels.table.clone(),
+            categories: names.categories.table.clone(),
+            secrecy_categories: policy.categories.secrecy.len(),
+            tags: names.tags.table.clone(),
+            plain_tags: policy.tags.names.len(),
+        };
         names
     }
 
@@ -114,11 +97,8 @@ impl Names {
     }
 
     pub fn category(&self, name: &str, span: Span, found: &mut Diagnostics) -> Option<Category> {
-        let position = self.categories.find_at(name, span, found)?;
-        Some(match position < self.secrecy_categories {
-            true => Category::Secrecy(position as u64),
-            false => Category::Integrity(position as u64),
-        })
+        self.categories.find_at(name, span, found)?;
+        self.vocabulary.category(name)
     }
 
     pub fn categories(&self, names: &[Name], found: &mut Diagnostics) -> Vec<Category> {
@@ -167,10 +147,6 @@ impl Names {
             .collect()
     }
 
-    pub fn all_tags(&self) -> impl Iterator<Item = Tag> + use<> {
-        (0..self.tags.len() as u64).map(Tag)
-    }
-
     pub fn capability(&self, text: &Name, found: &mut Diagnostics) -> Option<Capability> {
         if let Some(name) = text.strip_suffix('+') {
             return self.tag(name, text.span, found).map(Capability::Add);
@@ -209,13 +185,14 @@ impl Names {
     }
 
     /// What a selector stands for, or else an error in `found`.
-    pub fn resolve<'a>(
+    pub fn resolve(
         &self,
         policy: &Policy,
-        selector: &'a Selector,
+        selector: &Selector,
         span: Span,
+        real: impl Fn(&Path) -> PathBuf,
         found: &mut Diagnostics,
-    ) -> Option<Selection<'a>> {
+    ) -> Option<Selection> {
         Some(match selector {
             Selector::Node(Node::Domain(name)) => {
                 Selection::Domain(self.domains.find_at(name, span, found)?)
@@ -223,9 +200,9 @@ impl Names {
             Selector::Node(Node::Region(name)) => {
                 Selection::Region(self.regions.find_at(name, span, found)?)
             }
-            Selector::Node(Node::File(path)) => Selection::File(path),
+            Selector::Node(Node::File(path)) => Selection::File(real(path)),
             Selector::Node(Node::Net) => Selection::Net,
-            Selector::Node(Node::Endpoint(endpoint)) => Selection::Endpoint(endpoint),
+            Selector::Node(Node::Endpoint(endpoint)) => Selection::Endpoint(endpoint.core.clone()),
             Selector::Node(Node::Terminal) => Selection::Terminal,
             Selector::Node(Node::Host) if policy.host.is_some() => Selection::Host,
             Selector::Node(Node::Host) => {
@@ -240,31 +217,34 @@ impl Names {
         })
     }
 
-    /// `None` for the bottom that an order gets when it has no lowest level.
-    pub fn level_name(&self, level: Level) -> Option<&str> {
-        self.levels.name(level.0.into())
-    }
-
-    pub fn member_name(&self, member: Member) -> String {
-        let (scope, id) = match member {
-            Member::Category(Category::Secrecy(id) | Category::Integrity(id)) => {
-                (&self.categories, id)
-            }
-            Member::Tag(Tag(id)) => (&self.tags, id),
-        };
-        usize::try_from(id)
-            .ok()
-            .and_then(|position| scope.name(position))
-            .map_or_else(|| minted_name(id), str::to_owned)
-    }
-
-    pub fn capability_name(&self, capability: Capability) -> String {
-        let sign = if matches!(capability, Capability::Add(_)) {
-            '+'
+    /// A `never` with its names resolved, and with `real` giving its paths.
+    pub fn claim(
+        &self,
+        policy: &Policy,
+        never: &Never,
+        real: impl Fn(&Path) -> PathBuf,
+    ) -> Result<Claim, Diagnostics> {
+        let mut found = Diagnostics::new();
+        let gates = Vec::from_iter(
+            never
+                .except_through
+                .iter()
+                .map(|gate| gate.clone().map(Selector::Node)),
+        );
+        let [from, to, except_through] = [&never.from, &never.to, &gates].map(|selectors| {
+            Vec::from_iter(selectors.iter().filter_map(|selector| {
+                self.resolve(policy, selector, selector.span, &real, &mut found)
+            }))
+        });
+        if found.is_empty() {
+            Ok(Claim {
+                from,
+                to,
+                except_through,
+            })
         } else {
-            '-'
-        };
-        format!("{}{sign}", self.member_name(Member::Tag(capability.tag())))
+            Err(found)
+        }
     }
 }
 

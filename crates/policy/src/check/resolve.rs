@@ -1,17 +1,18 @@
 //! Looks up each name that a policy uses, and reports those that it does not declare.
 
+use std::path::Path;
 use std::sync::Arc;
 
+use difc_core::labels::{Gate, Requests, Subject};
+
 use super::names::Names;
-use super::parties::{Gate, Object, Requests, Subject};
+use super::parties::object;
 use crate::models::compartments::{Compartment, Issuer};
 use crate::models::levels::{Level, Order};
 use crate::models::tags::Capability;
 use crate::models::{Set, categories, tags};
 use crate::policy::HOST;
-use crate::{
-    Diagnostic, Diagnostics, Domain, Levels, Name, Node, Output, Policy, Selector, Spanned, Start,
-};
+use crate::{Diagnostic, Diagnostics, Domain, Levels, Name, Node, Output, Policy, Spanned, Start};
 
 pub(super) fn order(policy: &Policy, names: &Names, found: &mut Diagnostics) -> Option<Order> {
     let Ok(count) = u8::try_from(names.levels.len()) else {
@@ -58,7 +59,7 @@ pub(super) struct Resolver<'a> {
 impl Resolver<'_> {
     pub fn subject(&mut self, domain: &Domain, global: &Arc<Set<Capability>>) -> Subject {
         let names = self.names;
-        let labels = Object::new(&domain.labels, names, self.found);
+        let labels = object(&domain.labels, names, self.found);
         let tags = tags::Principal::new(labels.tags, names.capabilities(&domain.caps, self.found));
         let issuer = |position: usize| Issuer(position as u64);
         let signer = domain
@@ -116,8 +117,13 @@ impl Resolver<'_> {
 
     fn caller(&mut self, name: &Name) -> Option<Option<usize>> {
         if name.value == HOST {
-            self.names
-                .resolve(self.policy, &Node::Host.into(), name.span, self.found);
+            self.names.resolve(
+                self.policy,
+                &Node::Host.into(),
+                name.span,
+                Path::to_owned,
+                self.found,
+            );
             return Some(None);
         }
         self.names.domains.find(name, self.found).map(Some)
@@ -179,17 +185,13 @@ impl Resolver<'_> {
             }
         }
         for never in &policy.never {
-            for end in never.from.iter().chain(&never.to) {
-                names.resolve(policy, end, end.span, self.found);
-            }
-            for gate in &never.except_through {
-                names.resolve(
-                    policy,
-                    &Selector::Node(gate.value.clone()),
-                    gate.span,
-                    self.found,
-                );
-            }
+            self.found.extend(
+                names
+                    .claim(policy, never, Path::to_owned)
+                    .err()
+                    .into_iter()
+                    .flatten(),
+            );
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The names of one kind that a policy declares.
 
-use std::collections::HashMap;
+use difc_core::labels::NameTable;
+use difc_core::paths::ANY;
 
-use super::tenants::ANY;
 use crate::diagnostic::suggest;
 use crate::{Diagnostic, Diagnostics, Name, Span};
 
@@ -14,7 +14,7 @@ pub(crate) struct Scope {
     kind: &'static str,
     declared_in: &'static str,
     names: Vec<Name>,
-    positions: HashMap<String, usize>,
+    pub table: NameTable,
 }
 
 impl Scope {
@@ -28,13 +28,10 @@ impl Scope {
             kind,
             declared_in,
             names: Vec::new(),
-            positions: HashMap::new(),
+            table: NameTable::default(),
         };
         for name in names {
-            if let Some(first) = scope
-                .positions
-                .insert(name.value.clone(), scope.names.len())
-            {
+            if let Some(first) = scope.table.push(name.value.clone()) {
                 let error = Diagnostic::error(format!("{kind} `{}` is declared twice", name.value));
                 found.push(
                     error
@@ -57,11 +54,13 @@ impl Scope {
 
     /// Gives each name from `first` on, which is that of a family, the name of its folded tag.
     pub fn fold_from(&mut self, first: usize) {
-        for (position, name) in self.names.iter_mut().enumerate().skip(first) {
-            self.positions.remove(&name.value);
+        for name in self.names.iter_mut().skip(first) {
             name.value = format!("{}:{ANY}", name.value);
-            self.positions.insert(name.value.clone(), position);
         }
+        self.table = NameTable::default();
+        self.names
+            .iter()
+            .for_each(|name| _ = self.table.push(name.value.clone()));
     }
 
     pub fn all(&self) -> impl Iterator<Item = &str> {
@@ -73,11 +72,7 @@ impl Scope {
     }
 
     pub fn get(&self, name: &str) -> Option<usize> {
-        self.positions.get(name).copied()
-    }
-
-    pub fn name(&self, position: usize) -> Option<&str> {
-        self.names.get(position).map(|name| name.as_str())
+        self.table.position(name)
     }
 
     /// The position of a name that is used at `span`, or else an error in `found`.

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use difc_core::paths::is_in;
+
 use super::Facts;
-use super::exceptions::is_in;
 use crate::{Address, Diagnostic, Diagnostics, Domain, PathRole, Resolved, Span};
 
 /// A `write` grant: its domain and its place.
@@ -20,7 +21,7 @@ impl<'a> Writers<'a> {
             for grant in &domain.write {
                 let writer = (domain.name.as_str(), grant.path.span);
                 let same = writers.entry(facts.real(&grant.path)).or_default();
-                same.push((writer, facts.holes(grant)));
+                same.push((writer, facts.layout.subtree(grant).sure_holes().to_vec()));
             }
         }
         Self(writers)
@@ -76,12 +77,13 @@ fn replaceable_socket(facts: &Facts, domain: &Domain) -> Option<Diagnostic> {
         let Address::Unix(path) = &address.value else {
             return None;
         };
-        let grant = facts.replacing(domain, facts.real(path))?;
+        let grant =
+            facts.domains[facts.names.domains.get(&domain.name)?].replacing(facts.real(path))?;
         let name = &domain.name.value;
         let warning =
             Diagnostic::warning(format!("`{name}` can reach any socket that it may move"))
                 .at(address.span, "by moving it here")
-                .at(grant.path.span, "which this grant allows")
+                .at(grant.origin, "which this grant allows")
                 .help("keep the socket outside its `write` grants");
         Some(warning)
     })

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
+use difc_core::flows::Target;
+use difc_core::labels::{Member, Mode, Peer, Reason};
+
 use super::Analysis;
-use super::links::{Peer, Target, Via};
-use super::names::Member;
-use super::rules::{Mode, Reason};
+use crate::Via;
 use crate::models::{Crossing, Right, Verdict};
 use crate::{Diagnostic, Diagnostics, Domain, Name};
 
@@ -61,12 +62,8 @@ fn warning<'a>(holder: &str, idle: impl Iterator<Item = &'a Name>) -> Option<Dia
 
 /// Each domain with each category or tag that it needs a privilege for.
 fn uses(analysis: &Analysis) -> HashSet<(usize, Member)> {
-    let Analysis {
-        facts,
-        links,
-        audiences,
-        ..
-    } = analysis;
+    let facts = &analysis.facts;
+    let (links, audiences) = (&facts.links, &facts.audiences);
     let parties = &facts.parties;
     let crossed = |verdict: Verdict<Reason>| match verdict.reason()? {
         Reason::Flow(_, crossing) => Some(crossing.member()),

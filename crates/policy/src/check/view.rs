@@ -1,10 +1,10 @@
 //! The decisions, as a monitor reads them.
 
-use super::links::Peer;
-use super::rules::{Mode, Reason};
-use super::{Analysis, Streams};
-use crate::Domain;
+use difc_core::labels::Peer;
+
+use super::Analysis;
 use crate::models::{Right, Verdict, categories, tags};
+use crate::{Domain, Streams};
 
 /// Who makes a call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,14 +48,14 @@ impl<'a> DomainView<'a> {
 
     /// Where its standard streams lead.
     pub fn streams(self) -> &'a Streams {
-        &self.analysis.streams[self.index]
+        &self.analysis.facts.streams[self.index]
     }
 
     /// Its level, stated or inferred. `None` is below every declared level.
     pub fn level(self) -> Option<&'a str> {
         let facts = &self.analysis.facts;
         facts
-            .names
+            .vocabulary
             .level_name(facts.parties.domains[self.index].level)
     }
 
@@ -74,7 +74,7 @@ impl<'a> DomainView<'a> {
     pub fn right(self, region: &str) -> Right {
         let region = self.analysis.facts.names.regions.get(region);
         region.map_or(Right::None, |region| {
-            self.analysis.audiences.right(self.index, region)
+            self.analysis.facts.audiences.right(self.index, region)
         })
     }
 }
@@ -82,7 +82,7 @@ impl<'a> DomainView<'a> {
 impl Analysis {
     /// The domains, in the order of the policy.
     pub fn domains(&self) -> impl ExactSizeIterator<Item = DomainView<'_>> {
-        (0..self.streams.len()).map(|index| DomainView {
+        (0..self.facts.streams.len()).map(|index| DomainView {
             analysis: self,
             index,
         })
@@ -103,7 +103,7 @@ impl Analysis {
             .names
             .regions
             .get(region)
-            .map(|region| self.audiences.seats(region));
+            .map(|region| self.facts.audiences.seats(region));
         let held = seats
             .into_iter()
             .flatten()
@@ -146,24 +146,14 @@ impl Analysis {
         callee: usize,
         entry: usize,
     ) -> Admission {
-        let (parties, peer) = (&self.facts.parties, Peer::Domain(callee));
-        let flows = caller.into_iter().flat_map(|it| {
-            parties.findings(
-                parties.domains[it].at_launch(),
-                Mode::Both,
-                self.facts.party(peer),
-            )
-        });
-        match (
-            parties.admits(caller, callee, entry),
-            flows.collect::<Verdict<Reason>>(),
-        ) {
-            (Verdict::Denied(reason), _) | (_, Verdict::Denied(reason)) => Admission::Denied(
-                self.facts
-                    .because(caller.map(Peer::Domain), peer.into(), reason),
-            ),
-            (Verdict::Privileged(_), _) => Admission::Authenticate,
-            (Verdict::Allowed, _) => Admission::Allowed,
+        match self.facts.may_call(caller, callee, entry) {
+            Verdict::Denied(reason) => Admission::Denied(self.facts.because(
+                caller.map(Peer::Domain),
+                Peer::Domain(callee).into(),
+                reason,
+            )),
+            Verdict::Privileged(_) => Admission::Authenticate,
+            Verdict::Allowed => Admission::Allowed,
         }
     }
 }

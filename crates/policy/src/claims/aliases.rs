@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use difc_core::flows::SocketPeer;
+
 use super::{Claim, Proof};
-use crate::check::network::SocketPeer;
 use crate::{Address, Diagnostic, Node};
 
 /// How many are named for one claim.
@@ -16,6 +17,8 @@ const MOST_REPORTED: usize = 3;
 pub enum Alias {
     /// A hard link, or a bind mount.
     Same(PathBuf, PathBuf),
+    /// A file that has a further hard link, where difc has not looked.
+    Elsewhere(PathBuf),
     /// A symbolic link, and where it leads.
     Symlink(PathBuf, PathBuf),
     /// What the launcher reads is this file, or the network.
@@ -95,6 +98,11 @@ impl Proof<'_> {
                 for (one, other) in self.views(one, other) {
                     add(cell(&one), cell(&other), Kind::Shares);
                     add(cell(&other), cell(&one), Kind::Shares);
+                }
+            }
+            Alias::Elsewhere(file) => {
+                for (file, _) in self.views(file, file) {
+                    add(cell(&file), graph.cell(0), Kind::Shows);
                 }
             }
             // The kernel goes by where a link leads, but whoever wrote the claim may not have.

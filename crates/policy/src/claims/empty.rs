@@ -1,7 +1,8 @@
 //! Claims that are true because they say nothing.
 
+use difc_core::flows::Place;
+
 use super::{Claim, Proof};
-use crate::graph::Place;
 use crate::{Analysis, Diagnostic, Diagnostics, Node, Selector, Spanned};
 
 pub(super) fn check(analysis: &Analysis, proof: &Proof<'_>, claim: &mut Claim) {
@@ -11,17 +12,21 @@ pub(super) fn check(analysis: &Analysis, proof: &Proof<'_>, claim: &mut Claim) {
     }
     let (facts, graph, query) = (&analysis.facts, analysis.graph(), &proof.query);
     let select = |it: &Spanned<Selector>| {
-        let selection = facts
-            .names
-            .resolve(&facts.policy, it, it.span, &mut Diagnostics::new());
-        selection.map_or(Vec::new(), |it| graph.select(analysis, it))
+        let selection = facts.names.resolve(
+            &facts.policy,
+            it,
+            it.span,
+            |path| facts.locate(path),
+            &mut Diagnostics::new(),
+        );
+        selection.map_or(Vec::new(), |it| graph.select(facts, &it))
     };
     let never = claim.never.clone();
     let gates = Vec::from_iter(never.except_through.iter().map(|gate| {
         let selector = gate.clone().map(Selector::Node);
         let exact = match &gate.value {
             Node::Endpoint(endpoint) => {
-                Vec::from_iter(facts.site(endpoint).map(|it| graph.site(it)))
+                Vec::from_iter(facts.site(&endpoint.core).map(|it| graph.site(it)))
             }
             _ => select(&selector),
         };

@@ -4,7 +4,7 @@
 mod aliases;
 mod empty;
 mod proof;
-mod refute;
+
 mod tenants;
 mod writers;
 
@@ -13,7 +13,7 @@ use std::fmt;
 
 pub use aliases::Alias;
 pub use proof::Proof;
-pub(crate) use refute::refute;
+
 pub use writers::FileAccess;
 
 use crate::{Analysis, Diagnostic, Diagnostics, Domain, Exec, Never, Node};
@@ -155,7 +155,7 @@ impl Analysis {
         let runs = domain.map(|it| format!(", which runs {}", self.program_of(it.stated())));
         format!(
             "trusts {}{}",
-            crate::graph::noun(gate),
+            crate::query::noun(gate),
             runs.unwrap_or_default()
         )
     }

@@ -2,9 +2,11 @@
 
 use std::path::PathBuf;
 
+use difc_core::flows::{Place, Query};
+use difc_core::labels::Site;
+
 use super::Claim;
-use crate::graph::{Place, Query};
-use crate::{Analysis, Diagnostics, Never, Node};
+use crate::{Analysis, Diagnostic, Diagnostics, Never};
 
 /// The search behind one claim.
 #[derive(Debug)]
@@ -33,7 +35,7 @@ impl Analysis {
     #[doc(hidden)]
     pub fn proof(&self, never: &Never) -> Result<Proof<'_>, Diagnostics> {
         let (analysis, never) = self.arbiter(never)?;
-        let query = Query::new(analysis, &never)?;
+        let query = analysis.query(&never)?;
         let none = vec![false; query.is_target.len()];
         let mut taint = Taint {
             holds: none.clone(),
@@ -53,7 +55,7 @@ impl Analysis {
 impl Taint {
     /// Follows the data from `starts`, and says whether it comes to a target.
     pub fn spread(&mut self, query: &Query<'_>, mut starts: Vec<usize>) -> bool {
-        let (edges, mut arrives) = (&query.analysis.graph().edges, false);
+        let (edges, mut arrives) = (&query.flows.graph().edges, false);
         while let Some(vertex) = starts.pop() {
             if query.is_closed[vertex] || std::mem::replace(&mut self.holds[vertex], true) {
                 continue;
@@ -105,10 +107,25 @@ impl Proof<'_> {
         for (index, site) in self.analysis.facts.parties.sites.iter().enumerate() {
             let vertex = graph.site(index);
             if site.own.is_some() && self.taint.written[vertex] && !self.query.is_closed[vertex] {
-                let server = Node::Endpoint(site.endpoint.clone());
+                let server = format!("net:{}", site.endpoint);
                 claim
                     .basis
                     .push(format!("trusts the server at {server} to pass nothing on"));
+                let is_other_form = |other: &Site| {
+                    other.endpoint.port() == site.endpoint.port()
+                        && other.endpoint.ip().is_some() != site.endpoint.ip().is_some()
+                };
+                let sites = self.analysis.facts.parties.sites.iter().enumerate();
+                for (_, other) in sites.filter(|(index, other)| {
+                    self.query.is_target[graph.site(*index)] && is_other_form(other)
+                }) {
+                    let doubt =
+                        format!("{server} is not the same server as net:{}", other.endpoint);
+                    let warning = Diagnostic::warning(format!("difc cannot tell that {doubt}"))
+                        .at(claim.never.span(), "which this claim needs")
+                        .help("give both by name, or both by address");
+                    claim.assume(format!("that {doubt}"), Some(warning));
+                }
             }
         }
     }

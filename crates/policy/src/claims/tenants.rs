@@ -17,7 +17,10 @@ pub(super) fn check(analysis: &Analysis, proof: &Proof<'_>, between: &Name, clai
         return claim.add_gap(warning.at(between.span, "so this claim is about no data"));
     }
     if let Some(&vertex) = query.sources.iter().find(|it| query.is_trusted[**it]) {
-        let node = proof.analysis.node(proof.analysis.graph().places[vertex]);
+        let node = proof
+            .analysis
+            .facts
+            .node(proof.analysis.graph().places[vertex]);
         let warning = Diagnostic::warning(format!(
             "`except_through` covers `{node}`, which is a tenant's own"
         ))

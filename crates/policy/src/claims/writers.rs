@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use crate::check::exceptions::is_in;
-use crate::check::links::{Link, Target, Via};
-use crate::check::rules::Direction;
+use difc_core::flows::{Link, Target};
+use difc_core::labels::Direction;
+use difc_core::paths::is_in;
+
+use crate::Via;
 use crate::{Analysis, Right, Span};
 
 /// A domain's access to a file or a folder.
@@ -34,19 +36,18 @@ impl Analysis {
         };
         let is_stated =
             |link: &&Link| !matches!(link.via, Via::Program | Via::Connect | Via::Listen);
-        let mut all =
-            Vec::from_iter(self.links.iter().filter(is_stated).filter_map(
-                |link| match &link.target {
-                    Target::Path(path) if covers(path, &link.holes) => Some(FileAccess {
-                        domain: facts.domain_name(link.domain),
-                        path: facts.folders.above(path),
-                        reads: link.mode.moves(Direction::In),
-                        writes: link.mode.moves(Direction::Out),
-                        span: link.span,
-                    }),
-                    _ => None,
-                },
-            ));
+        let mut all = Vec::from_iter(self.facts.links.iter().filter(is_stated).filter_map(
+            |link| match &link.target {
+                Target::Path(path) if covers(path, &link.holes) => Some(FileAccess {
+                    domain: facts.domain_name(link.domain),
+                    path: facts.folders.above(path),
+                    reads: link.mode.moves(Direction::In),
+                    writes: link.mode.moves(Direction::Out),
+                    span: link.span,
+                }),
+                _ => None,
+            },
+        ));
         for (index, region) in facts.policy.regions.iter().enumerate() {
             let Some(file) = region
                 .file
@@ -55,13 +56,19 @@ impl Analysis {
             else {
                 continue;
             };
-            all.extend(self.audiences.seats(index).iter().map(|seat| FileAccess {
-                domain: facts.domain_name(seat.domain),
-                path: facts.real(file),
-                reads: true,
-                writes: seat.attainable == Right::ReadWrite,
-                span: file.span,
-            }));
+            all.extend(
+                self.facts
+                    .audiences
+                    .seats(index)
+                    .iter()
+                    .map(|seat| FileAccess {
+                        domain: facts.domain_name(seat.domain),
+                        path: facts.real(file),
+                        reads: true,
+                        writes: seat.attainable == Right::ReadWrite,
+                        span: file.span,
+                    }),
+            );
         }
         all
     }

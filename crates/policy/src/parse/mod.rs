@@ -186,12 +186,12 @@ impl Reader {
     }
 
     fn labels(&mut self, fields: &mut Fields<'_, '_>) -> Labels {
-        Labels {
-            level: fields.take("level").and_then(|value| self.string(value)),
-            label: self.names(fields.take("label")),
-            secrecy: self.names(fields.take("secrecy")),
-            integrity: self.names(fields.take("integrity")),
-        }
+        let mut labels = Labels::default();
+        labels.level = fields.take("level").and_then(|value| self.string(value));
+        labels.label = self.names(fields.take("label"));
+        labels.secrecy = self.names(fields.take("secrecy"));
+        labels.integrity = self.names(fields.take("integrity"));
+        labels
     }
 
     fn host(&mut self, key: &Name, value: &Value<'_>) -> Option<Host> {

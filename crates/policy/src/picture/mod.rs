@@ -7,9 +7,9 @@ mod text;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::check::links::{Peer, Target};
+use difc_core::flows::{Hop, Place, Target};
+use difc_core::labels::Peer;
 
-use crate::graph::{Hop, Place};
 use crate::models::Crossing;
 use crate::{Analysis, Claim, Node, Via};
 
@@ -67,6 +67,7 @@ impl Analysis {
         shown.extend(0..graph.cell(0));
         // No arrow leads to what is left out, and that is worth seeing.
         let holes = self
+            .facts
             .links
             .iter()
             .flat_map(|link| &link.holes)
@@ -158,6 +159,7 @@ impl Analysis {
             hop.from != hop.to && !is_inert && !is_idle(hop.from) && !is_idle(hop.to)
         });
         let asks: BTreeSet<(usize, usize)> = self
+            .facts
             .links
             .iter()
             .filter_map(|link| match link.target {
@@ -178,13 +180,13 @@ impl Analysis {
         let facts = &self.facts;
         let [levels, secrecy, integrity] = Default::default();
         let mut figure = Figure {
-            node: self.node(place),
+            node: self.facts.node(place),
             levels,
             secrecy,
             integrity,
             powers: Vec::new(),
         };
-        let Some(peer) = self.graph().peer(self, place) else {
+        let Some(peer) = self.graph().peer(&self.facts, place) else {
             return figure;
         };
         let party = facts.party(peer);
@@ -194,11 +196,11 @@ impl Analysis {
             } else {
                 &mut figure.integrity
             };
-            side.push(facts.names.member_name(member.member()).to_owned());
+            side.push(facts.vocabulary.member_name(member.member()).to_owned());
         }
         figure.levels = party
             .levels()
-            .filter_map(|level| facts.names.level_name(level))
+            .filter_map(|level| facts.vocabulary.level_name(level))
             .map(String::from)
             .collect();
         if let Peer::Domain(domain) = peer {

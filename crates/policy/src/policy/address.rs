@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use difc_core::net;
 use toml_writer::ToTomlValue;
 
 use super::Labels;
@@ -29,6 +30,24 @@ impl Address {
         match self {
             Self::Port(port) => port.to_string(),
             _ => crate::print::escape(&self.to_string()).to_toml_value(),
+        }
+    }
+
+    /// The same address, if it is that of a Unix socket with the path that `real` gives.
+    pub(crate) fn lower(&self, real: impl FnOnce(&Path) -> PathBuf) -> net::Address {
+        match self {
+            Self::Port(port) => net::Address::Port(*port),
+            Self::Endpoint(endpoint) => net::Address::Endpoint(endpoint.core.clone()),
+            Self::Unix(path) => net::Address::Unix(real(path)),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn from_core(address: net::Address) -> Self {
+        match address {
+            net::Address::Port(port) => Self::Port(port),
+            net::Address::Endpoint(core) => Self::Endpoint(Endpoint { core }),
+            net::Address::Unix(path) => Self::Unix(path),
         }
     }
 
@@ -66,71 +85,37 @@ impl fmt::Display for Address {
 /// A TCP port on one host. Two spellings of one name or one address compare equal.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Endpoint {
-    host: Machine,
-    port: u16,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Machine {
-    Name(String),
-    Ip(IpAddr),
+    #[doc(hidden)]
+    pub core: net::Endpoint,
 }
 
 impl Endpoint {
     /// The host's name, in lower case, if it is given by name.
     pub fn name(&self) -> Option<&str> {
-        match &self.host {
-            Machine::Name(name) => Some(name),
-            Machine::Ip(_) => None,
-        }
+        self.core.name()
     }
 
     /// The host's address, if it is given by address. IPv4 is never written as IPv6.
     pub fn ip(&self) -> Option<IpAddr> {
-        match self.host {
-            Machine::Name(_) => None,
-            Machine::Ip(ip) => Some(ip),
-        }
+        self.core.ip()
     }
 
     /// The port.
     pub fn port(&self) -> u16 {
-        self.port
+        self.core.port()
     }
 
     /// Whether a grant on this includes `other`: it is the same, or a wildcard above it. `[::]`
     /// takes in IPv4, as a socket that is bound to it does.
     pub fn covers(&self, other: &Self) -> bool {
-        let by_wildcard = match self.ip().filter(IpAddr::is_unspecified) {
-            Some(wildcard) => wildcard.is_ipv6() || other.ip().is_some_and(|ip| ip.is_ipv4()),
-            None => false,
-        };
-        self.port == other.port && (self.host == other.host || by_wildcard)
-    }
-
-    pub(crate) fn is_wildcard(&self) -> bool {
-        self.ip().is_some_and(|ip| ip.is_unspecified())
-    }
-
-    pub(crate) fn is_loopback(&self) -> bool {
-        self.name() == Some("localhost") || self.ip().is_some_and(|ip| ip.is_loopback())
-    }
-
-    /// Whether one server may be behind both, as far as can be told without looking names up.
-    pub(crate) fn may_be(&self, other: &Self) -> bool {
-        self.port == other.port
-            && (self.host == other.host
-                || self.is_loopback() && other.is_loopback()
-                || self.is_wildcard()
-                || other.is_wildcard())
+        self.core.covers(&other.core)
     }
 }
 
 impl From<SocketAddr> for Endpoint {
     fn from(address: SocketAddr) -> Self {
         Self {
-            host: Machine::Ip(address.ip().to_canonical()),
-            port: address.port(),
+            core: address.into(),
         }
     }
 }
@@ -150,10 +135,11 @@ impl FromStr for Endpoint {
             return Err(wrong(&format!("add a port, as in \"{text}:443\"")));
         };
         let bracketed = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
-        let host = if let Some(Ok(ip)) = bracketed.map(str::parse::<Ipv6Addr>) {
-            Machine::Ip(ip.to_canonical())
+        let at = |ip: IpAddr| Ok(SocketAddr::new(ip, port(number)?).into());
+        let name = if let Some(Ok(ip)) = bracketed.map(str::parse::<Ipv6Addr>) {
+            return at(ip.into());
         } else if let Ok(ip) = host.parse::<Ipv4Addr>() {
-            Machine::Ip(ip.into())
+            return at(ip.into());
         } else if host.contains([':', '[']) {
             return Err(wrong("IPv6 goes in brackets, with no zone: \"[::1]:443\""));
         } else if host.is_empty() || host.contains('*') {
@@ -161,11 +147,10 @@ impl FromStr for Endpoint {
         } else {
             let help = "a host is an IP address, or a name of ASCII letters, digits, `-`, `_` and \
                         dots; other names have an `xn--` form";
-            Machine::Name(host_name(host).ok_or_else(|| wrong(help))?)
+            host_name(host).ok_or_else(|| wrong(help))?
         };
         Ok(Self {
-            host,
-            port: port(number)?,
+            core: net::Endpoint::named(name, port(number)?),
         })
     }
 }
@@ -189,10 +174,7 @@ fn port(text: &str) -> Result<u16, Diagnostic> {
 
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.host {
-            Machine::Name(name) => write!(f, "{name}:{}", self.port),
-            Machine::Ip(ip) => SocketAddr::new(*ip, self.port).fmt(f),
-        }
+        self.core.fmt(f)
     }
 }
 

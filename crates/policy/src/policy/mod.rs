@@ -14,21 +14,17 @@ pub use domain::{
     SyscallBase, Syscalls,
 };
 pub use node::{Node, Selector};
-#[doc(hidden)]
-pub use params::Params;
+
 pub use service::{Descriptor, DescriptorKind, Limits, Ready, Signal, Stop};
 
-use crate::{Span, Spanned};
+use crate::{Labels, Name, Span, Spanned};
 
 /// The largest policy text that is read.
 pub const MAX_POLICY_BYTES: usize = 4 << 20;
 /// The most domains in a policy, counting every instance of a pool.
-pub const MAX_DOMAINS: usize = 1_000;
+pub const MAX_DOMAINS: usize = difc_core::spec::MAX_INSTANCES;
 /// The most regions in a policy.
 pub const MAX_REGIONS: usize = 10_000;
-
-/// The name of something that a policy declares.
-pub type Name = Spanned<String>;
 
 /// The name by which `callers` and `except_through` refer to the embedding program.
 pub(crate) const HOST: &str = "host";
@@ -137,20 +133,6 @@ impl Issuer {
             key: key.into(),
         }
     }
-}
-
-/// The labels of a domain or an object, by name, in every model.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Labels {
-    /// Its level.
-    pub level: Option<Name>,
-    /// Its categories.
-    pub label: Vec<Name>,
-    /// Its secrecy tags.
-    pub secrecy: Vec<Name>,
-    /// Its integrity tags.
-    pub integrity: Vec<Name>,
 }
 
 /// Labels on a file, or on a folder and all beneath it.

@@ -1,90 +1,13 @@
 //! Parameters: the `${id}` that an on-demand domain keeps until an instance of it is started.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::{Domain, Exec, Policy};
-use crate::{Diagnostic, Spanned};
-
-/// Short enough for a file name, and for a tag in a message.
-const MAX_VALUE_BYTES: usize = 128;
-
-/// The value of each parameter of one instance, from [`Domain::bind`]. Each is a plain file name.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Params(pub(crate) BTreeMap<String, String>);
-
-impl Params {
-    /// The value of the parameter `name`.
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
-    }
-
-    /// `text` with each `${name}` of a parameter replaced by its value.
-    pub fn apply(&self, text: impl AsRef<OsStr>) -> OsString {
-        let text = text.as_ref();
-        // The check refuses a parameter in anything that is not UTF-8.
-        text.to_str()
-            .map_or_else(|| text.to_owned(), |text| self.apply_to_str(text).into())
-    }
-
-    pub(crate) fn apply_to_str(&self, text: &str) -> String {
-        // No value holds a `$` or a brace, so one replacement cannot give rise to another.
-        self.0.iter().fold(text.to_owned(), |text, (name, value)| {
-            text.replace(&format!("${{{name}}}"), value)
-        })
-    }
-}
+use crate::Spanned;
 
 impl Domain {
-    /// Checks the values for a new instance. A parameter that the spawning instance has too is
-    /// `inherited`: that instance cannot choose another tenant than its own.
-    ///
-    /// # Errors
-    /// If a parameter is unknown, missing or given two values, or a value is not a plain name.
-    #[doc(hidden)]
-    pub fn bind<'a>(
-        &self,
-        given: impl IntoIterator<Item = (&'a str, &'a str)>,
-        inherited: &Params,
-    ) -> Result<Params, Diagnostic> {
-        let domain = &self.name.value;
-        let mut values = inherited.0.clone();
-        values.retain(|name, _| self.has_param(name));
-        for (name, value) in given {
-            if !self.has_param(name) {
-                let error = format!("`{domain}` has no parameter `{}`", abridged(name));
-                let known = self.params.iter().map(|it| it.as_str());
-                return Err(Diagnostic::error(error).suggest(name, known));
-            }
-            if !is_value(value) {
-                let error = format!("`{}` cannot be the `{name}` of `{domain}`", abridged(value));
-                return Err(Diagnostic::error(error).help(format!(
-                    "a value has up to {MAX_VALUE_BYTES} bytes of letters, digits and `_-.@+`, \
-                     and starts with a letter, a digit or `_`"
-                )));
-            }
-            if let Some(other) = values.insert(name.into(), value.into())
-                && other != value
-            {
-                return Err(Diagnostic::error(format!(
-                    "the `{name}` of `{domain}` is `{other}` already, and cannot be `{value}`"
-                )));
-            }
-        }
-        match self
-            .params
-            .iter()
-            .find(|it| !values.contains_key(&it.value))
-        {
-            Some(name) => Err(Diagnostic::error(format!(
-                "`{domain}` needs a value for its parameter `{}`",
-                name.value
-            ))),
-            None => Ok(Params(values)),
-        }
-    }
-
     /// If one of its parameters is in `path`: the folder before the first, which is what
     /// [`Policy::paths`] lists, and the rest.
     #[doc(hidden)]
@@ -121,21 +44,6 @@ impl Policy {
             .chain(tags.filter_map(|tag| Some(tenant(tag)?.1)))
             .collect()
     }
-}
-
-/// A value ends up in paths, tags and arguments, so it holds nothing that a shell, an option
-/// parser or a terminal would act on.
-fn is_value(value: &str) -> bool {
-    let is_plain = |c: char| c.is_alphanumeric() || c == '_';
-    value.len() <= MAX_VALUE_BYTES
-        && value.starts_with(is_plain)
-        && value.chars().all(|c| is_plain(c) || "-.@+".contains(c))
-}
-
-fn abridged(text: &str) -> String {
-    let mut chars = text.chars();
-    let start = String::from_iter(chars.by_ref().take(40).flat_map(char::escape_debug));
-    start + chars.next().map_or("", |_| "…")
 }
 
 pub(crate) fn is_variable(name: &str) -> bool {

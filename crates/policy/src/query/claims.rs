@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::graph::Query;
+use difc_core::flows::Query;
+
 use crate::{Analysis, Domain, Never, Node};
 
 /// Each node with its vertex in the old graph and in the new one.
@@ -16,7 +17,7 @@ pub(super) fn kept(old: &Analysis, new: &Analysis, nodes: &Nodes) -> Vec<bool> {
             .never
             .iter()
             .filter(|it| it.between.is_none());
-        direct.map(|never| Query::new(analysis, never).ok())
+        direct.map(|never| analysis.query(never).ok())
     }
     let successors = Vec::from_iter(queries(new).flatten());
     let common = Vec::from_iter(nodes.values().filter_map(|[old, new]| old.zip(*new)));

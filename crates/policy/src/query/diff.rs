@@ -4,11 +4,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use difc_core::flows::Place;
+use difc_core::paths::is_in;
+
 use super::claims;
 use super::permits::{Permit, SYSTEM};
-use crate::check::exceptions::is_in;
-use crate::graph::Place;
-use crate::{Address, Analysis, Never, Node};
+use crate::{Address, Analysis, Endpoint, Never, Node};
 
 /// That data can get from one node to another, in any number of steps.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,7 +64,7 @@ impl Diff {
                     place,
                     Place::Cell(_) | Place::Processes | Place::Scratch | Place::Hub
                 ) {
-                    nodes.entry(analysis.node(place)).or_default()[side] = Some(vertex);
+                    nodes.entry(analysis.facts.node(place)).or_default()[side] = Some(vertex);
                 }
             }
             // To a policy that does not name it, an endpoint is just part of the network.
@@ -72,7 +73,12 @@ impl Diff {
                     let (graph, known) = (it.graph(), it.facts.site(&site.endpoint));
                     Some(known.map_or(graph.net(), |known| graph.site(known)))
                 });
-                nodes.insert(Node::Endpoint(site.endpoint.clone()), vertices);
+                nodes.insert(
+                    Node::Endpoint(Endpoint {
+                        core: site.endpoint.clone(),
+                    }),
+                    vertices,
+                );
             }
             for path in analysis.named_files() {
                 let cells = [old, new].map(|it| Some(it.graph().cell(it.graph().files.cell(path))));

@@ -139,7 +139,7 @@ impl Question {
     fn sentence(&self, modal: &str, file: Option<&Path>) -> String {
         let object = match &self.object {
             Object::Node(Node::File(path)) => format!("`{}`", file.unwrap_or(path).display()),
-            Object::Node(node) => crate::graph::noun(node),
+            Object::Node(node) => crate::query::noun(node),
             Object::Address(address @ Address::Port(_)) => address.to_string(),
             Object::Address(address) => format!("`{address}`"),
             Object::Entry(domain, entry) => format!("`{domain}.{entry}`"),
@@ -152,7 +152,7 @@ impl Question {
         };
         format!(
             "{} {modal} {verb} {object}",
-            crate::graph::noun(&self.actor)
+            crate::query::noun(&self.actor)
         )
     }
 }

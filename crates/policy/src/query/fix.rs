@@ -3,13 +3,12 @@
 
 use std::collections::HashSet;
 
+use difc_core::labels::{Direction, Member, Peer, Reason};
+
 use super::edit::{Change, Edit, Table};
 use super::explain::Question;
 use super::inquiry::Inquiry;
-use crate::check::links::Peer;
-use crate::check::names::Member;
-use crate::check::rules::{Direction, Reason};
-use crate::check::words::{is_on_peer, label_key};
+use crate::check::words::label_key;
 use crate::models::Crossing;
 use crate::models::compartments::Denial;
 use crate::models::levels::Level;
@@ -108,7 +107,7 @@ impl Inquiry<'_> {
     fn change(&self, remedy: Remedy, peer: Peer, reason: Reason) -> Option<Change> {
         let facts = &self.analysis.facts;
         let table = self.actor.map_or(Table::Host, Table::Domain);
-        let privilege = |member: Member| match (member, facts.names.member_name(member)) {
+        let privilege = |member: Member| match (member, facts.vocabulary.member_name(member)) {
             (Member::Tag(_), name) => Change::Add(
                 table.clone(),
                 "caps",
@@ -123,7 +122,7 @@ impl Inquiry<'_> {
             (Reason::Lacks(it) | Reason::Needs(it), _) => Some(Change::Add(
                 table,
                 "caps",
-                vec![facts.names.capability_name(it)],
+                vec![facts.vocabulary.capability_name(it)],
             )),
             (Reason::Level(_), _) => self.promotion(),
             (Reason::Compartment(denial), _) => self.introduction(denial),
@@ -133,8 +132,8 @@ impl Inquiry<'_> {
     fn relabel(&self, peer: Peer, way: Direction, crossing: Crossing<Member>) -> Option<Change> {
         let facts = &self.analysis.facts;
         let (this, key) = (Table::Domain(self.actor?), label_key(crossing));
-        let name = facts.names.member_name(crossing.member()).to_owned();
-        if is_on_peer(way, crossing) {
+        let name = facts.vocabulary.member_name(crossing.member()).to_owned();
+        if way.finds_on_peer(crossing) {
             return Some(Change::Add(this, key, vec![name]));
         }
         // A secrecy can be put on what receives the data. Integrity cannot be put on a source just
@@ -179,7 +178,7 @@ impl Inquiry<'_> {
         Some(Change::Set(
             domain,
             "level",
-            facts.names.level_name(level)?.into(),
+            facts.vocabulary.level_name(level)?.into(),
         ))
     }
 

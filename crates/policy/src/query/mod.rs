@@ -7,6 +7,7 @@ mod explain;
 mod fix;
 mod inquiry;
 mod permits;
+mod step;
 mod trust;
 
 use std::ffi::{OsStr, OsString};
@@ -17,11 +18,14 @@ pub use edit::Edit;
 pub use explain::{Action, Explanation, Question};
 pub use fix::Fix;
 pub use permits::Permit;
+pub use step::Step;
+pub(crate) use step::noun;
 pub use trust::Trust;
 
-use crate::check::links::Target;
-use crate::graph::Query;
-use crate::{Analysis, Diagnostics, Never, Node, Step, Via};
+use difc_core::flows::Target;
+use difc_core::flows::{Hop, Query};
+
+use crate::{Analysis, Diagnostics, Never, Node, Via};
 
 impl Analysis {
     /// The paths that break `claim`, shortest first, none of which visits a node twice. There can be
@@ -33,7 +37,11 @@ impl Analysis {
     /// If the claim names something that the policy does not declare.
     pub fn flows(&self, claim: &Never, limit: usize) -> Result<Vec<Vec<Step>>, Diagnostics> {
         let (analysis, question) = self.arbiter(claim)?;
-        let mut paths = Vec::from_iter(Query::new(analysis, &question)?.paths().take(limit));
+        let query = analysis.query(&question)?;
+        let steps = |path: Vec<Hop>| {
+            Vec::from_iter(path.into_iter().map(|hop| Step::new(&analysis.facts, hop)))
+        };
+        let mut paths = Vec::from_iter(query.paths().take(limit).map(steps));
         if let Some(tenants) = self
             .named_tenants(claim)
             .filter(|_| analysis.policy().is_pair)
@@ -45,6 +53,11 @@ impl Analysis {
             nodes.for_each(|node| self.name_tenants(node, &tenants));
         }
         Ok(paths)
+    }
+
+    /// The question that `never` denies.
+    pub(crate) fn query(&self, never: &Never) -> Result<Query<'_>, Diagnostics> {
+        Ok(Query::new(&self.facts, &self.facts.claim(never)?))
     }
 
     /// Gives a node of the pair the names of the tenants that were asked about.
@@ -73,13 +86,17 @@ impl Analysis {
     /// The real paths that the policy grants, labels, maps or makes a claim about, as against those that it only implies.
     pub(crate) fn named_files(&self) -> impl Iterator<Item = &Path> {
         let facts = &self.facts;
-        let granted = self.links.iter().filter_map(|link| match &link.target {
-            Target::Path(path) if link.via != Via::Program => Some(path.as_path()),
-            _ => None,
-        });
+        let granted = self
+            .facts
+            .links
+            .iter()
+            .filter_map(|link| match &link.target {
+                Target::Path(path) if link.via != Via::Program => Some(path.as_path()),
+                _ => None,
+            });
         let labelled = facts.policy.files.iter().map(|file| &file.path);
         let mapped = facts.policy.regions.iter().flat_map(|region| &region.file);
-        let holes = self.links.iter().flat_map(|link| &link.holes);
+        let holes = self.facts.links.iter().flat_map(|link| &link.holes);
         let granted = granted.chain(holes.map(AsRef::as_ref));
         let named = labelled.chain(mapped).map(|path| path.as_path());
         granted.chain(

@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::check::exceptions::is_in;
-use crate::check::links::{Link, Target};
-use crate::check::rules::Mode;
-use crate::{Admission, Analysis, DescriptorKind, Node, Right, SyscallBase, Via};
+use difc_core::flows::{Link, Target};
+use difc_core::labels::Mode;
+use difc_core::net;
+use difc_core::paths::is_in;
+use difc_core::spec::{Resource, Stream, Variable};
+
+use crate::{Admission, Analysis, Node, Right, Via};
 
 /// One thing that a domain or the host may do.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +55,7 @@ impl Analysis {
             analysis: self,
             permits: BTreeSet::new(),
         };
-        self.links.iter().for_each(|link| list.link(link));
+        self.facts.links.iter().for_each(|link| list.link(link));
         list.regions();
         list.calls();
         list.settings();
@@ -96,8 +99,7 @@ impl List<'_> {
             (_, Mode::Both) => &["read", "write"],
         };
         let in_system = |path: &PathBuf| {
-            facts.policy.domains[link.domain].has_system()
-                && facts.layout.system.iter().any(|it| path.starts_with(it))
+            facts.domains[link.domain].has(&Resource::System) && facts.is_in_system(path)
         };
         for &action in actions {
             match &link.target {
@@ -221,41 +223,49 @@ impl List<'_> {
     }
 
     fn settings(&mut self) {
-        for domain in &self.analysis.policy().domains {
+        let facts = &self.analysis.facts;
+        for domain in &facts.domains {
             let name = domain.name.as_str();
-            domain
-                .connect
-                .iter()
-                .for_each(|address| self.add(name, "connect", &address.value));
-            domain
-                .listen
-                .iter()
-                .for_each(|address| self.add(name, "listen", &address.value));
-            domain
-                .accept
-                .iter()
-                .for_each(|address| self.add(name, "accept", &address.value));
-            domain
-                .pass_env
-                .iter()
-                .for_each(|variable| self.add(name, "getenv", variable.display()));
-            for fd in &domain.fds {
-                match &*fd.kind {
-                    DescriptorKind::Inherit => self.add(name, "inherit", *fd.number),
-                    DescriptorKind::Systemd(it) => {
-                        self.add(name, "listen", format!("systemd:{it}"))
+            let shown = |address: &net::Address| match address {
+                net::Address::Unix(path) => net::Address::Unix(facts.layout.shorten(path).into()),
+                other => other.clone(),
+            };
+            for resource in domain.resources() {
+                match resource {
+                    Resource::Connect(address) => self.add(name, "connect", shown(address)),
+                    Resource::NameServers { .. } => {
+                        self.add(name, "connect", net::Address::Port(net::DNS_PORT))
                     }
-                    DescriptorKind::Output(_) => {}
+                    Resource::Listen(address) => self.add(name, "listen", shown(address)),
+                    Resource::Accept(port) => self.add(name, "accept", net::Address::Port(*port)),
+                    Resource::Descriptor(number, Stream::Inherited) => {
+                        self.add(name, "inherit", number)
+                    }
+                    Resource::Descriptor(_, Stream::Systemd(socket)) => {
+                        self.add(name, "listen", format!("systemd:{socket}"))
+                    }
+                    // The links list these, or they are a part of `system` or of the domain itself.
+                    _ => {}
                 }
             }
-            if domain.syscalls.base.value == SyscallBase::Default {
-                self.add(name, "syscall", "default");
-            }
-            domain
-                .syscalls
-                .allow
+            // Every domain gets the variables before those that name the locale.
+            let stated = domain
+                .command
+                .env
                 .iter()
-                .for_each(|call| self.add(name, "syscall", &call.value));
+                .skip_while(|variable| !matches!(variable, Variable::PassAll(_)));
+            for variable in stated {
+                if let Variable::Pass(variable) = variable {
+                    self.add(name, "getenv", variable.display());
+                }
+            }
+            let class = (!domain.syscalls.compute).then_some("default");
+            for call in class
+                .into_iter()
+                .chain(domain.syscalls.allow.iter().map(String::as_str))
+            {
+                self.add(name, "syscall", call);
+            }
         }
     }
 }

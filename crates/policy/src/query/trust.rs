@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::check::names::Member;
-use crate::check::parties::Subject;
+use difc_core::labels::{Member, Subject};
+
 use crate::models::Set;
 use crate::models::categories::Category;
 use crate::models::tags::{Capability, Tag};
@@ -35,10 +35,11 @@ impl Analysis {
             .tag_labels()
             .flat_map(|label| label.integrity().iter())
             .collect();
-        let selector = |member: Member| match (member, names.member_name(member).to_owned()) {
-            (Member::Tag(_), name) => Selector::Tag(name),
-            (Member::Category(_), name) => Selector::Category(name),
-        };
+        let selector =
+            |member: Member| match (member, names.vocabulary.member_name(member).to_owned()) {
+                (Member::Tag(_), name) => Selector::Tag(name),
+                (Member::Category(_), name) => Selector::Category(name),
+            };
         let listed = |names: &[Name]| names.iter().map(|name| name.value.clone()).collect();
 
         let all = (parties.domains.iter().zip(self.inheritances()))
@@ -47,7 +48,7 @@ impl Analysis {
                 let has =
                     |capability| !subject.controls.is_empty() || inherited.has(subject, capability);
                 let tags: Set<Tag> = if subject.unbounded || !subject.controls.is_empty() {
-                    names.all_tags().collect()
+                    names.vocabulary.all_tags().collect()
                 } else {
                     (subject.potential.capabilities().iter())
                         .chain(inherited.capabilities.iter())
@@ -95,9 +96,12 @@ impl Analysis {
     fn inheritances(&self) -> Vec<Inheritance> {
         let (domains, names) = (&self.facts.parties.domains, &self.facts.names);
         // A family's capabilities go only by the policy.
-        let declared = names
-            .all_tags()
-            .filter(|tag| !names.member_name(Member::Tag(*tag)).contains(':'));
+        let declared = names.vocabulary.all_tags().filter(|tag| {
+            !names
+                .vocabulary
+                .member_name(Member::Tag(*tag))
+                .contains(':')
+        });
         let passable = Vec::from_iter(
             declared.flat_map(|tag| [Capability::Add(tag), Capability::Remove(tag)]),
         );

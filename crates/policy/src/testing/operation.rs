@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use crate::graph::{Hop, Place};
+use difc_core::flows::{Hop, Place};
+
 use crate::models::tags::{Capability, Tag};
 use crate::{Analysis, Node, Span, Start, Step, Via};
 
@@ -167,7 +168,7 @@ impl Attempt {
         }
 
         let both = |tag: Tag| [Capability::Add(tag), Capability::Remove(tag)];
-        let capabilities = || analysis.facts.names.all_tags().flat_map(both);
+        let capabilities = || analysis.facts.vocabulary.all_tags().flat_map(both);
         let relabel = |actor, domain, change| {
             [Side::Secrecy, Side::Integrity].map(|it| Self::Relabel(actor, domain, it, change))
         };
@@ -198,8 +199,8 @@ impl Attempt {
     pub fn named(self, analysis: &Analysis) -> Operation {
         let facts = &analysis.facts;
         let name = |domain: usize| facts.domain_name(domain).to_owned();
-        let node = |vertex: usize| analysis.node(analysis.graph().places[vertex]);
-        let text = |capability: Capability| facts.names.capability_name(capability);
+        let node = |vertex: usize| analysis.facts.node(analysis.graph().places[vertex]);
+        let text = |capability: Capability| facts.vocabulary.capability_name(capability);
         match self {
             Self::Move(from, to, via) => Operation::Move {
                 from: node(from),

@@ -115,11 +115,11 @@ fn labels(often: f64) -> BoxedStrategy<Labels> {
         some(&TAGS[1..], often / 2.0),
     );
     parts
-        .prop_map(|(level, label, secrecy, integrity)| Labels {
-            level,
-            label,
-            secrecy,
-            integrity,
+        .prop_map(|(level, label, secrecy, integrity)| {
+            let mut labels = Labels::default();
+            (labels.level, labels.label, labels.secrecy, labels.integrity) =
+                (level, label, secrecy, integrity);
+            labels
         })
         .boxed()
 }

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use difc_core::flows::{Place, Target};
+use difc_core::labels::{Mode, Party, Reason};
+use difc_core::paths::is_in;
+
 use super::Simulator;
 use super::operation::{Attempt, Operation, Side};
-use crate::check::exceptions::is_in;
-use crate::check::links::Target;
-use crate::check::rules::{Mode, Party, Reason};
-use crate::graph::Place;
 use crate::models::Verdict;
 use crate::models::tags::{Capability, Label, Principal};
 use crate::{Start, Via};
@@ -153,7 +153,7 @@ impl<'a> Simulation<'a> {
             )),
             place => analysis
                 .graph()
-                .peer(analysis, place)
+                .peer(&analysis.facts, place)
                 .map(|peer| analysis.facts.party(peer)),
         })
     }
@@ -218,6 +218,7 @@ impl<'a> Simulation<'a> {
         };
         let path = analysis.graph().files.path(cell);
         let mut asked = analysis
+            .facts
             .links
             .iter()
             .filter(|it| it.on_request && it.domain == domain);

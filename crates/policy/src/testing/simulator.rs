@@ -8,9 +8,10 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
+use difc_core::flows::Query;
+
 use super::Simulation;
 use super::operation::{Attempt, Operation};
-use crate::graph::Query;
 use crate::{Analysis, Diagnostics, Never};
 
 /// How often a run tries each operation, on average, at its longest.
@@ -63,7 +64,7 @@ impl<'a> Simulator<'a> {
             .collect();
         Ok(Self {
             analysis,
-            query: Query::new(analysis, &claim)?,
+            query: analysis.query(&claim)?,
             attempts,
             by_name,
         })

@@ -77,8 +77,11 @@ fn an_endpoint_has_its_own_labels_by_whatever_way_it_is_reached() {
         assert_eq!(with(way), ["`a` may not use `127.0.0.1:5432`"], "{way}");
     }
     let analysis = analyse(&format!("{STORE}[domains.a]\nRUN\nconnect = ['b.org:443']"));
-    let fenced = analysis.fenced_endpoints(&analysis.policy().domains[0]);
-    assert_eq!(fenced, ["db.org:443".parse().unwrap()]);
+    let fenced = analysis.spec().fenced_endpoints(0);
+    assert_eq!(
+        Vec::from_iter(fenced.iter().map(ToString::to_string)),
+        ["db.org:443"]
+    );
 }
 
 #[test]

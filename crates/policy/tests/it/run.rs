@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use difc_policy::run::{End, Kind, Refusal, Run, quota};
+use difc_core::run::{End, Kind, Refusal, Run, quota};
 use difc_policy::{Labels, Right};
 
 use crate::support::*;
@@ -21,7 +21,7 @@ const BEN: u64 = 4;
 
 fn run() -> Run {
     assert_sound(POLICY);
-    let mut run = Run::new(Arc::new(analyse(POLICY)));
+    let mut run = Run::unverified(Arc::clone(analyse(POLICY).spec()));
     run.enter(FRONT, Some(0));
     for (id, domain, name, value) in [
         (ANN, 1, "id", "ann"),

@@ -221,8 +221,17 @@ fn misplaced_parameters_and_families_are_refused() {
 #[test]
 fn a_value_is_one_plain_name() {
     let analysis = analyse(SERVICE);
-    let worker = analysis.domain("worker").unwrap().stated();
-    let bind = |given: &[(&str, &str)]| worker.bind(given.iter().copied(), &Params::default());
+    let worker = analysis
+        .spec()
+        .domains
+        .iter()
+        .find(|it| it.name.value == "worker")
+        .unwrap();
+    let inherit = |given: &[(&str, &str)], from: &Params| {
+        Params::bind(&worker.params, given.iter().copied(), from)
+            .map_err(|error| error.describe("worker"))
+    };
+    let bind = |given: &[(&str, &str)]| inherit(given, &Params::default());
     for value in ["7", "zoë", "ann+x@example.org", "_a-b", &"x".repeat(128)] {
         let params = bind(&[("user", value)]).unwrap();
         assert_eq!(
@@ -235,13 +244,13 @@ fn a_value_is_one_plain_name() {
         "", ".", "..", ".git", "/", "a/b", "../b", "a\0", "-rf", "*", "a b", "a\n", "${user}",
         "a:b", &long,
     ] {
-        let message = bind(&[("user", value)]).unwrap_err().message;
+        let message = bind(&[("user", value)]).unwrap_err();
         assert!(
             message.ends_with("cannot be the `user` of `worker`") && message.len() < 99,
             "{message}"
         );
     }
-    let refusal = |given| bind(given).unwrap_err().message;
+    let refusal = |given| bind(given).unwrap_err();
     assert_eq!(
         refusal(&[]),
         "`worker` needs a value for its parameter `user`"
@@ -249,8 +258,8 @@ fn a_value_is_one_plain_name() {
     assert_eq!(refusal(&[("id", "7")]), "`worker` has no parameter `id`");
 
     let seven = bind(&[("user", "7")]).unwrap();
-    assert_eq!(worker.bind([], &seven).as_ref(), Ok(&seven));
-    let message = worker.bind([("user", "8")], &seven).unwrap_err().message;
+    assert_eq!(inherit(&[], &seven).as_ref(), Ok(&seven));
+    let message = inherit(&[("user", "8")], &seven).unwrap_err();
     assert_eq!(
         message,
         "the `user` of `worker` is `7` already, and cannot be `8`"

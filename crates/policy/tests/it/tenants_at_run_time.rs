@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use difc_policy::run::{End, Run};
+use difc_core::run::{End, Run};
 use difc_policy::{Labels, Right};
 
 use crate::support::*;
@@ -34,7 +34,7 @@ fn id(value: &str) -> [(String, String); 1] {
 
 fn run() -> Run {
     assert_sound(POLICY);
-    let mut run = Run::new(Arc::new(analyse(POLICY)));
+    let mut run = Run::unverified(Arc::clone(analyse(POLICY).spec()));
     run.enter(FRONT, Some(0));
     run.enter(BACKUP, Some(1));
     for (instance, tenant) in [(ANN, "ann"), (ANN_TOO, "ann"), (BEN, "ben")] {
@@ -74,7 +74,7 @@ fn a_region_that_one_tenant_may_write_is_closed_to_the_others() {
         let mut index = 0;
         let place = |at, _: &str| {
             index = at;
-            Ok::<(), difc_policy::run::Refusal>(())
+            Ok::<(), difc_core::run::Refusal>(())
         };
         run.create_region(creator, (&Labels::default(), 1), random, place)
             .unwrap();

@@ -142,3 +142,16 @@ fn flows_shows_no_path_between_tenants_that_are_proved_apart() {
     assert!(flows("--except-through host").starts_with("No data can travel"));
     assert!(flows("").contains("-> host ->"));
 }
+
+#[test]
+fn a_name_may_be_the_address_that_a_claim_forbids() {
+    let bench = shop(None);
+    let keys = format!("net.'db.test:5432' = {{}}\n{READER}\nconnect = ['db.test:5432']");
+    bench.policy(&(keys.clone() + &never("file:vault", "net:192.0.2.1:5432", "")));
+    bench
+        .sh("difc check app.toml")
+        .failed(0, &["is not the same server"]);
+    assert_eq!(outcome(&bench), "assumed");
+    bench.policy(&(keys + &never("file:vault", "net:192.0.2.1:443", "")));
+    is_proved(&bench);
+}

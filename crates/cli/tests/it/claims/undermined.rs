@@ -115,7 +115,13 @@ fn the_input_of_a_trusted_domain() {
     is_doubted(&bench, "assumed", &["`load` can put code"]);
     policy("'mask'", "exec = ['sed', 's/./x/g']");
     is_proved(&bench);
-    for exec in ["'sed', '-f', '-', 'x'", "'sh'", "'python3', '-'"] {
+    for exec in [
+        "'sed', '-f', '-', 'x'",
+        "'sh'",
+        "'python3', '-', 'x'",
+        "'bash', '-euo', 'pipefail'",
+        "'sh', '-c', 'node | head'",
+    ] {
         policy("'mask'", &format!("exec = [{exec}]"));
         is_doubted(&bench, "assumed", &["`load` can pipe code"]);
     }
@@ -222,15 +228,40 @@ fn a_link_between_two_places_on_the_way() {
 }
 
 #[test]
+fn links_in_places_that_no_grant_names() {
+    let bench = shop(None);
+    let sort = "domains.a = { exec = ['cat', 'vault/cards'], read = ['vault'], stderr = 'null', stdout = { file = 'vault/copy' } }";
+    bench.policy(&(sort.to_owned() + &never("file:vault", "*", "")));
+    is_proved(&bench);
+    bench.sh(": >vault/copy; ln vault/copy site").printed("");
+    leaks_with_a_warning(
+        &bench,
+        "difc run app.toml",
+        &["`vault/copy` has another hard link"],
+    );
+
+    bench.file("vault/script", format!("#!/bin/sh\necho {MARKER}"));
+    bench
+        .sh("rm site/*; chmod +x vault/script; ln vault/script .")
+        .printed("");
+    bench.policy(
+        &("domains.a.exec = ['./script']".to_owned() + &never("file:vault", "terminal", "")),
+    );
+    leaks_with_a_warning(&bench, "difc run app.toml", &["is the same file as"]);
+}
+
+#[test]
 fn a_folder_that_cannot_be_listed_is_not_vouched_for() {
     as_each_user(|bench| {
         bench.policy(&(SHOW.to_owned() + &never("file:vault", "*", "")));
-        let check = "mkdir -p shop vault/deep; chmod 100 vault/deep; difc check app.toml; chmod 700 vault/deep";
-        let doubts = bench
-            .sh(check)
-            .stdout
-            .contains("assumes that no link leads out of `vault`");
-        assert_eq!(doubts, !bench.is_root());
+        let check = "mkdir -p shop vault/deep; chmod 0 vault/deep; difc check app.toml; chmod 700 vault/deep";
+        let out = bench.sh(check);
+        let doubts = [
+            out.stdout
+                .contains("assumes that no link leads out of `vault`"),
+            out.stderr.contains("cannot list `vault/deep`"),
+        ];
+        assert_eq!(doubts, [!bench.is_root(); 2]);
     });
 }
 
@@ -263,6 +294,18 @@ fn the_launchers_streams() {
         .sh("difc run app.toml --deny-warnings <vault/cards")
         .failed(125, &words);
     leaks_with_a_warning(&bench, "difc run app.toml <vault/cards", &words);
+
+    bench
+        .sh("ln vault/cards hard; cp vault/cards ../outside; ln -s ../../outside vault/old")
+        .printed("");
+    for name in ["hard", "vault/old/cards"] {
+        leaks_with_a_warning(
+            &bench,
+            &format!("difc run app.toml <{name}"),
+            &["reads its input from `vault/"],
+        );
+    }
+    bench.sh("rm hard vault/old").printed("");
 
     let inherits = copy.replace("cat >", "cat <&5 >") + "\nfds.5 = 'inherit'";
     bench.policy(&(inherits + &never("file:vault", "file:site", "")));

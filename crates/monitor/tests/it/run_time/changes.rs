@@ -1,7 +1,7 @@
 //! Changing labels under the endpoint rule, delegating, and controlling.
 
+use difc_core::run::quota;
 use difc_guest::Right;
-use difc_policy::run::quota;
 
 use super::puppet::*;
 use crate::support::eventually;

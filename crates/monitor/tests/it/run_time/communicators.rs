@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use difc_core::run::quota;
 use difc_guest::End::{Read, Write};
 use difc_guest::{Communicator, Error};
 use difc_monitor::Monitor;
-use difc_policy::run::quota;
 
 use super::puppet::*;
 use crate::support::LONG;

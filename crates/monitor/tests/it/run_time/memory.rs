@@ -1,7 +1,7 @@
 //! Regions that are made at run time, and the authority over a tag's memory.
 
+use difc_core::run::quota;
 use difc_guest::Right::{Read, ReadWrite};
-use difc_policy::run::quota;
 
 use super::puppet::*;
 use crate::support::eventually;

@@ -2,9 +2,9 @@
 
 use std::io::ErrorKind;
 
+use difc_core::run::quota;
 use difc_guest::{Error, Right};
 use difc_monitor::Monitor;
-use difc_policy::run::quota;
 
 use super::puppet::*;
 use crate::support::{eventually, millis};

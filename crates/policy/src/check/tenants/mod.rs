@@ -14,24 +14,29 @@ use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-pub(crate) use folders::Folders;
+use difc_core::paths::ANY;
+
+pub(crate) use folders::{folders, unfold};
 pub(super) use validate::validate;
 
-use super::Analysis;
+use super::{Analysis, Facts};
 use crate::{Diagnostic, Diagnostics, Never, Resolved};
 
-/// What stands for every tenant, in a path or a tag.
-pub(crate) const ANY: &str = "*";
-
-/// The analysis of the pair, if the policy has tenants. Its errors are added to `found`.
-pub(super) fn check(folded: &Analysis, found: &mut Diagnostics) -> Option<Analysis> {
-    let policy = folded.policy();
+/// The analysis of the pair, if the policy has tenants.
+pub(super) fn pair(folded: &Facts) -> Option<Result<Analysis, Diagnostics>> {
+    let policy = &folded.policy;
     if policy.tags.families.is_empty() && policy.parameters().is_empty() {
         return None;
     }
+    let (policy, layout) = pair::expand(policy, &folded.layout);
+    Some(Analysis::new(policy, layout))
+}
 
-    let (policy, layout) = pair::expand(policy, folded.layout());
-    let pair = Analysis::new(policy, layout);
+/// Adds the errors of the pair to `found`.
+pub(super) fn report(
+    pair: Result<Analysis, Diagnostics>,
+    found: &mut Diagnostics,
+) -> Option<Analysis> {
     // What is wrong with one tenant is wrong with two, and would only be said again.
     if !found.has_errors() {
         let all = pair.as_ref().map_or_else(|all| all, Analysis::diagnostics);

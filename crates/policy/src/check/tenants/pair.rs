@@ -13,18 +13,17 @@ const TENANTS: [&str; 2] = ["A", "B"];
 
 /// Every way to give the parameters to the two tenants, those that favour `A` first.
 fn assignments<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<Params> {
-    names
-        .into_iter()
-        .fold(vec![Params::default()], |all, name| {
-            let with = |params: &Params| {
-                TENANTS.map(|tenant| {
-                    let mut params = params.clone();
-                    params.0.insert(name.into(), tenant.into());
-                    params
-                })
-            };
-            all.iter().flat_map(with).collect()
-        })
+    let names = Vec::from_iter(names.into_iter().map(String::from));
+    let assignment = |choice: usize| {
+        let tenants = (0..names.len()).rev().map(|bit| TENANTS[choice >> bit & 1]);
+        Params::bind(
+            &names,
+            names.iter().map(String::as_str).zip(tenants),
+            &Params::default(),
+        )
+        .ok()
+    };
+    (0..1 << names.len()).filter_map(assignment).collect()
 }
 
 struct Expander<'a> {
@@ -134,11 +133,10 @@ fn tags(stated: &[Name], params: &Params) -> Vec<Name> {
 }
 
 fn labels(stated: &Labels, params: &Params) -> Labels {
-    Labels {
-        secrecy: tags(&stated.secrecy, params),
-        integrity: tags(&stated.integrity, params),
-        ..stated.clone()
-    }
+    let mut labels = stated.clone();
+    labels.secrecy = tags(&stated.secrecy, params);
+    labels.integrity = tags(&stated.integrity, params);
+    labels
 }
 
 impl<'a> Expander<'a> {
@@ -198,8 +196,13 @@ impl<'a> Expander<'a> {
                 continue;
             };
             let agrees = |params: &Params| {
-                let mut shared = params.0.iter();
-                shared.all(|(name, value)| inherited.get(name).is_none_or(|it| it == value))
+                let differs = |name: &&str| {
+                    inherited
+                        .get(name)
+                        .zip(params.get(name))
+                        .is_some_and(|(one, other)| one != other)
+                };
+                !self.parameters.iter().any(differs)
             };
             let copies = copies.iter().filter(|(_, params)| agrees(params));
             all.extend(copies.map(|(copy, _)| Name::at(format!("{copy}{entry}"), name.span)));

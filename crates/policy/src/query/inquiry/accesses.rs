@@ -3,92 +3,88 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use difc_core::flows::{Link, Target};
+use difc_core::labels::{Direction, Mode, Peer};
+use difc_core::run::Run;
+
+use difc_core::net;
+use difc_core::spec::{Access, Opened, Resource, Stream};
+
 use super::Inquiry;
-use crate::check::exceptions::is_in;
-use crate::check::links::{Link, Peer, Target, targets};
-use crate::check::rules::{Direction, Mode};
+use crate::check::tenants::unfold;
 use crate::query::edit::{Change, Table};
 use crate::query::explain::{Action, Object};
-use crate::run::Run;
-use crate::{Address, Feed, Glob, Match, Node, Span, Start, Via};
+use crate::{Address, Feed, Node, Span, Start, Via};
 
 impl Inquiry<'_> {
-    pub(super) fn file(&mut self, domain: usize, writes: bool, named: &Path) {
+    pub(super) fn file(&mut self, domain: usize, writes: bool, real: &Path) {
         let facts = &self.analysis.facts;
-        let (real, stated) = (facts.locate(named), &facts.policy.domains[domain]);
         let (mode, via, way) = if writes {
             (Mode::Both, Via::Write, Direction::Out)
         } else {
             (Mode::Read, Via::Read, Direction::In)
         };
-        let in_system = facts
-            .layout
-            .system
-            .iter()
-            .any(|path| real.starts_with(path));
-        let shown = facts.layout.shorten(&real);
         let lack = format!(
             "no grant lets `{}` {} `{}`",
             self.name(domain),
             via.as_str(),
-            shown.display()
+            facts.layout.shorten(real).display()
         );
+        let narrowest = unfold(&facts.folders, real, &facts.policy.domains[domain]);
         let change = Change::Grant(
             domain,
             via.as_str(),
-            facts
-                .layout
-                .shorten(&facts.folders.unfold(&real, stated))
-                .into(),
+            facts.layout.shorten(&narrowest).into(),
         );
 
-        let reached = targets(&real, facts.layout.scratch.as_deref());
-        if reached.is_empty() {
-            let mut grants = stated
-                .write
-                .iter()
-                .chain(stated.read.iter().filter(|_| !writes));
-            match stated.has_system()
-                || grants.any(|grant| real.starts_with(facts.real(&grant.path)))
-            {
-                true => self.ground(
-                    Span::NONE,
-                    "this device keeps nothing, so no label applies".to_owned(),
-                ),
-                false => self.missing.push((lack, Some(change))),
-            }
-            return;
+        let (mut granting, mut reached) =
+            (Vec::new(), Target::of_path(real, facts.scratch.as_deref()));
+        for grant in facts.grants_for(domain, Access::File(real, way)) {
+            let (mode, on_request) = match &grant.resource {
+                Resource::Files(files) => (files.mode, files.opened == Opened::OnRequest),
+                Resource::System => (Mode::Load, false),
+                Resource::Descriptor(_, Stream::ToFile { path, .. }) if path == real => {
+                    (Mode::Send, false)
+                }
+                // The labels have had their say on the grant itself, if they have any.
+                _ => {
+                    reached.clear();
+                    (mode, false)
+                }
+            };
+            granting.push(Link {
+                on_request,
+                ..Link::new(
+                    domain,
+                    mode,
+                    Target::Path(real.into()),
+                    grant.via,
+                    grant.origin,
+                )
+            });
         }
-        let covers = |link: &Link| match &link.target {
-            Target::Path(path) => {
-                let is_withheld = link.on_request && facts.folders.holds(&real);
-                link.mode.moves(way)
-                    && real.starts_with(path)
-                    && !is_in(&link.holes, &real)
-                    && !link.holes.iter().any(|hole| is_matched(path, hole, &real))
-                    && !is_withheld
-            }
-            Target::System => in_system && !writes,
-            _ => false,
-        };
+        match granting.first() {
+            None if reached.is_empty() => self.missing.push((lack.clone(), Some(change.clone()))),
+            Some(first) if reached.is_empty() => self.granted_by(first),
+            _ => {}
+        }
         for target in reached {
             self.judge(
                 link(domain, mode, target, via),
-                covers,
+                &granting,
                 (lack.clone(), Some(change.clone())),
             );
         }
         self.missing.dedup();
-        let asks = |it: &Link| it.domain == domain && it.on_request && covers(it);
-        if !self.is_allowed() && self.analysis.links.iter().any(asks) {
-            self.relabel_for(domain, writes, &real);
+        if !self.is_allowed() && granting.iter().any(|link| link.on_request) {
+            self.relabel_for(domain, writes, real);
         }
-        self.path = Some(real);
+        self.path = Some(real.into());
     }
 
     /// A file on request is judged by the label of that moment, which the domain may change first.
     fn relabel_for(&mut self, domain: usize, writes: bool, real: &Path) {
-        let run = Run::new(Arc::new(self.analysis.clone()));
+        let run = Run::unverified(Arc::clone(self.analysis.spec()));
         if run.could_open(domain, real, writes).is_ok() {
             self.findings.clear();
             let text = format!(
@@ -109,7 +105,7 @@ impl Inquiry<'_> {
             "no stream of `{}` is the terminal in that direction",
             self.name(domain)
         );
-        let change = match self.analysis.streams[domain].stdin {
+        let change = match self.analysis.facts.streams[domain].stdin {
             // Its standard input is taken.
             Feed::Pipe(_) if !writes => Change::Grant(domain, "read", "/dev/tty".into()),
             _ => Change::Set(domain, via.as_str(), "terminal".into()),
@@ -117,7 +113,7 @@ impl Inquiry<'_> {
         let grants = |link: &Link| link.target == Target::Terminal && link.mode.moves(way);
         self.judge(
             link(domain, mode, Target::Terminal, via),
-            grants,
+            &self.links(domain, grants),
             (lack, Some(change)),
         );
     }
@@ -137,56 +133,71 @@ impl Inquiry<'_> {
         };
         self.judge(
             link(writer, Mode::Send, Target::Domain(reader), Via::Stdout),
-            grants,
+            &self.links(writer, grants),
             (lack, change),
         );
     }
 
     pub(super) fn net(&mut self, domain: usize, action: Action, object: &Object) {
-        let stated = &self.analysis.policy().domains[domain];
-        let lists = [
-            (Action::Connect, &stated.connect),
-            (Action::Listen, &stated.listen),
-        ];
-        let either = matches!(action, Action::Read | Action::Write);
-        let grants = lists
-            .into_iter()
-            .filter(|(it, _)| either || *it == action)
-            .flat_map(|(it, list)| list.iter().map(move |address| (it.as_str(), address)));
-        let passed = stated.accept.iter().filter(|_| either);
-        let mut grants = grants.chain(passed.map(|address| ("accept", address)));
-        let asked = match object {
+        let (facts, name) = (&self.analysis.facts, self.name(domain));
+        let stated = match object {
             Object::Address(address) => Some(address.clone()),
             Object::Node(Node::Endpoint(endpoint)) => Some(Address::Endpoint(endpoint.clone())),
             _ => None,
         };
-        let (facts, name) = (&self.analysis.facts, self.name(domain));
-        let covers = |grant: &Address| match (grant, &asked) {
-            (Address::Unix(path), Some(Address::Unix(it))) => facts.real(path) == facts.locate(it),
-            (Address::Unix(_), _) => false,
-            (Address::Port(port), Some(Address::Endpoint(it))) => *port == it.port(),
-            (Address::Endpoint(endpoint), Some(Address::Endpoint(it))) => endpoint.covers(it),
-            (_, asked) => asked.as_ref().is_none_or(|asked| asked == grant),
-        };
-        let (connects, address) = match grants.find(|(_, address)| covers(address)) {
-            Some((it, address)) => {
-                let text = format!("the `{it}` of `{name}` grants it");
-                self.ground(address.span, text);
-                (it == "connect", address.value.clone())
+        let asked = stated
+            .as_ref()
+            .map(|address| address.lower(|path| facts.locate(path)));
+        let either = matches!(action, Action::Read | Action::Write);
+        let granted = facts.domains[domain].grants.iter().find_map(|grant| {
+            let (own, connects) = match &grant.resource {
+                Resource::Connect(address) => (address.clone(), true),
+                Resource::NameServers { .. } => (net::Address::Port(net::DNS_PORT), true),
+                Resource::Listen(address) => (address.clone(), false),
+                Resource::Accept(port) if either => (net::Address::Port(*port), false),
+                _ => return None,
+            };
+            // With no address asked for, any on the network will do.
+            let covers = asked
+                .as_ref()
+                .map_or(own.port().is_some(), |asked| own.covers(asked));
+            (covers && (either || connects == (action == Action::Connect)))
+                .then_some((grant, own, connects))
+        });
+        let (address, connects) = match granted {
+            Some((grant, address, connects)) => {
+                self.granted_by(&Link::new(
+                    domain,
+                    Mode::Both,
+                    Target::Net,
+                    grant.via,
+                    grant.origin,
+                ));
+                (address, connects)
             }
             None => {
                 let action = if either { Action::Connect } else { action };
-                let what = asked.as_ref().map_or("port".to_owned(), Address::to_string);
-                // With no address asked for, HTTPS stands for any.
-                let (key, address) = (action.as_str(), asked.unwrap_or(Address::Port(443)));
-                let change = Change::Open(domain, key, address.clone());
-                self.missing
-                    .push((format!("`{name}` has no {what} in `{key}`"), Some(change)));
-                (action == Action::Connect, address)
+                let what = stated
+                    .as_ref()
+                    .map_or("port".to_owned(), Address::to_string);
+                // HTTPS stands for any port.
+                let change = Change::Open(
+                    domain,
+                    action.as_str(),
+                    stated.unwrap_or(Address::Port(443)),
+                );
+                self.missing.push((
+                    format!("`{name}` has no {what} in `{}`", action.as_str()),
+                    Some(change),
+                ));
+                (
+                    asked.unwrap_or(net::Address::Port(443)),
+                    action == Action::Connect,
+                )
             }
         };
-        if let Address::Unix(path) = &address {
-            self.path = Some(facts.locate(path));
+        if let net::Address::Unix(path) = &address {
+            self.path = Some(path.clone());
         }
         for target in facts.reached(&address, connects) {
             self.findings
@@ -206,7 +217,7 @@ impl Inquiry<'_> {
                 Some(change),
             ));
         }
-        let right = self.analysis.audiences.right(domain, region);
+        let right = self.analysis.facts.audiences.right(domain, region);
         self.ground(
             facts.policy.regions[region].name.span,
             format!("the labels give `{name}` the right `{right}`"),
@@ -282,21 +293,6 @@ impl Inquiry<'_> {
     }
 }
 
-/// Whether `hole`, taken as a pattern beneath `root`, matches `real`.
-fn is_matched(root: &Path, hole: &Path, real: &Path) -> bool {
-    let glob = hole.strip_prefix(root).ok().and_then(Glob::new);
-    glob.zip(real.strip_prefix(root).ok())
-        .is_some_and(|(glob, rest)| glob.test(rest) == Match::Yes)
-}
-
 fn link(domain: usize, mode: Mode, target: Target, via: Via) -> Link {
-    Link {
-        holes: Vec::new(),
-        on_request: false,
-        domain,
-        mode,
-        target,
-        via,
-        span: Span::NONE,
-    }
+    Link::new(domain, mode, target, via, Span::NONE)
 }

@@ -4,12 +4,12 @@ mod accesses;
 
 use std::path::PathBuf;
 
+use difc_core::flows::Link;
+use difc_core::labels::{Peer, Reason};
+use difc_core::spec::{Other, Selection};
+
 use super::edit::Change;
 use super::explain::{Action, Object, Question};
-use crate::check::links::{Link, Peer};
-use crate::check::names::Selection;
-use crate::check::rules::Reason;
-use crate::check::words::Other;
 use crate::models::Verdict;
 use crate::{Analysis, Annotation, Diagnostic, Diagnostics, Node, Selector, Span};
 
@@ -42,9 +42,13 @@ impl<'a> Inquiry<'a> {
         });
         let ends = [Selector::Node(question.actor.clone()), object];
         let [Some(actor), Some(object)] = ends.each_ref().map(|end| {
-            facts
-                .names
-                .resolve(&facts.policy, end, Span::NONE, &mut found)
+            facts.names.resolve(
+                &facts.policy,
+                end,
+                Span::NONE,
+                |path| facts.locate(path),
+                &mut found,
+            )
         }) else {
             return Err(found);
         };
@@ -79,7 +83,7 @@ impl<'a> Inquiry<'a> {
             }
             (_, Selection::Domain(other), Some(domain)) if writes => inquiry.pipe(domain, other),
             (_, Selection::Domain(other), Some(domain)) => inquiry.pipe(other, domain),
-            (_, Selection::File(path), Some(domain)) => inquiry.file(domain, writes, path),
+            (_, Selection::File(path), Some(domain)) => inquiry.file(domain, writes, &path),
             (_, Selection::Region(region), Some(domain)) => inquiry.region(domain, writes, region),
             (_, Selection::Terminal, Some(domain)) => inquiry.terminal(domain, writes),
             (object, Selection::Net | Selection::Endpoint(_), Some(domain)) => {
@@ -163,20 +167,19 @@ impl<'a> Inquiry<'a> {
         self.analysis.facts.domain_name(domain)
     }
 
+    /// The links of a domain that have some property.
+    fn links(&self, domain: usize, is_wanted: impl Fn(&Link) -> bool) -> Vec<Link> {
+        let links = self.analysis.facts.links.iter();
+        links
+            .filter(|link| link.domain == domain && is_wanted(link))
+            .cloned()
+            .collect()
+    }
+
     /// Judges `wanted` as the policy would. Its mode is that of the link which grants it, if one does.
-    fn judge(
-        &mut self,
-        wanted: Link,
-        grants: impl Fn(&Link) -> bool,
-        lack: (String, Option<Change>),
-    ) {
+    fn judge(&mut self, wanted: Link, granting: &[Link], lack: (String, Option<Change>)) {
         let facts = &self.analysis.facts;
-        let granting = self
-            .analysis
-            .links
-            .iter()
-            .filter(|link| link.domain == wanted.domain && grants(link));
-        let judged = granting.map(|link| {
+        let judged = granting.iter().map(|link| {
             let asked = Link {
                 target: wanted.target.clone(),
                 // Under a `write` grant too, a file can be asked for only to be read.
@@ -197,6 +200,10 @@ impl<'a> Inquiry<'a> {
             return self.missing.push(lack);
         };
         self.findings.extend(findings);
+        self.granted_by(link);
+    }
+
+    fn granted_by(&mut self, link: &Link) {
         self.ground(
             link.span,
             format!(
