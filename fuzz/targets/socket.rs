@@ -5,7 +5,7 @@
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 
 /// It is private to the monitor, so it is compiled here too.
-#[path = "../../crates/monitor/src/routed/address.rs"]
+#[path = "../../crates/sandbox/src/routed/address.rs"]
 #[expect(dead_code, reason = "only decoding is fuzzed")]
 mod address;
 

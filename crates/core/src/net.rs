@@ -154,3 +154,16 @@ impl fmt::Display for Endpoint {
         }
     }
 }
+
+/// `text` in lower case and without a final dot, if it is a name that resolvers take for one.
+pub fn host_name(text: &str) -> Option<String> {
+    let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    let is_label = |label: &str| {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        (1..=63).contains(&label.len()) && label.chars().all(is_plain)
+    };
+    // Resolvers take `127.1` and `0x7f000001` for addresses.
+    let last = name.rsplit('.').next()?;
+    let is_number = last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit());
+    (name.len() <= 253 && name.split('.').all(is_label) && !is_number).then_some(name)
+}

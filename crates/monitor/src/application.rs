@@ -4,13 +4,17 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
+use std::os::fd::RawFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 
+use difc_core::flows::Flows;
+use difc_core::spec::{Grant, Resource, Spec, Stream};
+use difc_core::{Verified, verify};
 use difc_policy::{
     Analysis, Claim, Diagnostic, Diagnostics, MAX_POLICY_BYTES, Never, Policy, Resolved, Source,
-    Vars, claim_warnings, look_alikes,
+    Span, Vars, Via, claim_warnings, look_alikes,
 };
 use serde_json::Value;
 
@@ -18,7 +22,7 @@ use crate::auth::{self, AuthRequest, Callback};
 use crate::claims;
 use crate::error::{Error, ErrorKind, reason};
 use crate::job::{self, RunOptions};
-use crate::plan::{self, Blueprint};
+use crate::plan::Blueprint;
 use crate::resolve::{Place, Resolution, is_own_stream, walk};
 use crate::support::{self, unenforced};
 
@@ -113,13 +117,7 @@ impl Application {
         resolution.policy_file = file;
         let mut diagnostics = std::mem::take(&mut resolution.found);
         diagnostics.extend(look_alikes(&policy, source));
-        diagnostics.extend(
-            policy
-                .domains
-                .iter()
-                .filter_map(|domain| plan::syscalls(domain).err())
-                .flatten(),
-        );
+        diagnostics.extend(policy.domains.iter().flat_map(crate::syscalls::mistakes));
         diagnostics.extend(unenforced(&policy).into_iter().map(|(what, span)| {
             let problem =
                 format!("this version of difc cannot enforce {what}, and will not run this policy");
@@ -132,6 +130,7 @@ impl Application {
                 let other_names = claims::examine(&mut claims, &analysis, &resolution);
                 let mut diagnostics = with_warnings_of(&claims, diagnostics);
                 diagnostics.extend(auth::problems(&analysis, &resolution));
+                diagnostics.extend(crate::service::guard_cgroups(&analysis).err());
                 diagnostics.extend(resolution.tearable_regions(&analysis));
                 diagnostics.sort();
                 Ok(Self {
@@ -263,10 +262,11 @@ impl Application {
         options: &RunOptions,
         mut report: impl FnMut(Diagnostic),
     ) -> Result<ExitStatus, Error> {
-        let run = |blueprint: Blueprint| {
+        let mut run = || {
             options
                 .suit(self.analysis.policy())
                 .map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
+            let blueprint = self.blueprint(false, options.kept())?;
             let (claims, mut warnings) = self.at_launch();
             if options.deny_warnings && !warnings.is_empty() {
                 warnings.push(Diagnostic::error(
@@ -283,16 +283,18 @@ impl Application {
                 job::run_observed(blueprint, &self.analysis, &describe, options, &mut report)?;
             claims::links_made(&claims, &self.analysis, &self.resolution)
                 .into_iter()
-                .for_each(report);
+                .for_each(&mut report);
             Ok(status)
         };
-        self.blueprint(false)
-            .and_then(run)
-            .map_err(|error| error.in_text(self.text.clone()))
+        run().map_err(|error| error.in_text(self.text.clone()))
     }
 
     /// The one way to a plan, so that nothing unsound or unenforceable is ever launched.
-    pub(crate) fn blueprint(&self, embedded: bool) -> Result<Blueprint, Error> {
+    pub(crate) fn blueprint(
+        &self,
+        embedded: bool,
+        kept: impl Iterator<Item = RawFd>,
+    ) -> Result<Blueprint, Error> {
         let errors: Diagnostics = self
             .diagnostics
             .iter()
@@ -317,14 +319,34 @@ impl Application {
             return Err(Error::new(ErrorKind::Unsupported, refusals));
         }
         support::suits(self.analysis.policy(), embedded)
-            .and_then(|()| crate::service::guard_cgroups(&self.analysis))
             .map_err(|problem| Error::new(ErrorKind::Policy, problem))?;
         claims::guard_mounts(&self.analysis)
             .map_err(|problem| Error::new(ErrorKind::Unsupported, problem))?;
         let resolution = self.resolution.for_launch(self.analysis.policy());
         let resolution = resolution.map_err(|problem| Error::new(ErrorKind::System, problem))?;
-        Blueprint::new(&self.analysis, &resolution, self.auth.as_ref())
-            .map_err(|found| Error::new(ErrorKind::Policy, found))
+        let spec = self.verified(kept).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Policy,
+                Diagnostic::error("the policy is unsound with the descriptors that are kept"),
+            )
+        })?;
+        Blueprint::new(&spec, &self.analysis, &resolution, self.auth.as_ref())
+    }
+
+    /// The `Spec` that runs: the policy's, with the `kept` descriptors for its first domain.
+    fn verified(&self, kept: impl Iterator<Item = RawFd>) -> Option<Verified> {
+        let (verified, mut kept) = (self.analysis.verified()?, kept.peekable());
+        if kept.peek().is_none() {
+            return Some(verified.clone());
+        }
+        let mut spec = Spec::clone(verified);
+        let grant = |fd| Grant {
+            resource: Resource::Descriptor(fd, Stream::Inherited),
+            via: Via::Descriptor,
+            origin: Span::NONE,
+        };
+        spec.domains.first_mut()?.grants.extend(kept.map(grant));
+        verify(&Arc::new(Flows::new(spec)), None).ok()
     }
 }
 

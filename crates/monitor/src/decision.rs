@@ -8,24 +8,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
 
 use difc_policy::{Address, printable};
+use difc_sandbox::observe::{Attempt, Denial, Observer, SyscallRemedy, Watch};
 use nix::sys::eventfd::EventFd;
 use toml_writer::ToTomlValue;
 
-use crate::supervise::Who;
-use crate::trace::probes;
-
-/// How much of what a run's domains do reaches the monitor.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Watch {
-    /// What it has to decide.
-    #[default]
-    Needed,
-    /// Every connection too.
-    Network,
-    /// And everything that the kernel denies.
-    Denials,
-    /// The same, but what a grant could allow goes ahead.
-    Learning,
+/// An instance, and the position of its domain.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Who {
+    pub instance: u64,
+    pub domain: usize,
 }
 
 /// Something that an instance tried. Paths are absolute, with symbolic links resolved.
@@ -138,9 +129,28 @@ pub struct Decision {
     pub reason: Option<String>,
 }
 
-impl Decision {
-    pub(crate) fn denied(act: Act) -> Self {
+impl From<Attempt> for Act {
+    fn from(attempt: Attempt) -> Self {
+        match attempt {
+            Attempt::Read(path) => Self::Read(path),
+            Attempt::Write(path) => Self::Write(path),
+            Attempt::CreateOrRemove(path) => Self::CreateOrRemove(path),
+            Attempt::Connect(address) => Self::Connect(Address::from_core(address)),
+            Attempt::Listen(address) => Self::Listen(Address::from_core(address)),
+            Attempt::LookUp(name) => Self::LookUp(name),
+            Attempt::Syscall(call) => Self::Syscall(call),
+        }
+    }
+}
+
+impl From<Denial> for Decision {
+    fn from(denial: Denial) -> Self {
+        let act = Act::from(denial.attempt);
         let remedy = match &act {
+            Act::Syscall(_) => denial.remedy.map(|remedy| match remedy {
+                SyscallRemedy::Allow(name) => format!("syscalls.allow = [\"{name}\"]"),
+                SyscallRemedy::StopDenying(name) => format!("syscalls.deny, without \"{name}\""),
+            }),
             Act::Connect(address) => Some(format!("connect = [{}]", address.to_toml())),
             Act::Listen(address) => Some(format!("listen = [{}]", address.to_toml())),
             // The port is not known yet, and this is the likeliest.
@@ -148,7 +158,7 @@ impl Decision {
             _ => act.grant().map(|(key, path)| grant_line(key, path)),
         };
         Self {
-            probe: probes::is_probe(&act),
+            probe: denial.is_probe,
             allowed: false,
             act,
             remedy,
@@ -231,20 +241,6 @@ impl Reporter {
         *self.state.lock().unwrap_or_else(PoisonError::into_inner) = (who, Default::default());
     }
 
-    pub(crate) fn watch(&self) -> Watch {
-        self.watch
-    }
-
-    pub(crate) fn allow(&self, act: Act) {
-        self.report(Decision {
-            act,
-            allowed: true,
-            probe: false,
-            remedy: None,
-            reason: None,
-        });
-    }
-
     pub(crate) fn report(&self, decision: Decision) {
         // What an instance can make the monitor pass on.
         let budget = match self.watch {
@@ -258,5 +254,21 @@ impl Reporter {
             let _ = self.sender.send((*who, decision));
             let _ = self.bell.upgrade().map(|bell| bell.write(1));
         }
+    }
+}
+
+impl Observer for Reporter {
+    fn allowed(&self, attempt: Attempt) {
+        self.report(Decision {
+            act: attempt.into(),
+            allowed: true,
+            probe: false,
+            remedy: None,
+            reason: None,
+        });
+    }
+
+    fn denied(&self, denial: Denial) {
+        self.report(denial.into());
     }
 }

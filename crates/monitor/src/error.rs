@@ -4,6 +4,7 @@ use std::fmt;
 use std::io;
 
 use difc_policy::{Diagnostic, Diagnostics, Source};
+pub(crate) use difc_sandbox::reason;
 
 /// Who or what is to blame for an [`Error`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,10 +50,7 @@ impl Error {
 
     /// The operating system's refusal of an attempt to do `what`.
     pub(crate) fn cannot(what: impl fmt::Display, cause: impl Into<io::Error>) -> Self {
-        Self::new(
-            ErrorKind::System,
-            Diagnostic::error(format!("cannot {what}: {}", reason(cause))),
-        )
+        difc_sandbox::Error::cannot(what, cause).into()
     }
 
     pub(crate) fn ended() -> Self {
@@ -88,11 +86,25 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// An error's description, without its number.
-pub(crate) fn reason(cause: impl Into<io::Error>) -> String {
-    let cause = cause.into();
-    match cause.raw_os_error() {
-        Some(number) => nix::errno::Errno::from_raw(number).desc().to_lowercase(),
-        None => cause.to_string(),
+impl From<difc_sandbox::Error> for Error {
+    fn from(error: difc_sandbox::Error) -> Self {
+        let kind = match error.kind {
+            difc_sandbox::ErrorKind::Denied => ErrorKind::Denied,
+            difc_sandbox::ErrorKind::NotFound => ErrorKind::NotFound,
+            difc_sandbox::ErrorKind::NotExecutable => ErrorKind::NotExecutable,
+            difc_sandbox::ErrorKind::Unsupported => ErrorKind::Unsupported,
+            difc_sandbox::ErrorKind::System => ErrorKind::System,
+        };
+        let mut problem = Diagnostic::error(error.message);
+        problem.help = error.help.map(Into::into);
+        let is_located = error.origin.range().is_some();
+        Self::new(
+            kind,
+            if is_located {
+                problem.at(error.origin, "")
+            } else {
+                problem
+            },
+        )
     }
 }

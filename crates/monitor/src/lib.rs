@@ -47,55 +47,47 @@
 //!
 //! The `tokio` feature adds async clients.
 
-#[cfg(not(all(
-    target_os = "linux",
-    target_endian = "little",
-    target_pointer_width = "64",
-    any(target_arch = "x86_64", target_arch = "aarch64"),
-)))]
-compile_error!("difc runs on Linux, on x86-64 and AArch64");
-
 mod application;
-mod aside;
+
 mod audit;
 mod auth;
-mod background;
+
 mod capture;
 mod claims;
-mod confine;
+
 mod decision;
+mod denials;
+mod doctor;
 mod embed;
 mod error;
 mod job;
-mod kernel;
+
 mod learn;
-mod limits;
-mod net;
+
 mod plan;
-mod procfs;
+
 mod replace;
 mod requests;
 mod resolve;
-mod routed;
+
 mod service;
 pub mod signing;
-mod spawn;
+
 mod spool;
-mod streams;
+
 mod supervise;
 mod support;
 mod sys;
-mod tenancy;
-mod trace;
+mod syscalls;
 
 pub use application::Application;
 pub use auth::AuthRequest;
 pub use decision::{Act, Decision};
 pub use difc_policy::{Signal, Vars};
+pub use doctor::{KernelFeature, examine_kernel};
 pub use embed::{Command, Event, EventKind, Events, Monitor};
 pub use error::{Error, ErrorKind};
 pub use job::RunOptions;
-pub use kernel::{KernelFeature, examine_kernel};
 #[doc(hidden)]
 pub use learn::{LearnOptions, learn};
 #[doc(hidden)]

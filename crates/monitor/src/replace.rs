@@ -7,13 +7,12 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
+use difc_sandbox::files::XATTR_BYTES;
 use nix::unistd::{AccessFlags, Gid, access, getegid, geteuid, getgroups};
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, XattrFlags};
 
 use crate::resolve::own_link;
 
-/// The kernel's limit on an attribute's value, and on the list of their names.
-pub(crate) const XATTR_BYTES: usize = 64 << 10;
 const ACL: &str = "system.posix_acl_access";
 
 /// Why a new file could not take the place of the one at the real path `path`.

@@ -125,7 +125,7 @@ impl Collector<'_> {
             Resource::Hosts
             | Resource::Interfaces
             | Resource::NotifySocket
-            | Resource::ControlSocket => {}
+            | Resource::ControlSocket { .. } => {}
         }
     }
 

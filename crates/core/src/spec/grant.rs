@@ -34,6 +34,9 @@ pub const OWN_PROC: [&CStr; 17] = [
     c"status",
 ];
 
+/// Where a domain finds its [`Resource::NotifySocket`]. No file can ever be at this path.
+pub const NOTIFY_PATH: &str = "/proc/difc/notify";
+
 #[derive(Debug, Clone)]
 pub struct Grant {
     pub resource: Resource,
@@ -77,8 +80,11 @@ pub enum Resource {
     OwnSockets,
     /// A socket on which it tells the monitor that it is ready.
     NotifySocket,
-    /// A socket on which it asks the broker for calls, regions and spawns.
-    ControlSocket,
+    /// A socket on which it asks the broker for calls, regions and spawns. An on-demand domain
+    /// that has nothing to ask gets one only if its spawner gives it labels, or means to call it.
+    ControlSocket {
+        always: bool,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -181,7 +187,7 @@ impl Resource {
             | Self::EphemeralPort
             | Self::OwnSockets
             | Self::NotifySocket
-            | Self::ControlSocket => false,
+            | Self::ControlSocket { .. } => false,
         }
     }
 }

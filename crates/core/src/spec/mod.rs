@@ -12,7 +12,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use command::{Command, Hint, SCRATCH, Variable};
-pub use grant::{Access, Files, Grant, OWN_PROC, Opened, Resource, Stream, is_own_entry};
+pub use grant::{
+    Access, Files, Grant, NOTIFY_PATH, OWN_PROC, Opened, Resource, Stream, is_own_entry,
+};
 pub use via::Via;
 pub use wording::Other;
 
@@ -200,6 +202,21 @@ impl Domain {
     pub fn files(&self) -> impl Iterator<Item = &Files> {
         self.resources().filter_map(|resource| match resource {
             Resource::Files(files) => Some(files),
+            _ => None,
+        })
+    }
+
+    pub fn stream(&self, number: i32) -> &Stream {
+        let mut streams = self.streams();
+        streams
+            .find(|(other, _)| *other == number)
+            .map_or(&Stream::Null, |(_, stream)| stream)
+    }
+
+    /// The positions of the domains that it pipes into.
+    pub fn readers(&self) -> impl Iterator<Item = usize> {
+        self.streams().filter_map(|(_, stream)| match stream {
+            Stream::ToPipe(reader) => Some(*reader),
             _ => None,
         })
     }

@@ -77,7 +77,7 @@ pub(super) fn open(path: &Path, analysis: &Analysis) -> Result<File, Error> {
 }
 
 fn is_inherited(fd: i32) -> bool {
-    crate::sys::process::inherited_descriptor(fd).is_ok()
+    difc_sandbox::sys::process::inherited_descriptor(fd).is_ok()
 }
 
 /// An absolute path with every link resolved but its last part.

@@ -91,7 +91,7 @@ impl Observer for Audit {
         let micros = |time: libc::timeval| time.tv_sec * 1_000_000 + time.tv_usec;
         let (name, who, record) = match event {
             Event::Started(who) => {
-                let program = plans[who.domain].program.path.to_string_lossy();
+                let program = plans[who.domain].program.to_string_lossy();
                 ("launch", who, json!({ "program": program }))
             }
             Event::Exited(who, exit) => {

@@ -13,8 +13,8 @@ use nix::unistd::Pid;
 use super::AuthRequest;
 use crate::error::reason;
 use crate::resolve::Resolution;
-use crate::sys::process;
-use crate::sys::signals::tie_to_thread;
+use difc_sandbox::sys::process;
+use difc_sandbox::sys::signals::tie_to_thread;
 
 /// Long enough for a person to answer a prompt.
 const PATIENCE_MILLIS: u16 = 60_000;
@@ -43,7 +43,7 @@ impl Program {
 
         // Interpreters load code from their arguments, and from the folder that they run in.
         let files = found.resolved.iter().cloned();
-        let own = files.chain([folder.resolved(&folder.real)]);
+        let own = files.chain([crate::resolve::resolved(folder, &folder.real)]);
         let named = args
             .iter()
             .filter_map(|arg| Some((resolution.existing(arg)?, arg.span)));

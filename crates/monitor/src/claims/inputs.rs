@@ -53,7 +53,9 @@ fn lacks_script(line: &str, cwd: &Path) -> bool {
         let mut awaits_script = false;
         for word in words(command) {
             // As in `sh -ec`, `python3 -m` and `perl -pe`.
-            let is_inline = word.starts_with('-') && word.ends_with(['c', 'e', 'E', 'm', 'p', 'r'])
+            let is_inline = word.starts_with('-')
+                && !word.starts_with("--")
+                && word.ends_with(['c', 'e', 'E', 'm', 'p', 'r'])
                 || word == "--eval";
             if awaits_script && matches!(word, "-" | "-s") {
                 return true;

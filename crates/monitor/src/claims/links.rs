@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use difc_core::flows::Target;
 use difc_policy::Alias;
 
 use crate::resolve::{System, walk};
@@ -142,7 +143,7 @@ impl<'a> Links<'a> {
         } else if metadata.is_symlink() && matters {
             // A virtual environment's `python` is no secret, and neither is /dev/null.
             let target = walk(&path).real;
-            let is_inert = self.system.sinks.iter().any(|it| it.real == target);
+            let is_inert = Target::of_path(&target, None).is_empty();
             let is_software = target
                 .metadata()
                 .is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)

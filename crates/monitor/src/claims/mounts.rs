@@ -6,9 +6,9 @@ use std::path::Path;
 
 use difc_policy::{Alias, Analysis, Diagnostic};
 
-use crate::kernel::DISCONNECTED_FOLDERS;
-use crate::procfs::{self, Mount};
-use crate::sys::landlock;
+use difc_sandbox::kernel::DISCONNECTED_FOLDERS;
+use difc_sandbox::procfs::{self, Mount};
+use difc_sandbox::sys::landlock;
 
 /// Refuses a policy that could disconnect a folder from a bind mount, on a kernel where that is unsafe.
 pub(crate) fn guard_mounts(analysis: &Analysis) -> Result<(), Diagnostic> {

@@ -8,7 +8,7 @@ use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getsockname
 
 use super::OtherNames;
 use crate::resolve::{Place, own_link};
-use crate::sys::process;
+use difc_sandbox::sys::process;
 
 /// Adds to each claim the assumptions that it makes of this process's streams.
 pub(crate) fn add_streams(claims: &mut [Claim], analysis: &Analysis, names: &OtherNames) {

@@ -183,7 +183,7 @@ Error::new(ErrorKind::Denied, problem) })?;
             .filter(|domain| blueprint.rights.spawns(None).any(|it| it == *domain))
         {
             None => denied(format!("`[host]` does not list `{name}` in `spawns`")),
-            Some(domain) if !self.input.is_empty() && !blueprint.plans[domain].captured[0] => {
+            Some(domain) if !self.input.is_empty() && !blueprint.plans[domain].takes_input() => {
                 denied(format!("the policy gives `{name}` another standard input"))
             }
             Some(domain) => Ok(domain),

@@ -8,9 +8,9 @@ use tracing::level_filters::LevelFilter;
 use tracing::subscriber::NoSubscriber;
 
 use super::{Event, EventKind};
-use crate::background;
 use crate::spool::Spool;
 use crate::supervise::DELIVERY;
+use difc_sandbox::background;
 
 #[derive(Debug)]
 pub(super) enum Record {

@@ -53,12 +53,14 @@ impl Monitor {
     /// If the policy has no `[host]`, is unsound, or cannot be enforced here, or if a domain cannot
     /// be started. Nothing is left running.
     pub fn start(application: &Application) -> Result<Self, Error> {
-        let started = application.blueprint(true).and_then(|blueprint| {
-            for warning in application.at_launch().1.iter().filter(|it| it.urgent) {
-                tracing::warn!("{}", difc_policy::printable(&warning.message));
-            }
-            thread::start(blueprint)
-        });
+        let started = application
+            .blueprint(true, std::iter::empty())
+            .and_then(|blueprint| {
+                for warning in application.at_launch().1.iter().filter(|it| it.urgent) {
+                    tracing::warn!("{}", difc_policy::printable(&warning.message));
+                }
+                thread::start(blueprint)
+            });
         started.map_err(|error| error.in_text(application.text().clone()))
     }
 

@@ -11,11 +11,11 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::logging::{Logger, Record};
 use super::{EventKind, Log, Monitor};
-use crate::background;
 use crate::error::Error;
 use crate::plan::Blueprint;
 use crate::requests::Offence;
 use crate::supervise::{DELIVERY, Demand, Event, Exit, Start, Supervisor, Who};
+use difc_sandbox::background;
 
 /// What the host's threads ask of the supervisor's.
 pub(super) enum Order {

@@ -1,7 +1,7 @@
 //! The course of a job: its domains run, end, and have their output delivered. No step waits for an
 //! output, and a failure of difc's own stops the domains as the end of `main` would.
 
-use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::error::Error;
 use crate::plan::Blueprint;
 use crate::spool::Spool;
 use crate::supervise::{DELIVERY, Event, Instance, Start, Supervisor};
-use crate::sys::process;
+use difc_sandbox::sys::process;
 
 /// How often signals are looked for while the last messages are written.
 const GLANCE: Duration = Duration::from_millis(20);
@@ -64,22 +64,15 @@ impl<'a, 'o> Job<'a, 'o> {
     }
 
     fn launch(&mut self, options: &RunOptions) -> Result<Supervisor, Error> {
-        let kept = || options.keep_fds.iter().filter(|fd| !(0..=2).contains(*fd));
-        let copy = |&fd: &RawFd| {
-            let copy = process::inherited_descriptor(fd).map(|copy| (fd, copy));
-            copy.map_err(|errno| Error::cannot(format!("keep descriptor {fd}"), errno))
-        };
         let start = Start {
             args: options.args.clone(),
-            descriptors: kept()
-                .map(copy)
-                .collect::<Result<Vec<(RawFd, OwnedFd)>, _>>()?,
+            kept: options.kept().collect(),
             job: Some(self.signals.inherited),
         };
         let mut supervisor = Supervisor::start(Arc::clone(&self.blueprint), start)?;
         self.signals.launched()?;
         // Or a program that closes a stream would not be seen to. Standard error is still ours to use.
-        for &fd in [0, 1].iter().chain(kept()).chain(supervisor.passed_on()) {
+        for &fd in [0, 1].iter().chain(supervisor.passed_on()) {
             process::release_descriptor(fd)
                 .map_err(|errno| Error::cannot(format!("close descriptor {fd}"), errno))?;
         }

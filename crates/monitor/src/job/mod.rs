@@ -27,7 +27,7 @@ pub struct RunOptions {
     /// Arguments to follow those in its `exec`.
     pub args: Vec<OsString>,
     /// Descriptors above 2 that this process inherited, to pass on under the same numbers. They
-    /// are outside the flow analysis, so the policy must consist of its `main` alone.
+    /// count as the terminal, and the policy must consist of its `main` alone.
     pub keep_fds: Vec<RawFd>,
     /// Whether to report each file, address and system call that a domain is denied.
     pub trace: bool,
@@ -39,6 +39,13 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
+    pub(crate) fn kept(&self) -> impl Iterator<Item = RawFd> {
+        self.keep_fds
+            .iter()
+            .copied()
+            .filter(|fd| !(0..=2).contains(fd))
+    }
+
     pub(crate) fn suit(&self, policy: &Policy) -> Result<(), Diagnostic> {
         let is_plain =
             matches!(&policy.domains[..], [only] if *policy == Policy::single(only.clone()));

@@ -8,11 +8,11 @@ use difc_policy::{Analysis, Diagnostic};
 
 use super::RunOptions;
 use crate::audit::Audit;
-use crate::decision::Watch;
+use crate::denials::Denials;
 use crate::error::Error;
 use crate::plan::{Blueprint, Plan};
 use crate::supervise::Event;
-use crate::trace::report::Denials;
+use difc_sandbox::observe::Watch;
 
 /// Tells the user something.
 pub(crate) type Report<'a> = &'a mut dyn FnMut(Diagnostic);
@@ -49,12 +49,18 @@ pub(crate) fn run_observed(
     let begin = |path| Audit::begin(path, analysis, describe, options.trace);
     let mut audit = options.audit.as_deref().map(begin).transpose()?;
     let (mut denials, mut observers) = (Denials::default(), Vec::<&mut dyn Observer>::new());
+    let mut observe = |watch| {
+        blueprint
+            .plans
+            .iter_mut()
+            .for_each(|plan| plan.sandbox.observe(watch))
+    };
     if let Some(audit) = &mut audit {
-        blueprint.watch(Watch::Network);
+        observe(Watch::Network);
         observers.push(audit);
     }
     if options.trace {
-        blueprint.watch(Watch::Denials);
+        observe(Watch::Denials);
         observers.push(&mut denials);
     }
     super::run(blueprint, options, &mut observers, report)

@@ -10,10 +10,10 @@ use nix::unistd::Pid;
 use super::routing::{ENDING, Effect, Route};
 use crate::error::Error;
 use crate::plan::{Blueprint, Plan};
-use crate::procfs;
 use crate::supervise::{Instance, Supervisor};
-use crate::sys::signals::{self, SignalState};
-use crate::sys::witness::Witness;
+use difc_sandbox::procfs;
+use difc_sandbox::sys::signals::{self, SignalState};
+use difc_sandbox::sys::witness::Witness;
 
 /// Signals that are about the launcher itself.
 const OWN: [Signal; 9] = [
@@ -48,7 +48,7 @@ pub(super) struct Forwarder {
 impl Forwarder {
     /// Blocks the signals for good. Those that arrive during the launch are passed on after it.
     pub(super) fn new() -> Result<Self, Error> {
-        let inherited = SignalState::inherited();
+        let inherited = difc_sandbox::sys::signals::inherited();
         let mut set = SigSet::all();
         OWN.into_iter().for_each(|signal| set.remove(signal));
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;

@@ -18,13 +18,14 @@ use nix::unistd::{AccessFlags, access};
 
 use self::fold::Folder;
 use self::text::Draft;
-use crate::decision::{Act, Decision, Watch};
+use crate::decision::{Act, Decision};
 use crate::error::{Error, ErrorKind};
 use crate::job::{self, Observer, Report};
-use crate::net::{DNS_PORT, look_up};
 use crate::plan::Plan;
 use crate::supervise::Event;
 use crate::{Application, RunOptions};
+use difc_core::net::DNS_PORT;
+use difc_sandbox::net::look_up;
 
 /// What [`learn`] runs, and where it writes.
 #[derive(Debug, Default)]
@@ -96,8 +97,12 @@ pub fn learn(
 
     let mut domain = Domain::new("main", Exec::command(&options.command));
     domain.pass_env = learner.pass_env.iter().map(Spanned::new).collect();
-    let mut blueprint = Application::new(Policy::single(domain), ".")?.blueprint(false)?;
-    blueprint.watch(Watch::Learning);
+    let mut blueprint =
+        Application::new(Policy::single(domain), ".")?.blueprint(false, std::iter::empty())?;
+    blueprint
+        .plans
+        .iter_mut()
+        .for_each(|plan| plan.sandbox.unconfine_to_learn());
     job::run(
         blueprint,
         &RunOptions::default(),

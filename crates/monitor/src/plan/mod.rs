@@ -1,84 +1,46 @@
-//! What each domain gets, as data: the analysis's decisions joined to the places that they name.
+//! What the supervisor starts: each domain's sandbox, with its program and its life cycle.
 
-mod planner;
+mod plug_in;
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use difc_policy::{Analysis, Diagnostics, Name, Region, Right};
+use difc_core::Verified;
+use difc_core::paths::Params;
+use difc_core::spec::{Domain, Stream};
+use difc_policy::{Analysis, Diagnostic, DomainView, Exec, Name, Region, Restart, Right, Sink};
+use difc_sandbox::{Bindings, Sandbox, limits};
 
-pub(crate) use self::planner::syscalls;
+use self::plug_in::PlugIn;
 use crate::auth::{self, Authenticators, Callback};
-use crate::confine::filter::Filter;
-use crate::decision::Watch;
-use crate::limits;
-use crate::net::Network;
+use crate::error::{Error, ErrorKind};
 use crate::requests::{RegionPlan, Rights};
-use crate::resolve::{Place, Program, Resolution, System};
+use crate::resolve::Resolution;
 use crate::service::Service;
-use crate::signing::Attestation;
-use crate::tenancy::Tenancy;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Inlet {
-    Terminal,
-    Null,
-    Pipe,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Outlet {
-    Terminal,
-    Null,
-    /// The domain at this position.
-    Domain(usize),
-    File {
-        path: PathBuf,
-        append: bool,
-    },
-}
+use crate::signing::{Attestation, Room};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub name: Name,
-    pub program: Arc<Program>,
+    pub sandbox: Sandbox,
+    /// What to execute.
+    pub program: PathBuf,
     /// If the program is measured, the copy that runs in its place.
     pub attestation: Option<Arc<Attestation>>,
-    pub args: Vec<OsString>,
-    /// HOME and TMPDIR default to the instance's scratch folder.
-    pub env: BTreeMap<OsString, OsString>,
-    pub cwd: Arc<Place>,
-    pub read: Vec<Arc<Place>>,
-    pub write: Vec<Arc<Place>>,
-    pub system: Option<Arc<System>>,
-    pub scratch_base: Option<PathBuf>,
-    pub network: Arc<Network>,
-    pub watch: Watch,
-    /// The part of the filter that the policy states.
-    pub syscalls: Filter,
-    pub input: Inlet,
-    pub outputs: [Outlet; 2],
-    /// Those of `fds` that only lead out.
-    pub further: Vec<(RawFd, Outlet)>,
+    plug_in: Option<Arc<PlugIn>>,
     pub service: Service,
     /// Which outputs are discarded, and why.
     pub discarded: Vec<String>,
-    /// Which standard streams lead to the host that starts it, in place of what the above say.
-    pub captured: [bool; 3],
     /// How many instances start with the run.
     pub instances: usize,
     pub restart: bool,
     pub is_host_binary: bool,
-    /// If it has parameters, the paths that the above leave out.
-    pub tenancy: Option<Tenancy>,
 }
 
 /// All that a run is made from.
 #[derive(Debug)]
 pub(crate) struct Blueprint {
+    pub spec: Verified,
     /// By the domain's position.
     pub plans: Vec<Plan>,
     pub main: Option<usize>,
@@ -88,16 +50,17 @@ pub(crate) struct Blueprint {
 }
 
 impl Blueprint {
-    /// For a sound policy.
     pub(crate) fn new(
+        spec: &Verified,
         analysis: &Arc<Analysis>,
         resolution: &Resolution,
         host: Option<&Callback>,
-    ) -> Result<Self, Diagnostics> {
+    ) -> Result<Self, Error> {
         let (policy, rights) = (
             analysis.policy(),
             Rights::new(Arc::clone(analysis), resolution),
         );
+        let bindings = Arc::new(Bindings::new(spec, resolution.files()));
         let region = |region: &Region| {
             let file = region
                 .file
@@ -110,18 +73,36 @@ impl Blueprint {
             };
             RegionPlan::new(region, file.map(|file| (Arc::clone(file), is_written())))
         };
+        let plan = |(index, view): (usize, DomainView<'_>)| {
+            let sandbox = Sandbox::new(&bindings, index)?;
+            Plan::new(view, sandbox, analysis, resolution, &|name| {
+                rights.position(name)
+            })
+            .ok_or_else(|| {
+                let message = format!(
+                    "this version of difc cannot enforce all of domain `{}`",
+                    view.name()
+                );
+                Error::new(
+                    ErrorKind::Policy,
+                    Diagnostic::error(message).at(view.stated().name.span, ""),
+                )
+            })
+        };
+        let authenticators = auth::prepare(analysis, resolution, host)
+            .map_err(|found| Error::new(ErrorKind::Policy, found))?;
         Ok(Self {
-            plans: planner::all(analysis, resolution)?,
+            spec: spec.clone(),
+            plans: analysis
+                .domains()
+                .enumerate()
+                .map(plan)
+                .collect::<Result<_, _>>()?,
             main: policy.main.as_ref().and_then(|main| rights.position(main)),
             regions: policy.regions.iter().map(region).collect(),
             rights: Arc::new(rights),
-            authenticators: Arc::new(auth::prepare(analysis, resolution, host)?),
+            authenticators: Arc::new(authenticators),
         })
-    }
-
-    /// Has the monitor see more of what domains do than it has to.
-    pub(crate) fn watch(&mut self, watch: Watch) {
-        self.plans.iter_mut().for_each(|plan| plan.watch = watch);
     }
 
     /// About how many descriptors the monitor may come to hold.
@@ -136,31 +117,74 @@ impl Blueprint {
 }
 
 impl Plan {
-    /// Whether data may go both ways between it and the terminal. Only then does it get the
-    /// launcher's own descriptors, since none of them is reliably one-way.
-    pub(crate) fn has_terminal(&self) -> bool {
-        self.input == Inlet::Terminal && self.outputs.contains(&Outlet::Terminal)
+    /// `None` for any value of a key that this monitor does not know.
+    fn new(
+        view: DomainView<'_>,
+        sandbox: Sandbox,
+        analysis: &Analysis,
+        resolution: &Resolution,
+        position: &dyn Fn(&str) -> Option<usize>,
+    ) -> Option<Self> {
+        let (domain, streams) = (view.stated(), view.streams());
+        let discarded = [("stdout", &streams.stdout), ("stderr", &streams.stderr)]
+            .into_iter()
+            .filter_map(|(name, sink)| match sink {
+                Sink::Discarded(why) => Some(format!("its {name} was discarded: {why}")),
+                _ => None,
+            });
+        let plug_in = PlugIn::new(domain, analysis.policy(), analysis.layout());
+        Some(Self {
+            name: domain.name.clone(),
+            program: resolution.programs.get(view.name())?.path.clone(),
+            attestation: match domain.is_measured() && plug_in.is_none() {
+                true => Some(Arc::clone(resolution.attested.get(view.name())?)),
+                false => None,
+            },
+            plug_in: plug_in.map(Arc::new),
+            service: Service::new(domain, position)?,
+            discarded: discarded.collect(),
+            instances: sandbox.domain().instances,
+            restart: *domain.restart == Restart::OnFailure,
+            is_host_binary: *domain.exec == Exec::HostBinary,
+            sandbox,
+        })
+    }
+
+    pub(crate) fn domain(&self) -> &Domain {
+        self.sandbox.domain()
+    }
+
+    /// Whether its standard input comes from whoever spawns it.
+    pub(crate) fn takes_input(&self) -> bool {
+        *self.domain().stream(0) == Stream::Spawner
     }
 
     pub(crate) fn is_on_demand(&self) -> bool {
         self.instances == 0
     }
 
-    pub(crate) fn has_scratch(&self) -> bool {
-        !self.syscalls.compute
-    }
-
-    /// Where each of its output streams leads.
-    pub(crate) fn outlets(&self) -> impl Iterator<Item = &Outlet> {
-        let further = self.further.iter().map(|(_, outlet)| outlet);
-        self.outputs.iter().chain(further)
-    }
-
     /// The positions of the domains that it pipes into.
     pub(crate) fn readers(&self) -> impl Iterator<Item = usize> {
-        self.outlets().filter_map(|outlet| match outlet {
-            Outlet::Domain(position) => Some(*position),
-            _ => None,
-        })
+        self.domain().readers()
+    }
+
+    /// This plan with its parameters filled in and their paths opened, if it has any. A guest can
+    /// make that slow. [`ErrorKind::Limit`] means that a plug-in does not fit the `room`.
+    pub(crate) fn for_params(
+        &self,
+        params: &Params,
+        room: Option<Arc<Room>>,
+    ) -> Result<Option<Self>, Error> {
+        if *params == Params::default() {
+            return Ok(None);
+        }
+        let mut plan = Self {
+            sandbox: self.sandbox.for_tenant(params)?,
+            ..self.clone()
+        };
+        if let Some(plug_in) = &self.plug_in {
+            plug_in.load(params, &mut plan, room)?;
+        }
+        Ok(Some(plan))
     }
 }

@@ -17,7 +17,7 @@ use nix::sys::socket::{
 use super::table::{Granted, Refusal, legal, plain};
 use super::{Broker, Finding, Party};
 use crate::auth::{AuthRequest, Authenticators};
-use crate::background;
+use difc_sandbox::background;
 
 /// For each domain, so that starting more instances brings no more threads or guesses.
 const MAX_UNDECIDED: usize = 8;

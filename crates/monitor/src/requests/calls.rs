@@ -12,7 +12,7 @@ use difc_guest_sys::wire::{Notice, Recycle, Reply};
 use super::table::{Granted, Refusal, plain};
 use super::trial::Trial;
 use super::{Broker, Finding, Party};
-use crate::aside::Aside;
+use difc_sandbox::aside::Aside;
 
 /// A caller needs a second channel to an instance only if it failed to open the first. This keeps
 /// a hostile one from occupying the callee with new channels.

@@ -14,12 +14,12 @@ use super::labels::answer;
 use super::table::{Granted, Refusal};
 use super::wishes::Terms;
 use super::{Broker, Finding, Offence, Party};
-use crate::aside::Memory;
-use crate::background;
 use crate::capture;
 use crate::decision::Act;
 use crate::error::Error;
 use crate::supervise::Exit;
+use difc_sandbox::aside::Memory;
+use difc_sandbox::background;
 
 /// A spawn that has been allowed, for the supervisor to start and hand back.
 #[derive(Debug)]

@@ -12,7 +12,7 @@ use nix::sys::socket::{
     socketpair, sockopt,
 };
 
-use crate::aside::{self, Aside};
+use difc_sandbox::aside::{self, Aside};
 
 /// How many requests are still heard from an instance that has ended.
 pub(super) const LAST_WORDS: usize = 1024;

@@ -8,7 +8,7 @@ use std::sync::{Arc, mpsc};
 
 use super::table::{Refusal, legal};
 use super::{Broker, Party};
-use crate::{aside, background};
+use difc_sandbox::{aside, background};
 
 /// How many errands the ended instances of one domain may leave behind, as a file system that hangs
 /// would have them do.

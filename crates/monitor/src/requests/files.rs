@@ -22,7 +22,7 @@ use super::labels::standing;
 use super::table::{Granted, Refusal, legal};
 use crate::decision::Act;
 use crate::resolve::{Place, own_link, walk};
-use crate::sys::process;
+use difc_sandbox::sys::process;
 
 impl Broker {
     /// Answers later.

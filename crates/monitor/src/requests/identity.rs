@@ -12,10 +12,10 @@ use syscalls::Sysno;
 
 use super::Broker;
 use super::table::{Granted, Refusal};
-use crate::confine::calls::{self, Named};
-use crate::confine::filter;
 use crate::resolve::own_link;
 use crate::signing::Attestation;
+use difc_sandbox::confine::calls::{self, Named};
+use difc_sandbox::confine::filter;
 
 /// The compartment model's part of an instance. Its labels are in the [`Run`](difc_core::run::Run).
 #[derive(Debug, Default)]

@@ -11,8 +11,7 @@ use difc_policy::{Labels, Name};
 
 use super::table::{Granted, Refusal, legal, plain};
 use super::{Broker, Finding, Party, record};
-use crate::limits;
-use crate::sys::process;
+use difc_sandbox::limits;
 
 impl From<run::Refusal> for Refusal {
     fn from(refusal: run::Refusal) -> Self {
@@ -270,7 +269,7 @@ impl Broker {
 }
 
 fn random() -> io::Result<u64> {
-    Ok(process::launch_key()?[0] as u64)
+    Ok(getrandom::u64()?)
 }
 
 fn make_room(descriptors: usize) -> Result<(), Refusal> {

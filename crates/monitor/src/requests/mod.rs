@@ -52,10 +52,10 @@ pub(crate) use self::regions::RegionPlan;
 use self::regions::Regions;
 pub(crate) use self::rights::Rights;
 use self::wishes::Wish;
-use crate::aside::{self, Aside};
 use crate::auth::Authenticators;
 use crate::error::Error;
 use crate::signing::Room;
+use difc_sandbox::aside::{self, Aside};
 
 /// The host's instance id. Those of guests count up from it.
 pub(crate) const HOST: u64 = 1;

@@ -18,9 +18,9 @@ use nix::fcntl::{FallocateFlags, fallocate};
 
 use super::mirror::Mirror;
 use super::rights::in_memory;
-use crate::aside::Memory;
 use crate::error::{Error, ErrorKind};
 use crate::resolve::{Place, own_link};
+use difc_sandbox::aside::Memory;
 
 /// The largest page size. Regions start at multiples of it, and at least this much lies between.
 const ALIGNMENT: usize = 64 << 10;

@@ -14,12 +14,12 @@ use super::children::Birth;
 use super::labels::{done, labels_of};
 use super::table::{Granted, Refusal, legal};
 use super::{Broker, Party, record};
-use crate::aside::Memory;
 use crate::capture;
 use crate::decision::Act;
 use crate::error::{Error, ErrorKind};
 use crate::plan::Plan;
 use crate::supervise::Demand;
+use difc_sandbox::aside::Memory;
 
 const DEFAULT_MAX_OUTPUT: usize = 1 << 20;
 
@@ -140,7 +140,7 @@ impl Broker {
 
         let prepared = match prepared {
             Some(prepared) => prepared,
-            None if plan.tenancy.is_none() && input_len <= MAX_MESSAGE => {
+            None if plan.domain().params.is_empty() && input_len <= MAX_MESSAGE => {
                 Prepared::new(&input, Ok(None))
             }
             None => {
@@ -221,7 +221,7 @@ impl Broker {
         }
         let standing = (self.run).may_spawn(wish.parent, wish.domain, &labels, &privileges)?;
         let params = self.run.bind(wish.parent, wish.domain, &given)?;
-        if input_len > 0 && !plan.captured[0] {
+        if input_len > 0 && !plan.takes_input() {
             let why = format!(
                 "the policy gives `{}` another standard input",
                 plan.name.value

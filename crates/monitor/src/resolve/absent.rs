@@ -1,13 +1,10 @@
 //! Paths that need not exist when a policy is checked: `optional`, `create` and `except`.
 
-use std::ffi::OsStr;
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 
 use difc_policy::{Diagnostic, NamedPath, PathRole, Policy};
 use nix::errno::Errno;
-use nix::sys::stat::{Mode, mkdirat};
 
 use super::{Place, Resolution};
 use crate::error::reason;
@@ -87,23 +84,4 @@ impl Resolution {
 /// `real` is the path that was checked, so a symlink in it now has been planted since.
 fn reach(real: &Path, create: bool) -> nix::Result<Place> {
     Place::open(Path::new("/"))?.reach(real, create)
-}
-
-impl Place {
-    /// What `path` leads to from this folder, by way of no symbolic link. It has no `..`.
-    pub(crate) fn reach(&self, path: &Path, create: bool) -> nix::Result<Self> {
-        let mut names = path.iter().filter(|name| *name != "/");
-        let step = |folder: &Self, name: &OsStr| {
-            match folder.child(name) {
-                Err(Errno::ENOENT) if create => {}
-                found => return found,
-            }
-            match mkdirat(folder.as_fd(), name, Mode::from_bits_truncate(0o777)) {
-                Ok(()) | Err(Errno::EEXIST) => folder.child(name),
-                Err(errno) => Err(errno),
-            }
-        };
-        let first = step(self, names.next().unwrap_or(".".as_ref()))?;
-        names.try_fold(first, |folder, name| step(&folder, name))
-    }
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use difc_policy::{Diagnostic, Glob, PathGrant, Policy, did_you_mean};
 
 use super::Resolution;
-use super::carve::matches;
 use super::problems::siblings;
+use difc_sandbox::files::matches;
 
 /// How many files are looked at for the sake of a warning.
 const MOST_FILES: usize = 2_000;

@@ -1,11 +1,11 @@
 //! Finds out what a policy's paths and programs are on this machine. Every path is opened here.
 
 mod absent;
-mod carve;
+
 mod conffiles;
 mod exceptions;
 mod libraries;
-mod place;
+
 mod problems;
 mod program;
 mod quota;
@@ -22,16 +22,15 @@ use difc_policy::{
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
-pub(crate) use self::carve::Piece;
-pub(crate) use self::place::{Place, own_link, walk};
 pub(crate) use self::problems::{explain_missing, is_own_stream};
 pub(crate) use self::program::Program;
 use self::program::Search;
 pub(crate) use self::system::System;
 use crate::error::{Error, ErrorKind};
-use crate::kernel::Kernel;
-use crate::limits::make_room;
 use crate::signing::{Attestation, Attester};
+pub(crate) use difc_sandbox::files::{Place, own_link};
+use difc_sandbox::kernel::Kernel;
+use difc_sandbox::limits::make_room;
 
 /// About how many places the `system` set has.
 const SYSTEM_PLACES: usize = 100;
@@ -88,12 +87,10 @@ impl Resolution {
             .iter()
             .map(|it| it.real.clone())
             .collect();
-        resolution.layout.system_holes = resolution
-            .system
-            .readable
-            .iter()
-            .flat_map(|place| place.holes.iter().map(|hole| place.real.join(hole)))
-            .collect();
+        resolution
+            .layout
+            .system_holes
+            .clone_from(&resolution.system.private);
         resolution.layout.machine = machine(&resolution.system);
         resolution.doubt_exceptions(policy);
         if !(policy.files.is_empty() && policy.never.is_empty()) {
@@ -110,6 +107,13 @@ impl Resolution {
     /// Where `named` leads, whether or not anything is there.
     pub(crate) fn real_path(&self, named: &Path) -> PathBuf {
         walk(&self.folder.real.join(named)).real
+    }
+
+    /// Every file that is held open.
+    pub(crate) fn files(&self) -> impl Iterator<Item = Arc<Place>> {
+        let programs = self.programs.values().flat_map(|program| &program.files);
+        let shared = self.system.readable.iter().chain([&self.folder]);
+        shared.chain(programs).chain(self.places.values()).cloned()
     }
 
     /// The real path of a domain's working folder.
@@ -135,7 +139,7 @@ impl Resolution {
     /// Where a word leads, if it is the path of something.
     pub(crate) fn existing(&self, word: &OsStr) -> Option<Resolved> {
         let path = self.folder.real.join(word);
-        Some(Place::open(&path).ok()?.resolved(&path))
+        Some(resolved(&Place::open(&path).ok()?, &path))
     }
 
     fn attest(&mut self, policy: &Policy) {
@@ -161,7 +165,7 @@ impl Resolution {
             let absolute = self.folder.real.join(path);
             let resolved = match Place::open(&absolute) {
                 Ok(place) => {
-                    let resolved = place.resolved(&absolute);
+                    let resolved = resolved(&place, &absolute);
                     self.places.insert(path.into(), Arc::new(place));
                     resolved
                 }
@@ -303,10 +307,26 @@ impl Resolution {
     }
 }
 
+/// Follows an absolute path step by step. What is missing is taken as written.
+pub(crate) fn walk(path: &Path) -> Resolved {
+    let (real, links) = difc_sandbox::files::walk(path);
+    Resolved::new(real, links)
+}
+
+/// How `named`, from which `place` was opened, leads there.
+pub(crate) fn resolved(place: &Place, named: &Path) -> Resolved {
+    let links = if place.real == named {
+        Vec::new()
+    } else {
+        walk(named).links
+    };
+    Resolved::new(&place.real, links)
+}
+
 fn machine(system: &System) -> Machine {
     // Whether the kernel will do at all is for a launch to say.
     let kernel = Kernel {
-        landlock_abi: crate::sys::landlock::abi().unwrap_or(0),
+        landlock_abi: difc_sandbox::sys::landlock::abi().unwrap_or(0),
     };
     let cores =
         || std::thread::available_parallelism().map_or(u64::MAX, |cores| cores.get() as u64);

@@ -36,13 +36,6 @@ pub(crate) struct Program {
     pub changed_settings: Vec<PathBuf>,
 }
 
-impl Program {
-    /// The JVM needs two favours: to be told of its scratch folder, and to be shown an interface.
-    pub(crate) fn is_java(&self) -> bool {
-        self.path.ends_with("java")
-    }
-}
-
 /// All that finding a program depends on.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Search {
@@ -106,7 +99,7 @@ impl Search {
 
         let resolved = chain
             .iter()
-            .map(|(named, place)| place.resolved(named))
+            .map(|(named, place)| super::resolved(place, named))
             .collect();
         Ok(Program {
             path,

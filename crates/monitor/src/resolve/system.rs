@@ -44,14 +44,12 @@ const MACHINE: &str = "
     /sys/devices/system/cpu /sys/kernel/mm/transparent_hugepage
     /sys/fs/cgroup/cpu.max /sys/fs/cgroup/memory.max /dev/random /dev/urandom";
 
-/// Devices that forget what is written to them.
-const SINKS: &str = "/dev/null /dev/zero /dev/full";
-
 /// The members of the set that this machine has.
 #[derive(Debug, Default)]
 pub(crate) struct System {
     pub readable: Vec<Arc<Place>>,
-    pub sinks: Vec<Arc<Place>>,
+    /// What is in those, and not everyone may read. A guest of root's could read it otherwise.
+    pub private: Vec<PathBuf>,
     /// What difc's cgroups allow.
     pub quota: Quota,
     /// The names in /etc.
@@ -72,10 +70,6 @@ impl System {
                 .any(|it| bytes.starts_with(it.as_bytes()))
         };
         let mut set = Self {
-            sinks: SINKS
-                .split(' ')
-                .filter_map(|path| public(Path::new(path)))
-                .collect(),
             quota: Quota::find(),
             etc: names_in(Path::new("/etc")),
             cached_elsewhere: libraries::cached(&cache)
@@ -110,6 +104,17 @@ impl System {
         // By bytes, which is much faster than by components. It may leave in a redundant path.
         readable.sort_by(|a, b| a.real.as_os_str().cmp(b.real.as_os_str()));
         readable.dedup_by(|inner, outer| inner.real.starts_with(&outer.real));
+        // The certificates are many, and public by their nature.
+        let is_settings = |place: &&Arc<Place>| {
+            place.is_folder() && place.real.starts_with("/etc") && !place.real.ends_with("certs")
+        };
+        for folder in readable
+            .iter()
+            .filter(is_settings)
+            .filter(|_| nix::unistd::geteuid().is_root())
+        {
+            find_private(&folder.real, &mut set.private);
+        }
         set
     }
 
@@ -157,20 +162,11 @@ fn names_in(folder: &Path) -> BTreeSet<String> {
         .collect()
 }
 
-/// A guest of root's could read what the administrator has made private.
 fn public(path: &Path) -> Option<Arc<Place>> {
-    let place = Place::open(path).ok().filter(Place::is_public)?;
-    // The certificates are many, and public by their nature.
-    let is_settings = place.is_folder() && path.starts_with("/etc") && !path.ends_with("certs");
-    let mut private = Vec::new();
-    if is_settings && nix::unistd::geteuid().is_root() {
-        find_private(&place.real, &mut private);
-    }
-    Some(Arc::new(if private.is_empty() {
-        place
-    } else {
-        place.without(&private, Vec::new()).ok()?
-    }))
+    Place::open(path)
+        .ok()
+        .filter(Place::is_public)
+        .map(Arc::new)
 }
 
 fn find_private(folder: &Path, found: &mut Vec<PathBuf>) {

@@ -89,3 +89,9 @@ impl AsFd for Alarm {
         self.bell.as_fd()
     }
 }
+
+impl difc_sandbox::routed::ForkAlarm for Alarm {
+    fn fork_refused(&self) {
+        self.raise(Limit::Processes);
+    }
+}

@@ -13,11 +13,8 @@ use super::notices::Notices;
 use super::{Alarm, Limit};
 use crate::error::{Error, ErrorKind, reason};
 use crate::plan::Plan;
-use crate::routed::Hooks;
-use crate::sys::keeper::Keeper;
-
-/// What a domain gets as NOTIFY_SOCKET. Nothing can ever be at this path.
-pub(crate) const NOTIFY_PATH: &str = "/proc/difc/notify";
+use difc_sandbox::routed::Hooks;
+use difc_sandbox::sys::keeper::Keeper;
 
 #[derive(Debug, Default)]
 pub(crate) struct Fittings {
@@ -69,7 +66,11 @@ impl Fittings {
         let listening = sockets.filter(|fd| getsockopt(fd, sockopt::AcceptConn) == Ok(true));
         Hooks {
             notices: self.notices.as_ref().map(|it| Arc::clone(&it.theirs)),
-            alone: self.alarm.clone().filter(|_| plan.syscalls.alone),
+            alone: self
+                .alarm
+                .clone()
+                .filter(|_| plan.domain().syscalls.single_process)
+                .map(|alarm| alarm as _),
             listening: listening.flat_map(fstat).map(|it| it.st_ino).collect(),
         }
     }

@@ -15,8 +15,8 @@ use nix::unistd::Pid;
 
 use super::cgroup::Cgroup;
 use super::{Alarm, Limit};
-use crate::background;
-use crate::procfs;
+use difc_sandbox::background;
+use difc_sandbox::procfs;
 
 const STACK_BYTES: usize = 128 << 10;
 /// The next reading is due when a process could have reached a limit, within these bounds.

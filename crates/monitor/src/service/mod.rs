@@ -7,16 +7,15 @@ mod meter;
 mod notices;
 mod passed;
 
-use std::os::fd::RawFd;
 use std::time::Duration;
 
-use difc_policy::{DescriptorKind, Domain, Limits, Ready, Signal, Spanned, Stop};
+use difc_policy::{Domain, Limits, Ready, Signal, Stop};
 use nix::sys::resource::{Resource, getrlimit};
 
 pub(crate) use self::alarm::Alarm;
 pub use self::alarm::Limit;
 pub(crate) use self::cgroup::guard as guard_cgroups;
-pub(crate) use self::fittings::{Fittings, NOTIFY_PATH};
+pub(crate) use self::fittings::Fittings;
 pub(crate) use self::passed::Passed;
 
 /// The part of a plan that the service keys decide.
@@ -36,24 +35,11 @@ pub(crate) struct Service {
     pub limits: Limits,
     /// How many descriptors the monitor may hold for an instance because of these keys.
     pub descriptors: usize,
-    /// In order of number. Each is the launcher's of that number, or else a socket by its name.
-    pub passed: Vec<(RawFd, Spanned<Option<String>>)>,
 }
 
 impl Service {
     /// `None` for any value of a key that this monitor does not know.
     pub(crate) fn new(domain: &Domain, position: impl Fn(&str) -> Option<usize>) -> Option<Self> {
-        let mut passed = Vec::new();
-        for fd in &domain.fds {
-            let name = match &*fd.kind {
-                DescriptorKind::Output(_) => continue,
-                DescriptorKind::Inherit => None,
-                DescriptorKind::Systemd(name) => Some(name.clone()),
-                _ => return None,
-            };
-            passed.push(((*fd.number).into(), Spanned::at(name, fd.kind.span)));
-        }
-        passed.sort_by_key(|(number, _)| *number);
         let signals = match &domain.signals {
             Some(all) => Some(all.iter().map(|it| number(**it)).collect::<Option<_>>()?),
             None => None,
@@ -77,7 +63,6 @@ impl Service {
             descriptors: 2 * domain.fds.len()
                 + 3 * usize::from(*domain.ready == Ready::Notify)
                 + 2 * usize::from(domain.limits != Limits::default()),
-            passed,
         })
     }
 

@@ -12,8 +12,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, Shutdown, SockFlag, SockType};
 
-use crate::aside::Aside;
-use crate::background;
+use difc_sandbox::aside::Aside;
+use difc_sandbox::background;
 
 /// As long as systemd lets a notice be.
 const NOTICE_BYTES: usize = 4096;

@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::env;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
+use difc_core::spec::{Domain, Resource, Spec, Stream};
 use difc_policy::Diagnostic;
 use nix::sys::socket::{SockType, UnixAddr, getsockname, getsockopt, sockopt};
 
-use crate::aside;
 use crate::error::{Error, ErrorKind};
-use crate::kernel::Kernel;
-use crate::plan::Plan;
-use crate::sys::process;
+use difc_sandbox::aside;
+use difc_sandbox::kernel::Kernel;
+
+use difc_sandbox::sys::process;
 
 /// Where systemd's sockets begin.
 const FIRST_SOCKET: RawFd = 3;
@@ -37,21 +38,28 @@ fn activated() -> Vec<String> {
 }
 
 impl Passed {
-    pub(crate) fn take(plans: &[Plan], kernel: Kernel) -> Result<Self, Error> {
+    /// Those that were `kept` for a policy that proves nothing may be anything, systemd's sockets included.
+    pub(crate) fn take(spec: &Spec, kept: &[RawFd], kernel: Kernel) -> Result<Self, Error> {
         let mut this = Self::default();
-        let takers = plans
-            .iter()
-            .enumerate()
-            .filter(|(_, it)| !it.service.passed.is_empty());
-        for (position, plan) in takers {
-            let sockets = activated();
-            for (number, name) in &plan.service.passed {
-                let refuse =
-                    |problem: Diagnostic| Error::new(ErrorKind::System, problem.at(name.span, ""));
-                let original =
-                    original(plan, *number, name.as_deref(), &sockets).map_err(refuse)?;
+        for (position, domain) in spec.domains.iter().enumerate() {
+            for grant in &domain.grants {
+                let (number, name) = match &grant.resource {
+                    Resource::Descriptor(number, Stream::Inherited) => (*number, None),
+                    Resource::Descriptor(number, Stream::Systemd(name)) => {
+                        (*number, Some(name.as_str()))
+                    }
+                    _ => continue,
+                };
+                let refuse = |problem: Diagnostic| {
+                    Error::new(ErrorKind::System, problem.at(grant.origin, ""))
+                };
+                let original = if kept.contains(&number) {
+                    number
+                } else {
+                    original(domain, number, name, &activated()).map_err(refuse)?
+                };
                 let copy = copy(original, kernel).map_err(refuse)?;
-                this.held.entry(position).or_default().push((*number, copy));
+                this.held.entry(position).or_default().push((number, copy));
                 this.originals.push(original);
             }
         }
@@ -68,25 +76,11 @@ impl Passed {
         let others = self.held.extract_if(|domain, _| !is_kept(*domain));
         others.for_each(aside::close);
     }
-
-    /// The variables that tell a domain of its sockets, but for LISTEN_PID.
-    pub(crate) fn variables(plan: &Plan) -> Vec<(&'static str, String)> {
-        let numbered = (FIRST_SOCKET..).zip(&plan.service.passed);
-        let names = numbered
-            .map_while(|(next, (number, name))| name.as_deref().filter(|_| next == *number));
-        match &Vec::from_iter(names)[..] {
-            [] => Vec::new(),
-            names => vec![
-                ("LISTEN_FDS", names.len().to_string()),
-                ("LISTEN_FDNAMES", names.join(":")),
-            ],
-        }
-    }
 }
 
 /// The launcher's number for what a domain gets as `number`.
 fn original(
-    plan: &Plan,
+    domain: &Domain,
     number: RawFd,
     name: Option<&str>,
     sockets: &[String],
@@ -105,13 +99,13 @@ fn original(
     };
     // A unit with several addresses passes a socket for each, all under one name.
     let given = Vec::from_iter(numbered.filter(|(_, it)| *it == name).map(|(fd, _)| fd));
-    let wanted = plan
-        .service
-        .passed
-        .iter()
-        .filter(|(_, it)| it.as_deref() == Some(name));
-    if given.len() == wanted.clone().count() {
-        return Ok(given[wanted.take_while(|(it, _)| *it != number).count()]);
+    let wanted = Vec::from_iter(
+        domain
+            .streams()
+            .filter(|(_, stream)| matches!(stream, Stream::Systemd(other) if other == name)),
+    );
+    if given.len() == wanted.len() {
+        return Ok(given[wanted.iter().filter(|(other, _)| *other < number).count()]);
     }
     let missing = Diagnostic::error(format!("systemd passed no socket named `{name}`"));
     Err(if sockets.is_empty() {

@@ -14,9 +14,9 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, fchmod};
 use sha2::{Digest, Sha256};
 
-use crate::aside::Memory;
 use crate::error::Error;
 use crate::resolve::{Place, own_link};
+use difc_sandbox::aside::Memory;
 
 /// The copy lives in memory, and a domain may have written the original.
 const MAX_PROGRAM_BYTES: u64 = 512 << 20;

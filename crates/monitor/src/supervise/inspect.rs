@@ -12,7 +12,7 @@ use difc_guest_sys::sys::sealed;
 use nix::unistd::Pid;
 
 use crate::error::reason;
-use crate::procfs;
+use difc_sandbox::procfs;
 
 /// The descriptors that each copy has to open afresh, or why the process can be no template.
 pub(super) fn template(

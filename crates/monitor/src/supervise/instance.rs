@@ -13,12 +13,12 @@ use super::Who;
 use super::template::Template;
 use crate::decision::Reporter;
 use crate::error::{Error, ErrorKind};
-use crate::procfs;
 use crate::requests::Offence;
-use crate::routed::Grants;
 use crate::service::Service;
-use crate::spawn::Spawned;
-use crate::sys::keeper::Report;
+use difc_sandbox::Spawned;
+use difc_sandbox::procfs;
+use difc_sandbox::routed::Grants;
+use difc_sandbox::sys::keeper::Report;
 
 /// How long a template has to kill its copy.
 const TEMPLATE_GRACE: Duration = Duration::from_secs(2);
@@ -291,7 +291,7 @@ impl Instance {
 
     /// After [`Change::Gone`], what all its processes have used.
     pub(super) fn usage(&self) -> Option<libc::rusage> {
-        crate::sys::process::usage(self.spawned.keeper.pid()).ok()
+        difc_sandbox::sys::process::usage(self.spawned.keeper.pid()).ok()
     }
 
     /// After [`Change::Gone`], fails if the keeper did not do its work.

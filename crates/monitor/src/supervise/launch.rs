@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,13 +17,14 @@ use super::poller::Token;
 use super::template::Template;
 use super::workers::Job;
 use super::{Event, Instance, Seat, Supervisor, Who, placement};
-use crate::aside;
 use crate::error::{Error, ErrorKind};
-use crate::limits;
-use crate::plan::{Inlet, Plan};
+use crate::plan::Plan;
 use crate::requests::Offence;
-use crate::service::{Fittings, NOTIFY_PATH, Passed};
-use crate::spawn::{self, Launch};
+use crate::service::Fittings;
+use difc_core::spec::Stream;
+use difc_sandbox::Launch;
+use difc_sandbox::aside;
+use difc_sandbox::limits;
 
 /// What an instance gets from whoever starts it.
 #[derive(Debug)]
@@ -113,7 +114,7 @@ impl Supervisor {
         let name = &plan.name.value;
         let failed =
             |error: io::Error| Error::cannot(format!("make the streams of domain `{name}`"), error);
-        let mut streams = self.wiring.connect(seat.domain, plan).map_err(failed)?;
+        let mut streams = self.wiring.connect(seat.domain).map_err(failed)?;
         let is_main = self.blueprint.main == Some(seat.domain);
         let mut args = if is_main {
             self.start.args.clone()
@@ -126,21 +127,16 @@ impl Supervisor {
             is_linked |= demand.linked;
             args = demand.args;
             renounced = demand.renounced;
-            for ((stream, hosts), _) in streams
-                .stdio
-                .iter_mut()
-                .zip(demand.stdio)
-                .zip(plan.captured)
-                .filter(|(_, captured)| *captured)
+            for (number, (stream, spawners)) in
+                (0..).zip(streams.stdio.iter_mut().zip(demand.stdio))
             {
-                *stream = hosts;
+                if *plan.domain().stream(number) == Stream::Spawner {
+                    *stream = spawners;
+                }
             }
         }
 
-        let kept = self.start.descriptors.iter().filter(|_| is_main);
-        let mut descriptors: Vec<(RawFd, BorrowedFd<'_>)> =
-            kept.map(|(number, fd)| (*number, fd.as_fd())).collect();
-        descriptors.extend(self.passed.of(seat.domain));
+        let mut descriptors = Vec::from_iter(self.passed.of(seat.domain));
         descriptors.extend(
             streams
                 .further
@@ -148,13 +144,7 @@ impl Supervisor {
                 .map(|(number, it)| (*number, it.as_fd())),
         );
         let (fittings, files) = (Fittings::new(plan)?, streams.files());
-        let mut env = Passed::variables(plan);
-        env.extend(
-            fittings
-                .notices
-                .iter()
-                .map(|_| ("NOTIFY_SOCKET", NOTIFY_PATH.into())),
-        );
+        let mut env = Vec::new();
         let mut template = None;
         let control = is_linked.then(|| {
             if !*self.blueprint.rights.domain(seat.domain).checkpoint {
@@ -169,16 +159,15 @@ impl Supervisor {
         });
         let control = control.transpose().map_err(failed)?;
         self.broker.vouch(who.instance, plan.attestation.as_ref());
+        let number = descriptors
+            .iter()
+            .map(|(number, _)| number + 1)
+            .fold(3, RawFd::max);
         if let Some(control) = &control {
-            let number = descriptors
-                .iter()
-                .map(|(number, _)| number + 1)
-                .fold(3, RawFd::max);
             env.push((
                 CONTROL_VAR,
                 describe_inherited(number, control).map_err(failed)?,
             ));
-            descriptors.push((number, control.as_fd()));
         }
         if is_linked || plan.is_host_binary {
             env.push((DOMAIN_VAR, name.clone()));
@@ -193,29 +182,42 @@ impl Supervisor {
 
         let in_job = self.start.job.is_some() && (is_main || self.blueprint.main.is_none());
         // Else what is sent to the group would reach it past its `signals` and `stop`.
-        let foreground = in_job && !plan.service.is_managed || plan.input == Inlet::Terminal;
+        let foreground =
+            in_job && !plan.service.is_managed || *plan.domain().stream(0) == Stream::Terminal;
+        let sealed = plan
+            .attestation
+            .as_ref()
+            .map(|attestation| attestation.open())
+            .transpose()
+            .map_err(failed)?;
         let launch = Launch {
             kernel: self.kernel,
+            program: &plan.program,
+            sealed: sealed.as_ref().map(AsFd::as_fd),
             args: &args,
             renounced: &renounced,
             env: &env,
             stdio: &streams.stdio,
             descriptors: &descriptors,
+            control: control.as_ref().map(|socket| (number, socket.as_fd())),
             foreground,
             placement: placement::choose(foreground, self.wiring.terminal_is_set),
             signals: self.start.job.unwrap_or_default(),
-            descriptor_limit,
-            fittings: &fittings,
-            landing: &self.landing,
+            descriptor_limit: plan.service.descriptor_limit(descriptor_limit),
+            cpu_limit: plan.service.cpu_backstop(),
+            cgroup: fittings.cgroup(),
+            hooks: fittings.hooks(plan, &descriptors),
         };
-        let mut spawned = spawn::spawn(plan, &launch)?;
+        let spawned = plan.sandbox.spawn(&launch, &mut self.host);
+        self.check_ids()?;
+        let mut spawned = spawned?;
         if streams.input.is_some() || !streams.outputs.is_empty() || plan.is_on_demand() {
             aside::close((streams.stdio, streams.further));
         }
         fittings.watch(plan, &spawned.keeper)?;
         let reporters = Reporters {
-            calls: Arc::new(self.workers.reporter(who, plan.watch)),
-            requests: self.workers.reporter(who, plan.watch),
+            calls: Arc::new(self.workers.reporter(who, plan.sandbox.watch())),
+            requests: self.workers.reporter(who, plan.sandbox.watch()),
         };
         let calls = spawned
             .listener

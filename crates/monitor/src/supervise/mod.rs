@@ -11,13 +11,14 @@ mod template;
 mod tending;
 mod workers;
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use difc_policy::Diagnostic;
 
 pub(crate) use self::instance::Instance;
 use self::instance::{Change, Seat};
@@ -27,16 +28,19 @@ use self::poller::{Poller, Token};
 use self::succession::Restart;
 use self::tending::Tended;
 use self::workers::Workers;
-use crate::decision::{Decision, Watch};
-use crate::error::Error;
-use crate::kernel::Kernel;
-use crate::limits;
+use crate::decision::Decision;
+pub(crate) use crate::decision::Who;
+use crate::error::{Error, ErrorKind};
 use crate::plan::Blueprint;
 use crate::requests::{Authentication, Broker, Finding, HOST, Offence, Violation};
 use crate::service::{Fittings, Limit, Passed};
-use crate::streams::Wiring;
-use crate::sys::landing::Landing;
-use crate::sys::signals::SignalState;
+use difc_sandbox::kernel::Kernel;
+use difc_sandbox::limits;
+use difc_sandbox::observe::Watch;
+use difc_sandbox::streams::Wiring;
+use difc_sandbox::sys::credentials::IdWatch;
+use difc_sandbox::sys::keeper::Host;
+use difc_sandbox::sys::signals::SignalState;
 
 /// How long output that nobody reads is waited for, once the end of the run has been asked for.
 pub(crate) const DELIVERY: Duration = Duration::from_secs(2);
@@ -46,17 +50,11 @@ pub(crate) const DELIVERY: Duration = Duration::from_secs(2);
 pub(crate) struct Start {
     /// For `main`.
     pub args: Vec<OsString>,
-    pub descriptors: Vec<(RawFd, OwnedFd)>,
+    /// The launcher's descriptors that the `Spec` gives `main` on top of its policy.
+    pub kept: Vec<RawFd>,
     /// Present if the run stands in for its programs as a shell's job. They then inherit this
     /// state, and the terminal's signals reach `main`, or every domain if there is none.
     pub job: Option<SignalState>,
-}
-
-/// An instance, and the position of its domain.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Who {
-    pub instance: u64,
-    pub domain: usize,
 }
 
 /// How an instance's first process ended.
@@ -111,7 +109,7 @@ pub(crate) struct Supervisor {
     start: Start,
     kernel: Kernel,
     descriptor_limit: libc::rlimit64,
-    landing: RefCell<Landing>,
+    host: Host,
     /// In order of id, until all their processes are gone.
     instances: Vec<Instance>,
     last_id: u64,
@@ -130,15 +128,25 @@ pub(crate) struct Supervisor {
     poller: Poller,
     packet: Vec<u8>,
     events: Vec<Event>,
+    /// Declared last, so that it outlasts every keeper.
+    _id_watch: Option<IdWatch>,
 }
 
 impl Supervisor {
     /// Starts every domain that starts with the run and waits for no other, or else none stays.
     pub(crate) fn start(blueprint: Arc<Blueprint>, start: Start) -> Result<Self, Error> {
         let kernel = Kernel::probe()?;
-        let descriptor_limit = limits::make_room(blueprint.descriptors() + Landing::DESCRIPTORS)?;
-        let landing =
-            Landing::new().map_err(|error| Error::cannot("reserve descriptors", error))?;
+        let descriptor_limit = limits::make_room(blueprint.descriptors() + Host::DESCRIPTORS)?;
+        let host = Host::new().map_err(|error| Error::cannot("reserve descriptors", error))?;
+        // A launcher has no other code that could change its ids.
+        let id_watch = start
+            .job
+            .is_none()
+            .then(|| IdWatch::start(&host.keepers))
+            .transpose();
+        let id_watch = id_watch
+            .map_err(|error| Error::cannot("start a thread", error))?
+            .flatten();
         let broker = Broker::new(
             Arc::clone(&blueprint.rights),
             &blueprint.regions,
@@ -149,10 +157,10 @@ impl Supervisor {
         let plans = &blueprint.plans;
         plans.iter().try_for_each(Fittings::probe)?;
         let mut this = Self {
-            start,
             kernel,
             descriptor_limit,
-            landing: RefCell::new(landing),
+            host,
+            _id_watch: id_watch,
             instances: Vec::new(),
             last_id: HOST,
             restarts: Vec::new(),
@@ -161,8 +169,9 @@ impl Supervisor {
             broker,
             order: Order::new(plans),
             tended: HashMap::new(),
-            passed: Passed::take(plans, kernel)?,
-            wiring: Wiring::new(plans)?,
+            passed: Passed::take(&blueprint.spec, &start.kept, kernel)?,
+            start,
+            wiring: Wiring::new(&blueprint.spec)?,
             workers: Workers::new(&mut poller)?,
             poller,
             packet: Vec::new(),
@@ -170,7 +179,7 @@ impl Supervisor {
             blueprint: Arc::clone(&blueprint),
         };
         this.start_due().map_err(|(_, error)| error)?;
-        this.wiring.truncate_files(plans)?;
+        this.wiring.truncate_files()?;
         this.trim_wiring();
         this.stop_unspawnable();
         Ok(this)
@@ -233,7 +242,9 @@ impl Supervisor {
         } else {
             Some(Duration::ZERO)
         };
-        for (token, flags) in self.poller.wait(timeout)? {
+        let ready = self.poller.wait(timeout)?;
+        self.check_ids()?;
+        for (token, flags) in ready {
             match token {
                 Token::Keeper(id) => self.hear_keeper(id),
                 Token::Service(id) => self.hear_service(id),
@@ -253,6 +264,18 @@ impl Supervisor {
             self.take_findings();
         }
         Ok(std::mem::take(&mut self.events))
+    }
+
+    pub(crate) fn check_ids(&self) -> Result<(), Error> {
+        let problem = || {
+            Diagnostic::error("the host changed its user or group ids, which ended every domain")
+                .help("give up privileges first, and start the monitor afterwards")
+        };
+        if self.host.keepers.ids_changed() {
+            Err(Error::new(ErrorKind::Ended, problem()))
+        } else {
+            Ok(())
+        }
     }
 
     /// Does what is due, and says how long it is until the next thing.
@@ -326,7 +349,7 @@ impl Supervisor {
                 self.poller.remove(instance.as_fd());
                 self.hear_decisions();
                 let who = instance.who();
-                if self.blueprint.plans[who.domain].watch != Watch::Needed {
+                if self.blueprint.plans[who.domain].sandbox.watch() != Watch::Needed {
                     self.events
                         .extend(instance.usage().map(|it| Event::Used(who, Box::new(it))));
                 }

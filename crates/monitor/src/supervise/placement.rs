@@ -6,8 +6,8 @@ use nix::errno::Errno;
 
 use nix::unistd::{getpgid, getpgrp, getppid, getsid};
 
-use crate::procfs;
-use crate::sys::placement::{Placement, find_terminal};
+use difc_sandbox::procfs;
+use difc_sandbox::sys::{keeper::Placement, process::find_terminal};
 
 /// `terminal_is_set` says whether any domain can control the terminal.
 pub(super) fn choose(foreground: bool, terminal_is_set: bool) -> Placement {

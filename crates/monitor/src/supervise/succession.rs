@@ -179,13 +179,9 @@ impl Supervisor {
 
     /// Closes the ends of pipes that no instance to come will need, so that others see the end.
     pub(super) fn trim_wiring(&mut self) {
-        if !self.blueprint.main.is_some_and(|main| self.renewable[main]) {
-            self.start.descriptors.clear();
-        }
         self.passed.keep_for(|domain| self.renewable[domain]);
-        let plans = self.blueprint.plans.iter().enumerate();
         self.wiring
-            .keep_for(plans.filter(|(position, _)| self.renewable[*position]));
+            .keep_for((0..self.renewable.len()).filter(|domain| self.renewable[*domain]));
     }
 
     /// Once `main` has ended, ends every domain but those that still have its output to work

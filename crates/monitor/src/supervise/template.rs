@@ -20,11 +20,11 @@ use difc_guest_sys::wire;
 use super::poller::Token;
 use super::workers::Job;
 use super::{Event, Supervisor, inspect};
-use crate::aside;
 use crate::error::{Error, reason};
-use crate::plan::{Inlet, Outlet};
 use crate::requests::{Control, Incoming, Offence};
 use crate::resolve::own_link;
+use difc_core::spec::Stream;
+use difc_sandbox::aside;
 
 #[derive(Debug)]
 pub(super) struct Template {
@@ -232,7 +232,7 @@ impl Supervisor {
         let failed = |error: io::Error| (index, error);
         let blueprint = Arc::clone(&self.blueprint);
         let plan = &blueprint.plans[seat.domain];
-        let streams = self.wiring.connect(seat.domain, plan).map_err(failed)?;
+        let streams = self.wiring.connect(seat.domain).map_err(failed)?;
         let control = self
             .broker
             .admit(id, Some(seat.domain), seat.slot)
@@ -254,7 +254,7 @@ impl Supervisor {
         };
         template.stage = Stage::Copied;
         let sent = template.send(&Order::Copy, &fds);
-        if plan.input != Inlet::Null || plan.outputs != [Outlet::Null, Outlet::Null] {
+        if (0..3).any(|number| *plan.domain().stream(number) != Stream::Null) {
             aside::close(fds);
         }
         sent.map_err(failed)

@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 use std::sync::Weak;
 
+use difc_core::net::Address;
 use difc_policy::Ready;
 
 use super::order::Settling;
@@ -12,6 +14,7 @@ use super::poller::Token;
 use super::{Event, Seat, Supervisor, Who};
 use crate::decision::Act;
 use crate::error::Error;
+use crate::plan::Plan;
 use crate::requests::Offence;
 use crate::service::{Fittings, Limit};
 
@@ -98,10 +101,10 @@ impl Supervisor {
     pub(super) fn hear_decisions(&mut self) {
         for (who, decision) in self.workers.decisions() {
             let grant = match &decision.act {
-                Act::Listen(address) if decision.allowed => self.blueprint.plans[who.domain]
-                    .network
-                    .listen
-                    .grant_of(address),
+                Act::Listen(address) if decision.allowed => listen_grant(
+                    &self.blueprint.plans[who.domain],
+                    &address.lower(Path::to_owned),
+                ),
                 _ => None,
             };
             self.events.push(Event::Decided(who, decision));
@@ -158,4 +161,16 @@ impl Supervisor {
         let listers = self.instances.iter().filter(|it| lists(it.who().domain));
         listers.for_each(|instance| instance.signal(signal));
     }
+}
+
+/// The `listen` grant by which an instance listens at `address`: a bare port if there is one, else
+/// the address itself, else a wildcard.
+fn listen_grant(plan: &Plan, address: &Address) -> Option<Address> {
+    let grants = plan
+        .domain()
+        .addresses()
+        .filter_map(|(grant, connects)| (!connects && grant.covers(address)).then_some(grant));
+    grants
+        .min_by_key(|grant| (!matches!(grant, Address::Port(_)), *grant != address))
+        .cloned()
 }

@@ -12,13 +12,14 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::Who;
 use super::poller::{Poller, Token};
-use crate::aside;
-use crate::background;
-use crate::decision::{Decision, Reporter, Watch};
+use crate::decision::{Decision, Reporter};
 use crate::error::Error;
-use crate::routed::{self, Grants};
-use crate::streams::Relay;
-use crate::sys::notify::Listener;
+use difc_sandbox::aside;
+use difc_sandbox::background;
+use difc_sandbox::observe::Watch;
+use difc_sandbox::routed::{self, Grants};
+use difc_sandbox::streams::Relay;
+use difc_sandbox::sys::notify::Listener;
 
 const STACK_BYTES: usize = 256 << 10;
 /// How often, and for how long, a job tries to get a thread while none can be had.
@@ -59,7 +60,7 @@ impl Job {
             Self::Input(relay) => ("read the input", relay.run()),
             Self::Calls(listener, grants, reporter) => (
                 "serve the calls",
-                routed::serve(&listener, &grants, &reporter).map_err(Into::into),
+                routed::serve(&listener, &grants, &*reporter).map_err(Into::into),
             ),
         };
         result.map_err(|error| Error::cannot(format!("{what} of domain `{domain}`"), error))

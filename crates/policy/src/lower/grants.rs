@@ -120,7 +120,9 @@ impl<'a> List<'a> {
         if let Some((address, via)) = by_address.filter(|_| programs::needs_an_interface(domain)) {
             self.add(Resource::Interfaces, via, address.span);
         }
-        if layout.machine.limits_unix_sockets && domain.has_scratch() {
+        if layout.machine.limits_unix_sockets
+            && (domain.has_scratch() || domain.syscalls.allow.contains(&"socketpair".into()))
+        {
             self.add(Resource::OwnSockets, Via::Scratch, domain.name.span);
         }
         if *domain.ready == Ready::Notify {
@@ -283,9 +285,14 @@ pub(super) fn add_control_sockets(spec: &mut Spec) {
             .filter(|seat| seat.right != Right::None)
             .for_each(|seat| asks[seat.domain] = true);
     }
-    for (domain, _) in spec.domains.iter_mut().zip(asks).filter(|(_, asks)| *asks) {
+    for (domain, always) in spec
+        .domains
+        .iter_mut()
+        .zip(asks)
+        .filter(|(domain, asks)| *asks || domain.is_on_demand())
+    {
         let grant = Grant {
-            resource: Resource::ControlSocket,
+            resource: Resource::ControlSocket { always },
             via: Via::Call,
             origin: domain.name.span,
         };

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use difc_core::spec::{Command, Hint, SCRATCH, Variable};
+use difc_core::spec::{Command, Hint, NOTIFY_PATH, SCRATCH, Variable};
 
-use crate::{Address, Domain, Exec, Machine};
+use crate::{Address, DescriptorKind, Domain, Exec, Machine, Ready};
 
 const MIB: u64 = 1 << 20;
 /// About what each needs besides its heap.
@@ -38,7 +38,11 @@ pub(super) fn command(domain: &Domain, machine: &Machine) -> Command {
         .chain([Variable::PassAll("LC_")]);
     Command {
         args,
-        env: env.chain(passed).chain(set).collect(),
+        env: env
+            .chain(passed)
+            .chain(set)
+            .chain(systemd(domain))
+            .collect(),
         hints: hints(domain, machine),
         ..Command::default()
     }
@@ -47,6 +51,28 @@ pub(super) fn command(domain: &Domain, machine: &Machine) -> Command {
 /// Java does without IPv6 unless it finds an interface that has it.
 pub(super) fn needs_an_interface(domain: &Domain) -> bool {
     matches!(&*domain.exec, Exec::Command(words) if words.first().is_some_and(|word| Path::new(&word.value).ends_with("java")))
+}
+
+/// The variables of systemd's protocols. The process sets LISTEN_PID itself.
+fn systemd(domain: &Domain) -> impl Iterator<Item = Variable> {
+    let socket_at = |number: u16| match &*domain.fds.iter().find(|fd| *fd.number == number)?.kind {
+        DescriptorKind::Systemd(name) => Some(name.as_str()),
+        _ => None,
+    };
+    let names = Vec::from_iter((3..).map_while(socket_at));
+    let table = [
+        (!names.is_empty(), "LISTEN_FDS", names.len().to_string()),
+        (!names.is_empty(), "LISTEN_FDNAMES", names.join(":")),
+        (
+            *domain.ready == Ready::Notify,
+            "NOTIFY_SOCKET",
+            NOTIFY_PATH.into(),
+        ),
+    ];
+    table
+        .into_iter()
+        .filter(|row| row.0)
+        .map(|(_, name, value)| Variable::Set(name.into(), value.into()))
 }
 
 /// For glibc's resolver.

@@ -34,7 +34,8 @@ impl Address {
     }
 
     /// The same address, if it is that of a Unix socket with the path that `real` gives.
-    pub(crate) fn lower(&self, real: impl FnOnce(&Path) -> PathBuf) -> net::Address {
+    #[doc(hidden)]
+    pub fn lower(&self, real: impl FnOnce(&Path) -> PathBuf) -> net::Address {
         match self {
             Self::Port(port) => net::Address::Port(*port),
             Self::Endpoint(endpoint) => net::Address::Endpoint(endpoint.core.clone()),
@@ -147,24 +148,12 @@ impl FromStr for Endpoint {
         } else {
             let help = "a host is an IP address, or a name of ASCII letters, digits, `-`, `_` and \
                         dots; other names have an `xn--` form";
-            host_name(host).ok_or_else(|| wrong(help))?
+            net::host_name(host).ok_or_else(|| wrong(help))?
         };
         Ok(Self {
             core: net::Endpoint::named(name, port(number)?),
         })
     }
-}
-
-fn host_name(text: &str) -> Option<String> {
-    let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
-    let is_label = |label: &str| {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
-        (1..=63).contains(&label.len()) && label.chars().all(is_plain)
-    };
-    // Resolvers take `127.1` and `0x7f000001` for addresses.
-    let last = name.rsplit('.').next()?;
-    let is_number = last.starts_with("0x") || last.bytes().all(|byte| byte.is_ascii_digit());
-    (name.len() <= 253 && name.split('.').all(is_label) && !is_number).then_some(name)
 }
 
 fn port(text: &str) -> Result<u16, Diagnostic> {

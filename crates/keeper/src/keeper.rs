@@ -1,0 +1,198 @@
+//! The keeper: parent of an instance's first process, and subreaper of all the others.
+//!
+//! When the first process ends, or the host hangs up or dies, it ends whatever is left and removes
+//! the scratch folder. It is a process, not a thread, so the spawning thread may end at any time.
+
+use core::cell::Cell;
+use core::ffi::{CStr, c_int, c_void};
+use core::mem::ManuallyDrop;
+
+use crate::child::{self, Failure, Image, Step};
+use crate::raw::{self, Fd, RawFd, call};
+use crate::{Errno, Result, landlock, own_proc, signals, sweep};
+
+/// Its messages. This one comes with the first process's id, and the next with a wait status.
+pub const STARTED: i32 = 0;
+pub const CHANGED: i32 = 1;
+pub const LEFT_BEHIND: i32 = 2;
+/// Far more than the frames of `start_child` and `clone` take, even where the first is inlined.
+const OWN_STACK: usize = 32 << 10;
+
+/// What the keeper may read until its first message.
+#[derive(Debug)]
+pub struct Orders<'a> {
+    pub image: Image<'a>,
+    /// The keeper's end of its socket to the host.
+    pub link: RawFd,
+    pub host: i32,
+    /// The folder to make. The keeper reads this path until it ends.
+    pub scratch: Option<&'a CStr>,
+    /// The rights to that folder, which the keeper adds to the ruleset once it has made it.
+    pub scratch_rights: Option<u64>,
+    /// Whether the host stops when the first process does.
+    pub foreground: bool,
+    /// Of the first process, in the host's descriptor table, or -1.
+    pub pidfd: Cell<RawFd>,
+}
+
+impl Orders<'_> {
+    /// The first failure is the one that counts.
+    fn fail(&self, failure: Failure) {
+        let slot = &self.image.results.failure;
+        slot.set(slot.get().or(Some(failure)));
+    }
+}
+
+/// # Safety
+/// `orders` points to [`Orders`] that live until the first message. The process shares the host's
+/// memory and descriptors, and has every signal blocked.
+pub unsafe extern "C" fn run(orders: *mut c_void) -> c_int {
+    // SAFETY: the caller's contract.
+    let orders = unsafe { &*orders.cast::<Orders<'_>>() };
+    let (link, scratch) = (orders.link, orders.scratch);
+    let own_entries = orders.image.own_proc;
+    // SAFETY: the path is a C string.
+    let make = |path: &CStr| unsafe { call!(mkdirat, libc::AT_FDCWD, path.as_ptr(), 0o700) };
+    if let Some(Err(errno)) = scratch.map(make) {
+        orders.fail(Step::Scratch.failed()(errno));
+        return 0;
+    }
+    let first = grant_scratch(orders).and_then(|()| start_child(orders));
+    match first.and_then(|first| Watch::new(orders, first)) {
+        Ok(watch) => {
+            raw::send(link, [STARTED, watch.first]);
+            if !own_entries.is_empty() {
+                own_proc::pin(watch.first, own_entries);
+            }
+            watch.until_the_end();
+        }
+        // The host learns of this from the exit, after the cleaning up.
+        Err(errno) => orders.fail(Step::Process.failed()(errno)),
+    }
+    sweep::end_descendants();
+    if let Some(scratch) = scratch {
+        sweep::remove_folder(scratch, usize::MAX);
+    }
+    0
+}
+
+fn grant_scratch(orders: &Orders<'_>) -> Result<()> {
+    let Some(path) = orders.scratch else {
+        return Ok(());
+    };
+    let flags = libc::O_PATH | libc::O_DIRECTORY | libc::O_NOFOLLOW;
+    let folder = ManuallyDrop::new(raw::open(libc::AT_FDCWD, path, flags)?).0;
+    orders.image.results.scratch.set(Some(folder));
+    let allow = |rights| landlock::allow_beneath(orders.image.ruleset, folder, rights);
+    orders.scratch_rights.map_or(Ok(()), allow)
+}
+
+fn start_child(orders: &Orders<'_>) -> Result<i32> {
+    // If the host ignores SIGCHLD, the kernel would discard the exit statuses.
+    signals::reset(libc::SIGCHLD);
+    // The child borrows the rest of our stack, since we are suspended until it execs. An array
+    // would do, but Rust touches each of its pages.
+    let mut here = 0_u128;
+    let top = (&raw mut here).wrapping_byte_sub(OWN_STACK).cast();
+    let shared = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
+    let flags = shared | libc::CLONE_PIDFD | libc::SIGCHLD;
+    let image = (&raw const orders.image).cast_mut().cast();
+    // The kernel fills this in before the child runs, so the host has it even if we are killed.
+    let pidfd = orders.pidfd.as_ptr();
+    // SAFETY: the name is a C string, and `child::run` gets the `Image` that it expects.
+    unsafe {
+        call!(prctl, libc::PR_SET_NAME, c"keeper".as_ptr())?;
+        call!(prctl, libc::PR_SET_CHILD_SUBREAPER, 1)?;
+        raw::cloned(libc::clone(child::run, top, flags, image, pidfd))
+    }
+}
+
+/// The keeper's state while the instance runs.
+struct Watch {
+    first: i32,
+    link: RawFd,
+    host: Fd,
+    host_pid: i32,
+    sigchld: Fd,
+    foreground: bool,
+}
+
+impl Watch {
+    fn new(orders: &Orders<'_>, first: i32) -> Result<Self> {
+        // SAFETY: this process owns no descriptor but the link, and the other calls take numbers or a C string.
+        let host = unsafe {
+            raw::unshare_all_but(orders.link)?;
+            // Out of reach of what is sent to the host's group, SIGKILL included.
+            call!(setsid)?;
+            call!(chdir, c"/".as_ptr())?;
+            let host = Fd(call!(pidfd_open, orders.host, 0)?);
+            if call!(getppid)? != orders.host {
+                return Err(Errno::ESRCH);
+            }
+            host
+        };
+        Ok(Self {
+            first,
+            link: orders.link,
+            host,
+            host_pid: orders.host,
+            sigchld: signals::descriptor(libc::SIGCHLD)?,
+            foreground: orders.foreground,
+        })
+    }
+
+    /// Reaps and reports until the first process ends or the host is gone.
+    fn until_the_end(&self) {
+        let mut has_stopped = false;
+        loop {
+            let [_, hung_up, host_died] = raw::readable([self.sigchld.0, self.link, self.host.0]);
+            if hung_up || host_died {
+                return;
+            }
+            signals::take_pending(libc::SIGCHLD);
+            let changes = libc::WUNTRACED | libc::WCONTINUED;
+            while let Ok(Some((pid, status))) = sweep::reap(changes) {
+                if pid != self.first {
+                    continue;
+                }
+                // A foreground host stops when its program does, and cannot see it go on. A needless
+                // SIGCONT would cancel a SIGTSTP on its way, which only stops mattering at the end.
+                if libc::WIFSTOPPED(status) {
+                    has_stopped = true;
+                } else if has_stopped
+                    && self.foreground
+                    && (!libc::WIFCONTINUED(status) || is_stopped(self.host_pid))
+                {
+                    // SAFETY: takes only numbers.
+                    let _ = unsafe { call!(pidfd_send_signal, self.host.0, libc::SIGCONT, 0, 0) };
+                }
+                if !libc::WIFCONTINUED(status) {
+                    raw::send(self.link, [CHANGED, status]);
+                }
+                if libc::WIFEXITED(status) && !sweep::let_descendants_finish() {
+                    raw::send(self.link, [LEFT_BEHIND, 0]);
+                }
+                if libc::WIFEXITED(status) || libc::WIFSIGNALED(status) {
+                    return;
+                }
+            }
+        }
+    }
+}
+
+fn is_stopped(pid: i32) -> bool {
+    let (mut name, mut text) = ([0; 32], [0_u8; 128]);
+    let folder = raw::open(
+        libc::AT_FDCWD,
+        raw::numbered(&mut name, "/proc/", pid),
+        libc::O_PATH,
+    );
+    if let Ok(stat) = folder.and_then(|folder| raw::open(folder.0, c"stat", libc::O_RDONLY)) {
+        // SAFETY: the pointer and length describe `text`.
+        let _ = unsafe { call!(read, stat.0, text.as_mut_ptr(), text.len()) };
+    }
+    // The state follows the name, which is in brackets and can hold anything.
+    text.rsplit(|&byte| byte == b')')
+        .next()
+        .is_some_and(|rest| rest.starts_with(b" T"))
+}

@@ -1,0 +1,166 @@
+//! The Landlock ruleset: which files and ports an instance may open.
+
+use std::cell::RefCell;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use difc_core::net::DNS_PORT;
+use nix::errno::Errno;
+
+use super::ledger::Ledger;
+use crate::kernel::Kernel;
+use crate::net::Network;
+use crate::sys::landlock::{self, Handled, READ_DIR, READ_FILE, SCOPES};
+
+const EXECUTE: u64 = 1 << 0;
+const WRITE_FILE: u64 = 1 << 1;
+const MAKE_CHAR: u64 = 1 << 6;
+const MAKE_BLOCK: u64 = 1 << 11;
+const TRUNCATE: u64 = 1 << 14;
+const IOCTL_DEV: u64 = 1 << 15;
+/// Handled and never granted, which leaves an instance only the sockets that it serves itself.
+const RESOLVE_UNIX: u64 = 1 << 16;
+
+/// Every right of Landlock ABI 6.
+const FILE_SYSTEM: u64 = RESOLVE_UNIX - 1;
+/// The rights that a rule on anything but a folder may carry.
+const ON_A_FILE: u64 = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV;
+
+const BIND_TCP: u64 = 1 << 0;
+const CONNECT_TCP: u64 = 1 << 1;
+const BIND_UDP: u64 = 1 << 2;
+const SEND_UDP: u64 = 1 << 3;
+
+/// What may be done at or beneath a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// Read, list and run.
+    Read,
+    /// Only list.
+    List,
+    /// Everything but making device nodes.
+    Write,
+    /// Open again a stream that is already held, as `/dev/stdin` and `/dev/stdout` do.
+    Stream { read: bool, write: bool },
+}
+
+impl Access {
+    pub(crate) fn rights(self) -> u64 {
+        match self {
+            Self::Read => EXECUTE | READ_FILE | READ_DIR,
+            Self::List => READ_DIR,
+            Self::Write => FILE_SYSTEM & !(MAKE_CHAR | MAKE_BLOCK),
+            Self::Stream { read, write } => {
+                let reading = if read { READ_FILE } else { 0 };
+                let writing = if write { WRITE_FILE | TRUNCATE } else { 0 };
+                reading | writing | IOCTL_DEV
+            }
+        }
+    }
+}
+
+/// Denies everything that the kernel can, until told otherwise.
+#[derive(Debug)]
+pub(crate) struct Ruleset {
+    fd: OwnedFd,
+    /// Kept only for an instance that is traced.
+    ledger: Option<RefCell<Ledger>>,
+}
+
+impl Ruleset {
+    pub(crate) fn new(kernel: Kernel, traced: bool) -> nix::Result<Self> {
+        let unix = if kernel.limits_unix_sockets() {
+            RESOLVE_UNIX
+        } else {
+            0
+        };
+        let udp = if kernel.limits_udp() {
+            BIND_UDP | SEND_UDP
+        } else {
+            0
+        };
+        let handled = Handled {
+            files: FILE_SYSTEM | unix,
+            network: BIND_TCP | CONNECT_TCP | udp,
+            scopes: SCOPES,
+        };
+        Ok(Self {
+            fd: landlock::create(&handled)?,
+            ledger: traced.then(RefCell::default),
+        })
+    }
+
+    /// For `learn`: the same record of file rules, with no rule on files or ports in force.
+    pub(crate) fn lifted(self) -> nix::Result<Self> {
+        let handled = Handled {
+            files: 0,
+            network: 0,
+            scopes: SCOPES,
+        };
+        Ok(Self {
+            fd: landlock::create(&handled)?,
+            ..self
+        })
+    }
+
+    pub(crate) fn into_ledger(self) -> Option<Ledger> {
+        self.ledger.map(RefCell::into_inner)
+    }
+
+    pub(crate) fn allow(
+        &self,
+        object: BorrowedFd<'_>,
+        is_folder: bool,
+        access: Access,
+    ) -> nix::Result<()> {
+        let rights = access.rights() & if is_folder { FILE_SYSTEM } else { ON_A_FILE };
+        if let Some(ledger) = &self.ledger {
+            ledger.borrow_mut().note(object, rights);
+        }
+        match landlock::allow_beneath(self.fd.as_raw_fd(), object.as_raw_fd(), rights) {
+            // Pipes, sockets and memfds are on no mounted file system, and need no rule.
+            Err(Errno::EBADFD) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Landlock knows only ports. Where every connection has to be seen, the monitor makes them all, and
+    /// Landlock allows none: a guest could otherwise turn a call that was let through into one, unrecorded.
+    pub(crate) fn allow_ports(
+        &self,
+        network: &Network,
+        udp: bool,
+        is_watched: bool,
+    ) -> nix::Result<()> {
+        let allow =
+            |port: u16, rights: u64| landlock::allow_port(self.fd.as_raw_fd(), port, rights);
+        let dns = network.name_servers.then_some(&DNS_PORT);
+        for &port in network
+            .connect
+            .ports
+            .iter()
+            .chain(dns)
+            .filter(|_| !is_watched)
+        {
+            allow(port, CONNECT_TCP)?;
+        }
+        for &port in network
+            .listen
+            .ports
+            .iter()
+            .chain(network.ephemeral_port.then_some(&0))
+        {
+            allow(port, BIND_TCP)?;
+        }
+        if udp && network.name_servers {
+            allow(DNS_PORT, SEND_UDP)?;
+            allow(0, BIND_UDP)?;
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for Ruleset {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}

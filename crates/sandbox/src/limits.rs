@@ -1,0 +1,50 @@
+//! The monitor's need for descriptors.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::OnceLock;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use crate::error::{Error, ErrorKind};
+
+/// Its keeper, first process, listener and scratch folder, the two ends of the pipe into it, and
+/// two relays, each with a file at its end.
+pub const PER_DOMAIN: usize = 10;
+/// For what is open only briefly, and for the sockets that the monitor makes for a guest.
+const SPARE: u64 = 32;
+
+/// Whether `wanted` descriptors may be held at a guest's wish. Those must never take the last ones,
+/// which the host and the other instances need.
+pub fn can_spare(wanted: usize) -> bool {
+    make_room(wanted + PER_DOMAIN).is_ok()
+}
+
+/// Raises this process's soft limit to its hard one if `wanted` more descriptors might not fit,
+/// and returns the limit as it first was, which is what guests get.
+pub fn make_room(wanted: usize) -> Result<libc::rlimit64, Error> {
+    static ORIGINAL: OnceLock<u64> = OnceLock::new();
+    let failed = |errno: nix::Error| Error::cannot("raise the limit on open files", errno);
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).map_err(failed)?;
+    let original = *ORIGINAL.get_or_init(|| soft);
+    // A new descriptor gets the lowest free number, which tells about how many are in use.
+    let lowest_free = std::io::stderr()
+        .as_fd()
+        .try_clone_to_owned()
+        .map_or(soft, |fd| fd.as_raw_fd().unsigned_abs().into());
+    let needed = lowest_free + wanted as u64 + SPARE;
+    if needed > hard {
+        let problem = Error::new(
+            ErrorKind::System,
+            format!("this policy needs about {needed} open files, and the hard limit is {hard}"),
+        )
+        .help("raise it, with `ulimit -Hn` or systemd's LimitNOFILE");
+        return Err(problem);
+    }
+    if needed > soft {
+        setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_err(failed)?;
+    }
+    Ok(libc::rlimit64 {
+        rlim_cur: original.min(hard),
+        rlim_max: hard,
+    })
+}

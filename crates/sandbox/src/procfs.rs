@@ -1,0 +1,66 @@
+//! What /proc says about a process.
+
+use std::path::PathBuf;
+
+use nix::unistd::Pid;
+
+/// One field of its `status` file.
+pub fn status(pid: Pid, field: &str) -> Option<String> {
+    // The kernel escapes line breaks in the one field that a process controls, its name.
+    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let value = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    Some(value.trim().to_owned())
+}
+
+/// Whether it has been sent a signal, and has not yet taken it.
+pub fn is_pending(pid: Pid, signal: i32) -> bool {
+    status(pid, "ShdPnd")
+        .and_then(|set| u64::from_str_radix(&set, 16).ok())
+        .is_some_and(|set| set >> (signal - 1) & 1 == 1)
+}
+
+pub fn parent(pid: Pid) -> Option<Pid> {
+    status(pid, "PPid")?.parse().ok().map(Pid::from_raw)
+}
+
+/// One line of `mountinfo`.
+#[derive(Debug)]
+pub struct Mount {
+    pub device: String,
+    /// The folder of its file system that it shows.
+    pub root: PathBuf,
+    pub point: PathBuf,
+}
+
+/// This process's mounts, in the order in which they were made.
+pub fn mounts() -> Vec<Mount> {
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let path = |field: &str| {
+        let escapes = [
+            (r"\040", " "),
+            (r"\011", "\t"),
+            (r"\012", "\n"),
+            (r"\134", r"\"),
+        ];
+        PathBuf::from(
+            escapes
+                .iter()
+                .fold(field.to_owned(), |text, (from, to)| text.replace(from, to)),
+        )
+    };
+    let mount = |line: &str| {
+        let mut fields = line.split(' ').skip(2);
+        Some(Mount {
+            device: fields.next()?.into(),
+            root: path(fields.next()?),
+            point: path(fields.next()?),
+        })
+    };
+    String::from_utf8_lossy(&table)
+        .lines()
+        .filter_map(mount)
+        .collect()
+}

@@ -1,0 +1,69 @@
+//! /etc/hosts, as a domain with named endpoints reads it.
+//!
+//! Every resolver looks there first, and none can reach a name server, so this is how the listed
+//! names resolve and no others do.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::Grants;
+use super::caller::Caller;
+use crate::net::{Names, Table};
+use crate::sys::notify::Answer;
+
+/// Java does without IPv6 unless it finds a line here, and no rule of Landlock's holds on the file.
+const INTERFACES: &CStr = c"/proc/net/if_inet6";
+const LOOPBACK_INTERFACE: &str = "00000000000000000000000000000001 01 80 10 80       lo\n";
+
+pub(super) fn table(caller: &Caller<'_>, names: &Names) -> nix::Result<Arc<Table>> {
+    match names.fresh() {
+        Some(table) => Ok(table),
+        None => caller.before_waiting().map(|()| names.refresh()),
+    }
+}
+
+/// Serves an `open` for reading whose path is the argument at `index`. Any other file is for
+/// Landlock to judge.
+pub(super) fn open(caller: &Caller<'_>, grants: &Grants, index: usize) -> nix::Result<Answer> {
+    let names = |file: &CStr| {
+        let wanted = file.to_bytes_with_nul();
+        let path = caller.bytes(caller.pointer(index), wanted.len());
+        path.is_ok_and(|path| path == wanted)
+    };
+    let text = if grants.network.hosts && names(c"/etc/hosts") {
+        hosts(caller, grants)?
+    } else if grants.network.interfaces
+        && names(INTERFACES)
+        && Path::new("/proc/net/if_inet6").exists()
+    {
+        LOOPBACK_INTERFACE.into()
+    } else {
+        return Ok(Answer::Proceed);
+    };
+    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::from_bits_retain(libc::MFD_NOEXEC_SEAL);
+    let mut file = File::from(memfd_create(c"hosts", flags)?);
+    let written = file.write_all(&text).and_then(|()| file.rewind());
+    written.map_err(|_| Errno::ENOMEM)?;
+    let cloexec = caller.int(index + 1) & libc::O_CLOEXEC != 0;
+    caller.give(file.as_fd(), cloexec).map(|_| Answer::Sent)
+}
+
+fn hosts(caller: &Caller<'_>, grants: &Grants) -> nix::Result<Vec<u8>> {
+    let names = &grants.network.names;
+    let mut text = names.hosts(&*table(caller, names)?).into_bytes();
+    // The analysis knows that a domain may read the real file only if a grant says so.
+    let real = Path::new("/etc/hosts").canonicalize().ok();
+    let is_readable = |real: &_| grants.all().any(|tree| tree.root.real == *real);
+    let system = real
+        .filter(is_readable)
+        .and_then(|it| std::fs::read(it).ok());
+    text.extend(system.unwrap_or_else(|| b"127.0.0.1 localhost\n::1 localhost\n".into()));
+    Ok(text)
+}

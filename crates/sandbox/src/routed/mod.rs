@@ -1,0 +1,201 @@
+//! The system calls that need a decision for each object, which the filter routes to the monitor.
+//!
+//! Each instance that makes one gets a thread, so a call that stalls delays no other instance, and a
+//! call that has to wait gets a thread of its own. None has capabilities, so a guest of root's
+//! borrows none.
+
+mod address;
+mod attributes;
+mod caller;
+mod connecting;
+mod copies;
+mod hosts;
+mod metadata;
+mod service;
+mod sigio;
+mod sockets;
+mod threads;
+mod tmpfile;
+mod trace;
+mod unix;
+mod watch;
+
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd::Pid;
+use syscalls::Sysno;
+
+pub(crate) use self::address::Where;
+pub(crate) use self::caller::Caller;
+use self::caller::MUST_WAIT;
+use self::copies::Copies;
+pub(crate) use self::copies::{inode_at, remember};
+pub use self::service::{ForkAlarm, Hooks};
+pub(crate) use self::trace::Tracer;
+use self::unix::Sockets;
+use crate::confine::calls;
+use crate::files::{FileTree, Place};
+use crate::limits;
+use crate::net::Network;
+use crate::observe::{Attempt, Observer, Watch};
+use crate::sys::notify::{Answer, Listener};
+use crate::sys::process;
+
+/// How many of one instance's calls may be waiting at once.
+const WAITING_LIMIT: usize = 256;
+/// Descriptors: the socket, its file, and one for a look into /proc.
+const PER_WAITING_CALL: usize = 3;
+const STACK_BYTES: usize = 256 << 10;
+
+/// What an instance's routed calls are checked against.
+#[derive(Debug)]
+pub struct Grants {
+    pub(crate) readable: Vec<FileTree>,
+    pub(crate) system: Option<Arc<[FileTree]>>,
+    pub(crate) writable: Vec<FileTree>,
+    pub(crate) watch: Watch,
+    pub scratch: Option<Arc<Place>>,
+    pub(crate) network: Arc<Network>,
+    /// Whether the monitor judges the addresses of `bind` and `connect`.
+    pub(crate) by_address: bool,
+    /// False if the instance can have Unix sockets on a kernel with no rules for them.
+    pub(crate) landlock_sees_connect: bool,
+
+    pub(crate) sockets: Sockets,
+    pub(crate) tracer: Option<Tracer>,
+    pub(crate) service: Hooks,
+    /// Every process of the instance descends from this one.
+    pub(crate) keeper: Pid,
+    /// Whether it began in the launcher's process group.
+    pub(crate) shares_group: bool,
+    /// The first process, once it has taken a checkpoint.
+    pub template: OnceLock<Pid>,
+}
+
+impl Grants {
+    /// All that it may read, which includes what it may write.
+    fn all(&self) -> impl Iterator<Item = &FileTree> + Clone {
+        self.writable
+            .iter()
+            .chain(&self.readable)
+            .chain(self.system.as_deref().unwrap_or_default())
+    }
+
+    /// The process whose descendants may act on each other.
+    fn root(&self) -> Pid {
+        *self.template.get().unwrap_or(&self.keeper)
+    }
+}
+
+/// What lasts from one call of an instance to the next.
+#[derive(Debug, Default)]
+struct State {
+    copies: Copies,
+    waiting: AtomicUsize,
+}
+
+/// Answers an instance's calls until it has no process left. If this returns early, the listener
+/// closes, and the kernel fails the calls.
+pub fn serve(
+    listener: &Listener,
+    grants: &Weak<Grants>,
+    observer: &dyn Observer,
+) -> nix::Result<()> {
+    process::drop_capabilities()?;
+    let state = &State::default();
+    let attempt = move |call: &libc::seccomp_notif, grants: &Grants, may_wait: bool| {
+        let caller = Caller::new(listener, call, (observer, grants.watch), may_wait)?;
+        // The trace comes first, as it stands in for the filter.
+        let traced = grants.tracer.as_ref();
+        traced
+            .and_then(|tracer| tracer.observe(&caller, &grants.network.names))
+            .or_else(|| grants.service.answer(&caller, grants.template.get()))
+            .unwrap_or_else(|| dispatch(&caller, grants, state))
+    };
+    thread::scope(|scope| {
+        loop {
+            let call = match listener.receive() {
+                Ok(call) => call,
+                Err(Errno::ENOENT) if is_deserted(listener) => return Ok(()),
+                Err(Errno::ENOENT | Errno::EINTR) => continue,
+                Err(errno) => return Err(errno),
+            };
+            // The grants end with the instance, which a process outlives if its keeper is killed.
+            let Some(grants) = grants.upgrade() else {
+                return Ok(());
+            };
+            let answer = attempt(&call, &grants, false);
+            if !matches!(answer, Err(MUST_WAIT)) {
+                listener.answer(call.id, answer);
+                continue;
+            }
+            let again = move || {
+                listener.answer(call.id, attempt(&call, &grants, true));
+                state.waiting.fetch_sub(1, Ordering::Relaxed);
+            };
+            let thread = thread::Builder::new().stack_size(STACK_BYTES);
+            let others = state.waiting.fetch_add(1, Ordering::Relaxed);
+            // The others' threads may not have opened theirs yet.
+            let has_room =
+                others < WAITING_LIMIT && limits::can_spare((others + 1) * PER_WAITING_CALL);
+            if !(has_room && thread.spawn_scoped(scope, again).is_ok()) {
+                state.waiting.fetch_sub(1, Ordering::Relaxed);
+                listener.answer(call.id, Err(Errno::EAGAIN));
+            }
+        }
+    })
+}
+
+fn is_deserted(listener: &Listener) -> bool {
+    let mut fds = [PollFd::new(listener.as_fd(), PollFlags::empty())];
+    let _ = poll(&mut fds, PollTimeout::ZERO);
+    fds[0]
+        .revents()
+        .is_some_and(|events| events.contains(PollFlags::POLLHUP))
+}
+
+fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
+    let on_another = |answer: nix::Result<Answer>| match answer {
+        Err(Errno::EPERM) => {
+            let act = Attempt::Syscall(format!("{}, on another's process", caller.call.name()));
+            caller.refuse(act, Errno::EPERM)
+        }
+        answer => answer,
+    };
+    match caller.call {
+        Sysno::clone if grants.template.get() == Some(&caller.thread) => Ok(Answer::Proceed),
+        Sysno::clone => caller.refuse(Attempt::Syscall("clone".into()), Errno::EPERM),
+        Sysno::socket => state.copies.create(caller),
+        Sysno::bind => sockets::bind(caller, grants, state),
+        Sysno::connect => sockets::connect(caller, grants, state),
+        Sysno::listen => sockets::listen(caller, grants, state),
+        Sysno::openat if caller.int(2) & libc::O_ACCMODE == libc::O_RDONLY => {
+            hosts::open(caller, grants, 1)
+        }
+        #[cfg(target_arch = "x86_64")]
+        Sysno::open => hosts::open(caller, grants, 0),
+        Sysno::openat => tmpfile::open(caller, grants.scratch.as_deref()),
+        Sysno::setpgid => on_another(threads::admit_group(
+            caller.thread,
+            caller.int(1),
+            grants.root(),
+            grants.shares_group,
+        )),
+        Sysno::fcntl | Sysno::ioctl => sigio::set(caller),
+        call if calls::ATTRIBUTES.contains(&call) => attributes::perform(caller, grants),
+        Sysno::inotify_add_watch => watch::add(caller, grants),
+        call if calls::METADATA.contains(&call) => metadata::change(caller, &grants.writable),
+        call if calls::ON_A_THREAD.contains(&call) => {
+            on_another(threads::admit(caller.int(0), grants.root()))
+        }
+        call if calls::ON_A_TARGET.iter().any(|(other, _)| *other == call) => {
+            on_another(threads::admit(caller.int(1), grants.root()))
+        }
+        _ => Err(Errno::ENOSYS),
+    }
+}

@@ -1,0 +1,201 @@
+//! `connect`, `bind` and `listen`.
+//!
+//! Landlock knows only ports, and does not see the port that `listen` picks for an unbound socket.
+//! So it is told of bare ports at most, and the monitor performs what an address allows, on its own
+//! copies of the socket and the address. A call that is let through can gain nothing by changing
+//! its arguments afterwards, because Landlock then judges it.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use difc_core::net::{Address, DNS_PORT, Endpoint};
+use nix::errno::Errno;
+use nix::sys::socket::{self, Shutdown, SockType, SockaddrStorage, sockopt};
+
+use super::address::{Where, in_family_of};
+use super::caller::Caller;
+use super::copies::Use;
+use super::{Grants, State, connecting, hosts};
+use crate::net::{Addresses, Verdict};
+use crate::observe::Attempt;
+use crate::sys::from_rustix;
+use crate::sys::notify::Answer;
+
+fn judge(
+    caller: &Caller<'_>,
+    grants: &Grants,
+    list: &Addresses,
+    address: SocketAddr,
+) -> nix::Result<Verdict> {
+    let network = &grants.network;
+    network.judge(list, address, || hosts::table(caller, &network.names))
+}
+
+/// An address as the policy would best name it.
+fn named(grants: &Grants, address: SocketAddr, verdict: &Verdict) -> Address {
+    let names = &grants.network.names;
+    let by_name = || {
+        let name = names.last().name_of(names, address.ip().to_canonical())?;
+        Some(Endpoint::named(name.into(), address.port()))
+    };
+    Address::Endpoint(match verdict {
+        Verdict::ByEndpoint(endpoint, _) if endpoint.name().is_some() => endpoint.clone(),
+        Verdict::Fenced(endpoint) => endpoint.clone(),
+        Verdict::Denied => by_name().unwrap_or_else(|| Endpoint::from(address)),
+        _ => address.into(),
+    })
+}
+
+fn is_udp(caller: &Caller<'_>) -> bool {
+    let mut protocol = [0; 32];
+    rustix::fs::getxattr(
+        caller.link(caller.int(0)),
+        "system.sockprotoname",
+        &mut protocol,
+    )
+    .is_ok()
+        && protocol.starts_with(b"UDP")
+}
+
+/// Leaves a `connect` to Landlock, where that covers every socket that the guest can have.
+pub(super) fn leave_to_landlock(grants: &Grants) -> nix::Result<Answer> {
+    match grants.landlock_sees_connect {
+        true => Ok(Answer::Proceed),
+        false => Err(Errno::EACCES),
+    }
+}
+
+pub(super) fn connect(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
+    if !grants.by_address {
+        state.copies.release(caller, Use::Connecting);
+        return leave_to_landlock(grants);
+    }
+    let given = match Where::given(caller)? {
+        Where::Internet(address) if !is_udp(caller) => address,
+        Where::Internet(_) | Where::Other => return leave_to_landlock(grants),
+        unix => return grants.sockets.connect(caller, grants, state, &unix),
+    };
+    let list = &grants.network.connect;
+    let verdict = match given.port() == DNS_PORT && grants.network.name_servers {
+        true => Verdict::ByPort,
+        false => judge(caller, grants, list, given)?,
+    };
+    let act = Attempt::Connect(named(grants, given, &verdict));
+    let address = match verdict {
+        Verdict::ByPort => given,
+        Verdict::ByEndpoint(_, address) => address,
+        Verdict::Fenced(_) | Verdict::Denied => {
+            if caller.is_learning() {
+                state.copies.release(caller, Use::Connecting);
+            }
+            return caller.refuse(act, Errno::EACCES);
+        }
+    };
+    if let Some(answer) = connecting::resume(caller, state) {
+        return answer;
+    }
+    caller.observer.allowed(act);
+    match state.copies.get(caller) {
+        Ok(socket) if socket::getsockopt(&*socket, sockopt::SockType)? != SockType::Stream => {
+            Err(Errno::EACCES)
+        }
+        Ok(socket) => connecting::connect(
+            caller,
+            (grants, state),
+            &socket,
+            &in_family_of(given, address),
+        ),
+        Err(_) if verdict == Verdict::ByPort => leave_to_landlock(grants),
+        Err(errno) => Err(errno),
+    }
+}
+
+pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
+    state.copies.free_ports();
+    if !grants.by_address {
+        return Ok(Answer::Proceed);
+    }
+    let given = match Where::given(caller)? {
+        Where::Internet(address) if !is_udp(caller) => address,
+        Where::Internet(_) | Where::Other => return Ok(Answer::Proceed),
+        unix => return grants.sockets.bind(caller, grants, state, &unix),
+    };
+    let network = &grants.network;
+    let mut verdict = judge(caller, grants, &network.listen, given)?;
+    if verdict == Verdict::Denied && given.ip() == Ipv6Addr::UNSPECIFIED {
+        // Go, Java and Node bind `[::]` to mean every address. They get those of IPv4.
+        let narrowed = SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), given.port());
+        let is_dual = |it: &OwnedFd| socket::getsockopt(it, sockopt::Ipv6V6Only) == Ok(false);
+        if state
+            .copies
+            .get(caller)
+            .is_ok_and(|socket| is_dual(&socket))
+        {
+            verdict = judge(caller, grants, &network.listen, narrowed)?;
+        }
+    }
+    let address = match verdict {
+        Verdict::ByPort => return Ok(Answer::Proceed),
+        Verdict::ByEndpoint(_, address) => address,
+        // A client that chooses its own address leaves the port to the kernel.
+        _ if given.port() == 0 => return Ok(Answer::Proceed),
+        verdict => {
+            return caller.refuse(
+                Attempt::Listen(named(grants, given, &verdict)),
+                Errno::EACCES,
+            );
+        }
+    };
+    let socket = state.copies.get(caller)?;
+    if socket::getsockopt(&*socket, sockopt::SockType)? != SockType::Stream {
+        return Err(Errno::EACCES);
+    }
+    socket::bind(socket.as_raw_fd(), &in_family_of(given, address)).map(|()| Answer::Value(0))
+}
+
+pub(super) fn listen(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
+    if state.copies.released(caller, Use::Listening).is_some() {
+        return Ok(Answer::Value(0));
+    }
+    let socket = state.copies.get(caller)?;
+    let before = bound(&socket)?;
+    let address = match &before {
+        Where::Internet(address) => {
+            match judge(caller, grants, &grants.network.listen, *address)? {
+                verdict @ (Verdict::ByPort | Verdict::ByEndpoint(..)) => {
+                    Ok(named(grants, *address, &verdict))
+                }
+                // `bind` refuses any other port, so the kernel picked this one and no line allows it.
+                _ if !caller.is_learning() || address.port() == 0 => Err(Attempt::Syscall(
+                    "listen, on a port that the kernel picks".into(),
+                )),
+                _ => {
+                    state.copies.release(caller, Use::Listening);
+                    return Ok(Answer::Proceed);
+                }
+            }
+        }
+        // Landlock or a grant allowed the file to be made, and no other domain connects ungranted.
+        Where::Path(path) => Ok(Address::Unix(grants.sockets.path_of(caller, &socket, path))),
+        _ => Err(Attempt::Syscall(
+            "listen, on a Unix socket with no path".into(),
+        )),
+    };
+    let address = match address {
+        Ok(address) => address,
+        Err(act) => return caller.refuse(act, Errno::EACCES),
+    };
+    rustix::net::listen(&*socket, caller.int(1)).map_err(from_rustix)?;
+    // A port that the kernel lent to a connection is given up when that ends, yet still reported.
+    if bound(&socket).as_ref() != Ok(&before) {
+        let _ = socket::shutdown(socket.as_raw_fd(), Shutdown::Both);
+        return Err(Errno::EACCES);
+    }
+    state.copies.release(caller, Use::Listening);
+    caller.observer.allowed(Attempt::Listen(address));
+    Ok(Answer::Value(0))
+}
+
+fn bound(socket: &OwnedFd) -> nix::Result<Where> {
+    socket::getsockname::<SockaddrStorage>(socket.as_raw_fd()).map(|own| Where::of(&own))
+}

@@ -1,0 +1,186 @@
+//! What Landlock will say to a call that names a file.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use difc_core::spec::is_own_entry;
+use nix::unistd::{AccessFlags, Pid, access};
+use syscalls::Sysno;
+
+use crate::confine::ledger::{Ledger, Need};
+use crate::files::{Place, own_link};
+use crate::observe::Attempt;
+use crate::procfs;
+use crate::routed::Caller;
+
+/// What a call does with one of its paths.
+#[derive(Clone, Copy, Debug)]
+enum Use {
+    Open(i32),
+    Run,
+    Create,
+    Remove,
+    /// The new name of a rename, which may or may not be taken.
+    Replace,
+}
+
+/// Each path of a call: the folder that it starts from, the argument that holds it, and its use.
+fn paths(caller: &Caller<'_>) -> Vec<(RawFd, usize, Use)> {
+    let at = |index: usize, how: Use| (caller.int(index), index + 1, how);
+    let here = |index: usize, how: Use| (libc::AT_FDCWD, index, how);
+    match caller.call {
+        Sysno::openat => vec![at(0, Use::Open(caller.int(2)))],
+        Sysno::execve => vec![here(0, Use::Run)],
+        Sysno::execveat => vec![at(0, Use::Run)],
+        Sysno::truncate => vec![here(0, Use::Open(libc::O_WRONLY))],
+        Sysno::mkdirat | Sysno::mknodat => vec![at(0, Use::Create)],
+        Sysno::symlinkat => vec![at(1, Use::Create)],
+        Sysno::unlinkat => vec![at(0, Use::Remove)],
+        // Landlock treats a new link to a file as it does a move.
+        Sysno::linkat => vec![at(0, Use::Remove), at(2, Use::Create)],
+        Sysno::renameat | Sysno::renameat2 => vec![at(0, Use::Remove), at(2, Use::Replace)],
+        #[cfg(target_arch = "x86_64")]
+        call => match call {
+            Sysno::open => vec![here(0, Use::Open(caller.int(1)))],
+            Sysno::creat => vec![here(0, Use::Open(libc::O_WRONLY | libc::O_CREAT))],
+            Sysno::mkdir | Sysno::mknod => vec![here(0, Use::Create)],
+            Sysno::symlink => vec![here(1, Use::Create)],
+            Sysno::unlink | Sysno::rmdir => vec![here(0, Use::Remove)],
+            Sysno::link => vec![here(0, Use::Remove), here(1, Use::Create)],
+            Sysno::rename => vec![here(0, Use::Remove), here(1, Use::Replace)],
+            _ => Vec::new(),
+        },
+        #[cfg(not(target_arch = "x86_64"))]
+        _ => Vec::new(),
+    }
+}
+
+/// Reports what Landlock will deny. A call that fails for another reason is no denial.
+pub(super) fn observe(caller: &Caller<'_>, ledger: &Ledger, first: Option<Pid>) {
+    let judge = Judge {
+        caller,
+        ledger,
+        first,
+    };
+    for (from, index, how) in paths(caller) {
+        let Ok(path) = caller.path(caller.pointer(index)) else {
+            return;
+        };
+        let path = caller.as_seen_here(from, &path);
+        let is_there = || path.symlink_metadata().is_ok();
+        match how {
+            Use::Open(flags) => judge.open(&path, flags),
+            Use::Run => judge.run(&path),
+            Use::Create if is_there() => return,
+            Use::Remove if !is_there() => return,
+            Use::Create | Use::Remove | Use::Replace => judge.entry(&path),
+        };
+    }
+}
+
+struct Judge<'a> {
+    caller: &'a Caller<'a>,
+    ledger: &'a Ledger,
+    first: Option<Pid>,
+}
+
+impl Judge<'_> {
+    fn open(&self, path: &Path, flags: i32) -> Option<()> {
+        const ONLY_NEW: i32 = libc::O_CREAT | libc::O_EXCL;
+        if flags & libc::O_PATH != 0 {
+            return None;
+        }
+        let Ok(place) = Place::open(path) else {
+            return (flags & libc::O_CREAT != 0).then(|| self.entry(path))?;
+        };
+        let mode = flags & libc::O_ACCMODE;
+        if flags & libc::O_TMPFILE == libc::O_TMPFILE {
+            // The monitor serves C's `tmpfile` from the scratch folder.
+            let is_served = flags & libc::O_EXCL != 0 && path == Path::new("/tmp");
+            (!is_served).then(|| self.check(&place, Need::Entry, Attempt::Write))?
+        } else if flags & ONLY_NEW == ONLY_NEW {
+            None
+        } else if place.is_folder() {
+            (mode == libc::O_RDONLY).then(|| self.check(&place, Need::List, Attempt::Read))?
+        } else if flags & libc::O_DIRECTORY != 0 {
+            None
+        } else if mode == libc::O_RDONLY && flags & libc::O_TRUNC == 0 {
+            self.check(&place, Need::Read, Attempt::Read)
+        } else {
+            self.check(&place, Need::Write, Attempt::Write)
+        }
+    }
+
+    /// The kernel opens a script's interpreter without a call that we could see.
+    fn run(&self, path: &Path) -> Option<()> {
+        let program = Place::open(path).ok().filter(Place::is_file)?;
+        access(&program.real, AccessFlags::X_OK).ok()?;
+        self.check(&program, Need::Run, Attempt::Read);
+        // Or the report would quote a file that the domain cannot read.
+        if !self.caller.is_learning() && !self.ledger.allows(&program.real, Need::Run) {
+            return None;
+        }
+        // By its handle, since its name may lead elsewhere by now.
+        let mut options = File::options();
+        let file = options
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(own_link(program.as_fd()));
+        let mut head = Vec::new();
+        file.ok()?.take(256).read_to_end(&mut head).ok()?;
+        let mut words = head.strip_prefix(b"#!")?.split(u8::is_ascii_whitespace);
+        let interpreter = Path::new(OsStr::from_bytes(words.find(|it| !it.is_empty())?));
+        let interpreter = self.caller.as_seen_here(libc::AT_FDCWD, interpreter);
+        self.check(&Place::open(&interpreter).ok()?, Need::Run, Attempt::Read)
+    }
+
+    fn entry(&self, path: &Path) -> Option<()> {
+        let (folder, name) = (Place::open(path.parent()?).ok()?, path.file_name()?);
+        let is_possible = folder.is_folder() && !folder.real.starts_with("/proc");
+        is_possible.then(|| {
+            self.check(&folder, Need::Entry, |it| {
+                Attempt::CreateOrRemove(it.join(name))
+            })
+        })?
+    }
+
+    fn check(&self, place: &Place, need: Need, act: impl FnOnce(PathBuf) -> Attempt) -> Option<()> {
+        let mode = match need {
+            Need::Write | Need::Entry => AccessFlags::W_OK,
+            Need::Read | Need::List | Need::Run => AccessFlags::R_OK,
+        };
+        // This also passes over what is on no file system, such as a memfd.
+        if self.ledger.allows(&place.real, need) || access(&place.real, mode).is_err() {
+            return None;
+        }
+        let path = self.outside_own_proc(place)?;
+        self.caller.observer.denied(act(path).into());
+        Some(())
+    }
+
+    /// The path to report, unless it is a part of /proc that the caller has without a grant.
+    fn outside_own_proc(&self, place: &Place) -> Option<PathBuf> {
+        let Ok(beneath) = place.real.strip_prefix("/proc") else {
+            return Some(place.real.clone());
+        };
+        let process = procfs::status(self.caller.thread, "Tgid")?;
+        // We resolved /proc/self as ourselves.
+        let ids = [
+            &process,
+            &Pid::this().to_string(),
+            &self.caller.thread.to_string(),
+        ];
+        let Some(rest) = ids.iter().find_map(|id| beneath.strip_prefix(id).ok()) else {
+            return Some(place.real.clone());
+        };
+        let is_first = self.first.is_some_and(|first| first.to_string() == process);
+        let is_given = is_first && (place.is_folder() || is_own_entry(rest));
+        let is_pipe = rest.starts_with("fd") && !place.is_folder();
+        (!is_given && !is_pipe).then(|| Path::new("/proc/self").join(rest))
+    }
+}

@@ -1,0 +1,100 @@
+//! Finds out what the kernel denies an instance, which it does not tell anyone but root.
+//!
+//! The filter sends the monitor what it would have refused, and the monitor refuses it with the same
+//! error. It also sends the calls that name a file. The monitor works out what Landlock will say, and
+//! lets the call go on for Landlock to say it. So a wrong guess misreports, and allows nothing.
+
+mod files;
+mod lookups;
+
+use nix::errno::Errno;
+use nix::unistd::Pid;
+use syscalls::Sysno;
+
+use self::lookups::Decoys;
+use crate::confine::bpf::Action;
+use crate::confine::filter::{Filter, Rules};
+use crate::confine::ledger::Ledger;
+use crate::net::Names;
+use crate::observe::{Attempt, Denial, SyscallRemedy};
+use crate::routed::Caller;
+use crate::sys::notify::Answer;
+
+/// What an instance is confined by, in a form that can be asked.
+#[derive(Debug)]
+pub(crate) struct Tracer {
+    filter: Filter,
+    rules: Rules,
+    ledger: Ledger,
+    /// The process that may read its own entries in /proc.
+    first: Option<Pid>,
+    decoys: Decoys,
+}
+
+impl Tracer {
+    pub(crate) fn new(filter: Filter, ledger: Ledger, first: Option<Pid>) -> Self {
+        Self {
+            rules: filter.rules(true),
+            filter,
+            ledger,
+            first,
+            decoys: Decoys::default(),
+        }
+    }
+
+    /// Answers a call as the filter would have, or gives `None` if that routes it anyway.
+    pub(crate) fn observe(
+        &self,
+        caller: &Caller<'_>,
+        names: &Names,
+    ) -> Option<nix::Result<Answer>> {
+        let action = self.rules.decide(caller.call, caller.args());
+        if let Action::Fail(errno) = action {
+            return Some(self.refuse(caller, errno));
+        }
+        if let Some(answer) = self.decoys.intercept(caller, names) {
+            return Some(answer);
+        }
+        files::observe(caller, &self.ledger, self.first);
+        (action == Action::Allow).then_some(Ok(Answer::Proceed))
+    }
+
+    fn refuse(&self, caller: &Caller<'_>, errno: Errno) -> nix::Result<Answer> {
+        let (call, name) = (caller.call, caller.call.name());
+        let is_udp = call == Sysno::socket && lookups::is_udp(caller);
+        let is_internet = matches!(caller.int(0), libc::AF_INET | libc::AF_INET6);
+        let is_denied = self.filter.deny.contains(&call);
+        let mut denial = Denial::from(Attempt::Syscall(match call {
+            _ if is_denied => name.to_owned(),
+            Sysno::socket if is_udp => "socket, for UDP".to_owned(),
+            Sysno::socket if caller.int(0) == libc::AF_NETLINK => "socket, for netlink".to_owned(),
+            Sysno::socket | Sysno::socketpair => {
+                let (family, kind, protocol) = (caller.int(0), caller.int(1) & 0xf, caller.int(2));
+                format!("{name}, of family {family}, type {kind} and protocol {protocol}")
+            }
+            Sysno::ioctl | Sysno::fcntl => format!("{name} {:#x}", caller.int(1)),
+            _ => name.to_owned(),
+        }));
+        denial.is_probe = !is_denied
+            && match errno {
+                Errno::EPERM => false,
+                Errno::EACCES => is_udp || call == Sysno::socket && !is_internet,
+                _ => true,
+            };
+        let mut laxer = self.filter.clone();
+        laxer.allow.push(call);
+        let would_help = !is_denied
+            && Filter::can_allow(call)
+            && laxer.rules(true).decide(call, caller.args()) != Action::Fail(errno);
+        denial.remedy = match would_help {
+            true => Some(SyscallRemedy::Allow(name)),
+            false => is_denied.then_some(SyscallRemedy::StopDenying(name)),
+        };
+        caller.observer.denied(denial);
+        match caller.is_learning() {
+            true if would_help => Ok(Answer::Proceed),
+            _ if is_udp && !is_denied && !self.filter.compute => self.decoys.give(caller),
+            _ => Err(errno),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Says why an instance could not be started.
+
+use std::path::Path;
+
+use difc_keeper::child::{Failure, Step};
+use nix::errno::Errno;
+
+use crate::error::{Error, ErrorKind, reason};
+use crate::sandbox::Sandbox;
+
+pub(super) fn explain(
+    Failure { step, errno }: Failure,
+    sandbox: &Sandbox,
+    program: &Path,
+) -> Error {
+    let (domain, errno) = (sandbox.domain(), Errno::from_raw(errno.into_raw()));
+    let run = format!("run `{}`", program.display());
+    let cwd = sandbox
+        .cwd
+        .as_ref()
+        .map_or(&domain.command.cwd, |folder| &folder.real);
+    let (kind, what, help) = match (step, errno) {
+        (_, Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM) | (Step::Process, _) => {
+            (ErrorKind::System, "be started".into(), None)
+        }
+        (Step::Scratch, _) => (
+            ErrorKind::System,
+            "get its scratch folder".into(),
+            Some("set TMPDIR to a folder that can be written"),
+        ),
+        (Step::Folder, _) => (
+            ErrorKind::System,
+            format!("enter `{}`", cwd.display()),
+            None,
+        ),
+        (Step::Limits, _) => (ErrorKind::Unsupported, "be given its limits".into(), None),
+        (Step::Descriptors, _) => (ErrorKind::System, "get its descriptors".into(), None),
+        (Step::Capabilities, _) => (
+            ErrorKind::Unsupported,
+            "give up its capabilities".into(),
+            None,
+        ),
+        (Step::Landlock, _) => (
+            ErrorKind::Unsupported,
+            "be confined by Landlock".into(),
+            None,
+        ),
+        (Step::Scope, _) => (
+            ErrorKind::Unsupported,
+            "be kept from signalling other processes".into(),
+            Some("this kernel's Landlock reports the scope for signals, and does not enforce it"),
+        ),
+        (Step::Seccomp, Errno::EBUSY) => (
+            ErrorKind::Unsupported,
+            "get the seccomp listener that `listen`, addresses and tracing need".into(),
+            Some("a process can have only one, and whatever confines difc has taken it"),
+        ),
+        (Step::Seccomp, _) => (
+            ErrorKind::Unsupported,
+            "be confined by seccomp".into(),
+            None,
+        ),
+        (Step::Exec, Errno::ENOENT) => (
+            ErrorKind::NotFound,
+            run,
+            Some("its loader or interpreter is missing"),
+        ),
+        (Step::Exec, Errno::ENOEXEC) => (
+            ErrorKind::NotExecutable,
+            run,
+            Some("a script has to start with a line such as `#!/bin/sh`"),
+        ),
+        (Step::Exec, Errno::EACCES) => (
+            ErrorKind::NotExecutable,
+            run,
+            Some(
+                "a domain has no capabilities, so even root's must be allowed by each file's mode",
+            ),
+        ),
+        (Step::Exec, _) => (ErrorKind::NotExecutable, run, None),
+    };
+    let message = format!(
+        "domain `{}` cannot {what}: {}",
+        domain.name.value,
+        reason(errno)
+    );
+    Error {
+        kind,
+        message,
+        help,
+        origin: domain.name.span,
+    }
+}

@@ -1,0 +1,201 @@
+//! The host's side of a [keeper](difc_keeper::keeper).
+
+use std::cell::Cell;
+use std::ffi::CString;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use difc_keeper::child::{Failure, Image, Step};
+use difc_keeper::keeper::{LEFT_BEHIND, Orders, STARTED, run};
+pub use difc_keeper::placement::Placement;
+use difc_keeper::{Errno, raw, sweep};
+use nix::unistd::{self, Pid};
+
+use super::credentials::Keepers;
+use super::landing::Landing;
+use super::process;
+use super::twin::{self, Twin};
+
+/// How a step of a launch failed in the host.
+pub(crate) fn failed(step: Step) -> impl Fn(nix::Error) -> Failure {
+    move |errno| step.failed()(Errno::new(errno as i32))
+}
+
+/// What the keepers of one monitor share.
+#[derive(Debug)]
+pub struct Host {
+    landing: Landing,
+    pub keepers: Arc<Keepers>,
+}
+
+impl Host {
+    /// How many descriptors this holds.
+    pub const DESCRIPTORS: usize = Landing::DESCRIPTORS;
+
+    pub fn new() -> std::io::Result<Self> {
+        Ok(Self {
+            landing: Landing::new()?,
+            keepers: Arc::default(),
+        })
+    }
+}
+
+/// What a keeper has to say.
+#[derive(Clone, Copy, Debug)]
+pub enum Report {
+    /// The first process was stopped by this signal.
+    Stopped(i32),
+    /// The first process ended. Others may still be running.
+    Exited(ExitStatus),
+    /// The others did not finish in time, and are killed.
+    LeftBehind,
+    /// The keeper has finished, or was killed. Nothing follows.
+    Gone,
+}
+
+/// The monitor's handle on a keeper. Dropping it ends the instance, and waits for that.
+#[derive(Debug)]
+pub struct Keeper {
+    twin: Twin,
+    first: Pid,
+    pidfd: OwnedFd,
+    /// The keeper reads this until it ends, so it is declared, and dropped, after `twin`.
+    scratch: Option<CString>,
+}
+
+/// A keeper whose child has executed its program.
+#[derive(Debug)]
+pub(crate) struct Started {
+    pub keeper: Keeper,
+    /// The child's seccomp listener, if it has one.
+    pub listener: Option<OwnedFd>,
+    /// The scratch folder, opened before the child could touch it.
+    pub scratch: Option<OwnedFd>,
+}
+
+impl Keeper {
+    /// Starts a keeper, which makes the folder `scratch` and starts its confined child.
+    ///
+    /// The pointers in `image` lead to C strings, and its descriptors are open.
+    pub(crate) fn spawn(
+        image: Image<'_>,
+        scratch: Option<CString>,
+        scratch_rights: Option<u64>,
+        foreground: bool,
+        host: &mut Host,
+    ) -> Result<Started, Failure> {
+        let (ours, theirs) = twin::link().map_err(failed(Step::Process))?;
+        let link = Cell::new(theirs.as_raw_fd());
+        let _landed = host
+            .landing
+            .hold(std::iter::once(&link).chain(image.descriptors.iter().map(|fd| &fd.source)));
+        let orders = Orders {
+            image,
+            link: link.get(),
+            host: Pid::this().as_raw(),
+            scratch: scratch.as_deref(),
+            scratch_rights,
+            foreground,
+            pidfd: Cell::new(-1),
+        };
+        let argument = (&raw const orders).cast_mut().cast();
+        // SAFETY: `run` follows the protocol. Of `orders` it keeps only the scratch path, whose
+        // bytes stay where they are until the twin has been dropped.
+        let started = unsafe { Twin::start(run, argument, ours, Some(&host.keepers)) };
+        let (twin, message) = started.map_err(failed(Step::Process))?;
+
+        // SAFETY: the kernel put it in our table, and nothing else owns it.
+        let adopt = |fd: Option<RawFd>| fd.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
+        let (pidfd, results) = (
+            adopt(Some(orders.pidfd.get()).filter(|fd| *fd != -1)),
+            &orders.image.results,
+        );
+        if let (None, Some(pidfd)) = (message, &pidfd) {
+            // The keeper was killed, and its child may still be reading `orders`.
+            let _ = process::signal(pidfd.as_fd(), libc::SIGKILL);
+            while raw::readable([pidfd.as_raw_fd()]) == [false] {}
+        }
+        let (listener, folder) = (adopt(results.listener.get()), adopt(results.scratch.get()));
+        match (results.failure.get(), message, pidfd) {
+            (None, Some([STARTED, first]), Some(pidfd)) => Ok(Started {
+                keeper: Self {
+                    twin,
+                    first: Pid::from_raw(first),
+                    pidfd,
+                    scratch,
+                },
+                listener,
+                scratch: folder,
+            }),
+            (failure, ..) => Err(failure.unwrap_or(Step::Process.failed()(Errno::ESRCH))),
+        }
+    }
+
+    /// The keeper's own process id, which stays reserved while this handle lives.
+    pub fn pid(&self) -> Pid {
+        self.twin.pid()
+    }
+
+    /// The id of the first process, for display and look-ups: it may be reused after its end.
+    pub fn first(&self) -> Pid {
+        self.first
+    }
+
+    /// Signals the first process, if it still runs. When that ends, so does the instance.
+    pub fn signal(&self, signal: i32) {
+        let _ = process::signal(self.pidfd.as_fd(), signal);
+    }
+
+    /// Signals the first process's group, unless that is the host's.
+    pub fn signal_group(&self, signal: i32) {
+        let group = unistd::getpgid(Some(self.first()));
+        // While the process is there, its id was not another's.
+        if let (Ok(group), Ok(())) = (group, process::signal(self.pidfd.as_fd(), 0))
+            && group != unistd::getpgrp()
+            // To `kill`, the lower ones mean other things.
+            && group.as_raw() > 1
+        {
+            // SAFETY: takes only numbers.
+            let _ = unsafe { call!(kill, -group.as_raw(), signal) };
+        }
+    }
+
+    /// The next report, if one is waiting. The handle's descriptor is readable when one is.
+    pub fn report(&self) -> Option<Report> {
+        match raw::receive(self.twin.link.as_raw_fd(), libc::MSG_DONTWAIT) {
+            Ok(Some([LEFT_BEHIND, _])) => Some(Report::LeftBehind),
+            Ok(Some([_, status])) => {
+                let status = ExitStatus::from_raw(status);
+                Some(
+                    status
+                        .stopped_signal()
+                        .map_or(Report::Exited(status), Report::Stopped),
+                )
+            }
+            Err(Errno::EAGAIN) => None,
+            Ok(None) | Err(_) => Some(Report::Gone),
+        }
+    }
+
+    /// After [`Report::Gone`], says whether the keeper did its work. If it was killed instead,
+    /// this does as much of it as can be done from here.
+    pub fn finish(self) -> bool {
+        let finished = self.twin.exited_by_itself();
+        if !finished {
+            self.signal(libc::SIGKILL);
+            // Bounded, because a survivor could go on filling the folder.
+            self.scratch
+                .iter()
+                .for_each(|scratch| sweep::remove_folder(scratch, 64));
+        }
+        finished
+    }
+}
+
+impl AsFd for Keeper {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.twin.link.as_fd()
+    }
+}

@@ -1,0 +1,33 @@
+//! Every `unsafe` line of this crate. What runs on the other side of a `clone` is in `difc-keeper`.
+
+#![expect(unsafe_code, reason = "this module is the boundary with the kernel")]
+
+/// Makes a system call that neither nix nor rustix wraps. The arguments must be what it expects.
+macro_rules! call {
+    ($($words:tt)*) => {
+        difc_keeper::call!($($words)*).map_err($crate::sys::errno)
+    };
+}
+
+pub mod signals;
+
+pub mod process;
+
+pub mod credentials;
+mod landing;
+pub mod notify;
+
+mod twin;
+
+pub mod keeper;
+pub mod witness;
+
+pub mod landlock;
+
+fn errno(errno: difc_keeper::Errno) -> nix::Error {
+    nix::Error::from_raw(errno.into_raw())
+}
+
+pub(crate) fn from_rustix(errno: rustix::io::Errno) -> nix::Error {
+    nix::Error::from_raw(errno.raw_os_error())
+}

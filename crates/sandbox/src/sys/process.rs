@@ -1,0 +1,90 @@
+//! Other processes' descriptors, and this one's own.
+
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::Mode;
+use nix::unistd::Pid;
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+
+use super::from_rustix;
+
+pub(super) fn signal(pidfd: BorrowedFd<'_>, signal: i32) -> nix::Result<()> {
+    // SAFETY: takes only numbers. rustix has no way to send signal 0.
+    unsafe { call!(pidfd_send_signal, pidfd.as_raw_fd(), signal, 0, 0) }.map(drop)
+}
+
+/// A pidfd of one thread.
+pub fn open_thread(thread: Pid) -> nix::Result<OwnedFd> {
+    let thread = rustix::process::Pid::from_raw(thread.as_raw()).ok_or(Errno::EINVAL)?;
+    pidfd_open(thread, PidfdFlags::from_bits_retain(libc::PIDFD_THREAD)).map_err(from_rustix)
+}
+
+/// A copy of another process's descriptor. Containers usually refuse this.
+pub fn copy_descriptor(pidfd: BorrowedFd<'_>, fd: RawFd) -> nix::Result<OwnedFd> {
+    pidfd_getfd(pidfd, fd, PidfdGetfdFlags::empty()).map_err(from_rustix)
+}
+
+/// A copy of a descriptor that this process got from its parent. Those that it opened itself
+/// close on exec, and are refused.
+pub fn inherited_descriptor(fd: RawFd) -> nix::Result<OwnedFd> {
+    // SAFETY: both take only numbers, and the second returns a new descriptor.
+    unsafe {
+        if call!(fcntl, fd, libc::F_GETFD)? & libc::FD_CLOEXEC != 0 {
+            return Err(Errno::EBADF);
+        }
+        call!(fcntl, fd, libc::F_DUPFD_CLOEXEC, 3).map(|fd| OwnedFd::from_raw_fd(fd))
+    }
+}
+
+/// Lets go of an inherited descriptor, so that its other end can see it close, and leaves
+/// /dev/null in its place for whatever still uses the number.
+pub fn release_descriptor(fd: RawFd) -> nix::Result<()> {
+    let null = fcntl::open("/dev/null", OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty())?;
+    // SAFETY: the number stays open, and nothing in this process owns it.
+    unsafe { call!(dup3, null.as_raw_fd(), fd, 0) }.map(drop)
+}
+
+/// Takes from the calling thread every capability that bears on files, sockets or other processes.
+/// It keeps those for changing ids, because libc aborts if one thread cannot follow the host's `setuid`.
+pub fn drop_capabilities() -> nix::Result<()> {
+    let mut sets = capabilities(None).map_err(from_rustix)?;
+    for set in [
+        &mut sets.effective,
+        &mut sets.permitted,
+        &mut sets.inheritable,
+    ] {
+        *set &= CapabilitySet::SETUID | CapabilitySet::SETGID;
+    }
+    set_capabilities(None, sets).map_err(from_rustix)
+}
+
+/// Whether we have a controlling terminal. `ENXIO` means that we have none, and any other error that we cannot tell.
+pub fn find_terminal() -> nix::Result<()> {
+    fcntl::open(
+        "/dev/tty",
+        OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC,
+        Mode::empty(),
+    )
+    .map(drop)
+}
+
+/// Waits for a child to exit, and says what it and all that it reaped have used. It stays unreaped.
+pub fn usage(child: Pid) -> nix::Result<libc::rusage> {
+    let options = libc::WEXITED | libc::WNOWAIT | libc::__WALL;
+    // SAFETY: the structure is plain integers, and the one that the last argument takes.
+    unsafe {
+        let mut usage = std::mem::zeroed::<libc::rusage>();
+        call!(
+            waitid,
+            libc::P_PID,
+            child.as_raw(),
+            0,
+            options,
+            &raw mut usage
+        )
+        .map(|_| usage)
+    }
+}
