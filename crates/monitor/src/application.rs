@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 
+use difc_broker::AuthRequest;
 use difc_core::flows::Flows;
 use difc_core::spec::{Grant, Resource, Spec, Stream};
 use difc_core::{Verified, verify};
@@ -18,7 +19,7 @@ use difc_policy::{
 };
 use serde_json::Value;
 
-use crate::auth::{self, AuthRequest, Callback};
+use crate::auth::{self, Callback};
 use crate::claims;
 use crate::error::{Error, ErrorKind, reason};
 use crate::job::{self, RunOptions};

@@ -7,6 +7,7 @@ use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
 
+use difc_core::run::InstanceId;
 use difc_policy::{Address, printable};
 use difc_sandbox::observe::{Attempt, Denial, Observer, SyscallRemedy, Watch};
 use nix::sys::eventfd::EventFd;
@@ -15,7 +16,7 @@ use toml_writer::ToTomlValue;
 /// An instance, and the position of its domain.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Who {
-    pub instance: u64,
+    pub instance: InstanceId,
     pub domain: usize,
 }
 
@@ -163,6 +164,29 @@ impl From<Denial> for Decision {
             act,
             remedy,
             reason: None,
+        }
+    }
+}
+
+impl Decision {
+    pub(crate) fn of_request(act: difc_broker::Act, reason: Option<String>) -> Self {
+        use difc_broker::Act as Asked;
+        let act = match act {
+            Asked::Relabel(what) => Act::Relabel(what),
+            Asked::Drop(what) => Act::Drop(what),
+            Asked::Spawn(what) => Act::Spawn(what),
+            Asked::Pass(what) => Act::Pass(what),
+            Asked::Lend(what) => Act::Lend(what),
+            Asked::End(id) => Act::End(id),
+            Asked::Restore(id) => Act::Restore(id),
+            Asked::Open(what) => Act::Open(what),
+        };
+        Self {
+            act,
+            allowed: reason.is_none(),
+            probe: false,
+            remedy: None,
+            reason,
         }
     }
 }

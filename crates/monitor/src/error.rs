@@ -57,6 +57,16 @@ impl Error {
         Self::new(ErrorKind::Ended, Diagnostic::error("the run has ended"))
     }
 
+    /// Its messages on one line, for a guest.
+    pub(crate) fn summary(&self) -> String {
+        Vec::from_iter(
+            self.diagnostics()
+                .iter()
+                .map(|problem| problem.message.as_str()),
+        )
+        .join("; ")
+    }
+
     pub(crate) fn in_text(mut self, text: Source) -> Self {
         self.0.text = text;
         self

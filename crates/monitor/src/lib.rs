@@ -52,7 +52,6 @@ mod application;
 mod audit;
 mod auth;
 
-mod capture;
 mod claims;
 
 mod decision;
@@ -66,8 +65,8 @@ mod learn;
 
 mod plan;
 
+mod mirror;
 mod replace;
-mod requests;
 mod resolve;
 
 mod service;
@@ -81,8 +80,8 @@ mod sys;
 mod syscalls;
 
 pub use application::Application;
-pub use auth::AuthRequest;
 pub use decision::{Act, Decision};
+pub use difc_broker::{AuthRequest, Authentication, Violation};
 pub use difc_policy::{Signal, Vars};
 pub use doctor::{KernelFeature, examine_kernel};
 pub use embed::{Command, Event, EventKind, Events, Monitor};
@@ -92,5 +91,5 @@ pub use job::RunOptions;
 pub use learn::{LearnOptions, learn};
 #[doc(hidden)]
 pub use replace::write_file;
-pub use requests::{Authentication, Offence, Violation};
 pub use service::Limit;
+pub use supervise::Offence;

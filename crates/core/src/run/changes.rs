@@ -1,19 +1,79 @@
-//! Changes of labels and privileges: one's own, a delegate's, and by a controller.
+//! Changes of labels and privileges, which have to agree with every other part of a run.
 
-use super::{Outcome, Run, Standing, denied, prefixed};
-use crate::labels::{Labels, Mode, Reason, Subject};
-use crate::models::compartments::Relation;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::communicators::Communicators;
+use super::context::{InstanceId, SecurityContext};
+use super::instances::Instances;
+use super::names::{Kind, Names};
+use super::refusal::{Outcome, denied, prefixed};
+use super::regions::Regions;
+use super::rules::{Rules, lists};
+use super::{endpoints, files, tenants};
+use crate::Verified;
+use crate::flows::Flows;
+use crate::labels::{Labels, Member, Reason};
 use crate::models::{Verdict, categories, tags};
-use crate::origin::Spanned;
+
+/// The labels of one run. Domains and declared regions are known by their positions in the `Spec`.
+#[derive(Debug)]
+pub struct Run {
+    pub rules: Arc<Rules>,
+    pub instances: Instances,
+    pub names: Names,
+    pub regions: Regions,
+    pub communicators: Communicators,
+}
 
 impl Run {
+    /// A run with no instances yet.
+    pub fn new(verified: &Verified) -> Self {
+        Self::unverified(verified.flows())
+    }
+
+    /// The same for a `Spec` that may be unsound, to ask what a run would do.
+    pub fn unverified(flows: Arc<Flows>) -> Self {
+        let rules = Arc::new(Rules::new(flows));
+        Self {
+            instances: Instances::new(&rules),
+            names: Names::new(&rules),
+            regions: Regions::new(&rules),
+            communicators: Communicators::new(&rules),
+            rules,
+        }
+    }
+
+    /// Forgets an instance, all of whose processes have ended, and gives its last labels.
+    pub fn leave(&mut self, id: InstanceId) -> Option<SecurityContext> {
+        self.communicators.close_all(&self.instances, id);
+        self.instances.leave(id)
+    }
+
+    /// Makes a tag or a category, gives its creator every privilege over it, and gives its name.
+    /// `random` has to be unpredictable.
+    ///
+    /// # Errors
+    /// At the quota.
+    pub fn create(&mut self, id: InstanceId, kind: Kind, random: u64) -> Outcome<String> {
+        let member = self
+            .names
+            .mint(&self.instances, self.regions.members(), id, kind, random)?;
+        let next = self.instances.context(id)?.with(|subject| match member {
+            Member::Tag(tag) => subject.tags.create(tag),
+            Member::Category(category) => subject.categories.create(category),
+        });
+        self.install(id, next);
+        Ok(self.rules.flows.vocabulary.member_name(member))
+    }
+
     /// Changes an instance's own tags. The level and categories may be left out, and never change.
     ///
     /// # Errors
     /// If it lacks a capability, or holds something that would become unsafe.
-    pub fn set_label(&mut self, id: u64, labels: &Labels) -> Outcome {
+    pub fn set_label(&mut self, id: InstanceId, labels: &Labels) -> Outcome {
         let set = |run: &mut Self| {
-            let label = run.new_tags(id, labels)?;
+            let label = run.names.new_tags(&run.instances, id, labels)?;
             run.update(id, |tags| tags.relabel(label, &[]))
         };
         set(self).map_err(prefixed("cannot change the label"))
@@ -23,15 +83,15 @@ impl Run {
     ///
     /// # Errors
     /// If it lacks one, or holds something that is safe only by that privilege.
-    pub fn drop_privileges(&mut self, id: u64, names: &[String]) -> Outcome {
+    pub fn drop_privileges(&mut self, id: InstanceId, names: &[String]) -> Outcome {
         let drop = |run: &mut Self| {
-            let (disowned, dropped) = run.privileges(names)?;
-            let (standing, _) = run.labelled(id)?;
-            let (_, held) = run.describe(standing);
+            let (disowned, dropped) = run.names.privileges(names)?;
+            let (context, _) = run.instances.labelled(id)?;
+            let (_, held) = run.rules.describe(context);
             if let Some(name) = names.iter().find(|name| !held.contains(name)) {
                 return denied(format!("it does not have `{name}` as its own"));
             }
-            let next = standing.with(|subject| {
+            let next = context.with(|subject| {
                 let (label, owns) = (subject.categories.label(), subject.categories.owns());
                 let kept = owns.iter().filter(|it| !disowned.contains(it));
                 subject.categories = categories::Principal::new(label.clone(), kept);
@@ -49,13 +109,13 @@ impl Run {
     ///
     /// # Errors
     /// Unless the giver has them, lists the other in `delegates`, and may send to it.
-    pub fn pass(&mut self, id: u64, receiver: u64, names: &[String]) -> Outcome {
+    pub fn pass(&mut self, id: InstanceId, receiver: InstanceId, names: &[String]) -> Outcome {
         let pass = |run: &mut Self| {
-            let capabilities = run.capabilities(names)?;
-            run.may_delegate(id, receiver)?;
-            let giver = run.standing(id)?.clone();
+            let capabilities = run.names.capabilities(names)?;
+            run.instances.may_delegate(id, receiver)?;
+            let giver = run.instances.context(id)?.clone();
             let mut verdict = Verdict::Allowed;
-            let next = run.labelled(receiver)?.0.with(|subject| {
+            let next = run.instances.labelled(receiver)?.0.with(|subject| {
                 // The host has every capability.
                 let host =
                     || tags::Principal::new(subject.tags.label().clone(), capabilities.clone());
@@ -63,9 +123,13 @@ impl Run {
                 let each = capabilities.iter();
                 verdict = each.map(|it| giver.pass(*it, &mut subject.tags)).collect();
             });
-            let (this, that) = (run.noun(giver.domain()), run.noun(next.domain()));
-            run.require(verdict.map(Reason::of_own), &this, &that)?;
-            run.become_(receiver, next);
+            let (this, that) = (
+                run.rules.noun(giver.domain()),
+                run.rules.noun(next.domain()),
+            );
+            run.rules
+                .require(verdict.map(Reason::of_own), &this, &that)?;
+            run.install(receiver, next);
             Ok(())
         };
         pass(self).map_err(prefixed("cannot pass that on"))
@@ -75,106 +139,141 @@ impl Run {
     ///
     /// # Errors
     /// Unless `id` controls it, or if it holds something that would become unsafe.
-    pub fn assign(&mut self, id: u64, target: u64, labels: &Labels, names: &[String]) -> Outcome {
+    pub fn assign(
+        &mut self,
+        id: InstanceId,
+        target: InstanceId,
+        labels: &Labels,
+        names: &[String],
+    ) -> Outcome {
         let assign = |run: &mut Self| {
-            run.may_control(id, target)?;
-            let (names, mut held) = run.split_off_family_capabilities(run.standing(target)?, names);
-            held.extend(run.capabilities(&names)?);
-            let next = tags::Principal::new(run.new_tags(target, labels)?, held);
+            run.instances.may_control(id, target)?;
+            let now = run.instances.context(target)?;
+            let (names, mut held) = tenants::split_off_family_capabilities(
+                &run.rules.flows,
+                now,
+                &run.rules.describe(now).1,
+                names,
+            );
+            held.extend(run.names.capabilities(&names)?);
+            let next =
+                tags::Principal::new(run.names.new_tags(&run.instances, target, labels)?, held);
             run.update(target, |tags| tags.assign(next, &[]))
         };
         assign(self).map_err(prefixed(format!("cannot relabel instance {target}")))
     }
 
-    /// Whether `id` may inspect, relabel, restore and end `target`.
+    /// Decides whether `id` may start an instance of `domain` with these labels and privileges on
+    /// top of the declared ones, and gives what to [enter it with](Instances::enter).
     ///
     /// # Errors
-    /// Unless it is the host, or `controls` that domain and no category stands between them.
-    pub fn may_control(&self, id: u64, target: u64) -> Outcome {
-        let (this, (that, other)) = (self.standing(id)?, self.labelled(target)?);
-        let relation = match this.subject() {
-            None => Relation::Host,
-            Some(subject) if lists(&subject.controls, that) => Relation::Controller,
-            Some(_) => Relation::Other,
+    /// If it does not list the domain in `spawns`, cannot give what the child would have, or the
+    /// child's own grants would be unsafe under those labels.
+    pub fn may_spawn(
+        &self,
+        id: InstanceId,
+        domain: usize,
+        labels: &Labels,
+        privileges: &[String],
+    ) -> Outcome<SecurityContext> {
+        let (parent, declared) = (self.instances.context(id)?, &self.rules.declared[domain]);
+        let (this, that) = (
+            self.rules.noun(parent.domain()),
+            self.rules.noun(Some(domain)),
+        );
+        let parties = &self.rules.flows.parties;
+        let decide = || {
+            if !lists(&parties.requests(parent.domain()).spawns, declared) {
+                return denied(format!("{this} does not list it in `spawns`"));
+            }
+            let (added, (owned, capabilities)) = (
+                self.names.object(labels)?,
+                self.names.privileges(privileges)?,
+            );
+            if added
+                .levels
+                .iter()
+                .any(|it| it != parties.domains[domain].level)
+            {
+                return denied("an instance has the level of its domain");
+            }
+            let child = declared.with(|it| {
+                let label = it.categories.label().union(&added.categories);
+                let owns = it.categories.owns().iter().chain(owned);
+                it.categories = categories::Principal::new(label, owns);
+                let label = it.tags.label().union(&added.tags);
+                let held = it.tags.capabilities().iter().chain(capabilities);
+                it.tags = tags::Principal::new(label, held).with_global(parties.global.clone());
+            });
+            if let Some((parent, child)) = parent.subject().zip(child.subject()) {
+                self.rules.require(
+                    parties.spawning(parent, &parent.tags, child),
+                    &this,
+                    "the child",
+                )?;
+            }
+            // More privilege makes nothing unsafe.
+            if added != Default::default() {
+                endpoints::grants_stay_safe(&self.rules, &self.instances, None, &child)?;
+            }
+            Ok(child)
         };
-        let (name, other_name) = (self.noun(this.domain()), self.noun(that.domain()));
-        if !relation.may_assign().is_allowed() {
-            return denied(format!("{name} does not list {other_name} in `controls`"));
-        }
-        let parties = &self.flows.parties;
-        let findings = this.subject().into_iter();
-        let findings = findings.flat_map(|subject| parties.controlling(subject, other));
-        self.require(findings.collect(), &name, &other_name)
+        decide().map_err(prefixed(format!("cannot spawn {that}")))
     }
 
-    /// The running instances of a domain that `id` controls or delegates to.
-    ///
-    /// # Errors
-    /// If it does neither.
-    pub fn instances_of(&self, id: u64, domain: usize) -> Outcome<Vec<u64>> {
-        let (this, that) = (self.standing(id)?, &self.declared[domain]);
-        let listed = |it: &Subject| lists(&it.controls, that) || lists(&it.delegates, that);
-        if !this.subject().is_none_or(listed) {
-            let (this, that) = (self.noun(this.domain()), self.noun(Some(domain)));
-            return denied(format!(
-                "{this} lists {that} in neither `controls` nor `delegates`"
-            ));
-        }
-        let instances = self.instances.iter();
-        let instances = instances.filter(|(_, live)| live.standing.domain() == Some(domain));
-        Ok(instances.map(|(id, _)| *id).collect())
-    }
-
-    pub(super) fn may_delegate(&self, id: u64, receiver: u64) -> Outcome {
-        let (this, that) = (self.standing(id)?, self.standing(receiver)?);
-        if this.subject().is_some_and(|it| !lists(&it.delegates, that)) {
-            let (this, that) = (self.noun(this.domain()), self.noun(that.domain()));
-            return denied(format!("{this} does not list {that} in `delegates`"));
-        }
-        self.may_exchange(this, Mode::Send, that)
-    }
-
-    /// An instance other than the host.
-    fn labelled(&self, id: u64) -> Outcome<(&Standing, &Subject)> {
-        let standing = self.standing(id)?;
-        let subject = standing.subject().map(|subject| (standing, subject));
-        subject.map_or_else(|| denied("the host is trusted, and has no label"), Ok)
-    }
-
-    fn capabilities(&self, names: &[String]) -> Outcome<Vec<tags::Capability>> {
-        match self.privileges(names)? {
-            (owned, capabilities) if owned.is_empty() => Ok(capabilities),
-            _ => denied("the ownership of a category is given only by a spawn"),
-        }
-    }
-
-    /// The tags in `labels`, if the rest is absent or as the instance has it.
-    pub(super) fn new_tags(&self, id: u64, labels: &Labels) -> Outcome<tags::Label> {
-        let (standing, subject) = self.labelled(id)?;
-        let (labels, kept) = self.split_off_families(standing, labels);
-        let object = self.object(&labels)?;
-        let same = labels.label.is_empty() || object.categories == *subject.categories.label();
-        if same && object.levels.iter().all(|level| level == subject.level) {
-            Ok(object.tags.union(&kept))
+    /// Whether a new instance of a domain could open a file by first changing its own label.
+    pub fn could_open(mut self, domain: usize, real: &Path, write: bool) -> Outcome {
+        let (id, launched) = (InstanceId(0), self.rules.at_launch(Some(domain)));
+        self.instances.enter(id, launched.clone());
+        let (mut own, file) = (
+            self.rules.describe(&launched).0,
+            files::file_labels(&self.rules, &launched, real)?,
+        );
+        if write {
+            (own.secrecy, own.integrity) = (file.secrecy, file.integrity);
         } else {
-            denied("an instance's level and categories never change")
+            own.secrecy.extend(file.secrecy);
+            own.integrity.retain(|it| file.integrity.contains(it));
         }
+        // Those of families stay as they are.
+        own.secrecy.retain(|it| !it.contains(':'));
+        own.integrity.retain(|it| !it.contains(':'));
+        self.set_label(id, &own)?;
+        files::may_open(&self.rules, self.instances.context(id)?, real, write).map(drop)
     }
 
     /// Applies a rule of the tag model to a copy, and then the endpoint rule. That covers categories
     /// and levels too, so the model is given no endpoints of its own.
     fn update(
         &mut self,
-        id: u64,
+        id: InstanceId,
         rule: impl FnOnce(&mut tags::Principal) -> Verdict<tags::Denial>,
     ) -> Outcome {
         let mut verdict = Verdict::Allowed;
-        let next = self.standing(id)?.with(|it| verdict = rule(&mut it.tags));
-        self.require(verdict.map(Reason::of_own), &self.noun(next.domain()), "")?;
+        let next = self
+            .instances
+            .context(id)?
+            .with(|it| verdict = rule(&mut it.tags));
+        self.rules.require(
+            verdict.map(Reason::of_own),
+            &self.rules.noun(next.domain()),
+            "",
+        )?;
         self.change(id, next)
     }
-}
 
-pub(super) fn lists(domains: &[Spanned<usize>], other: &Standing) -> bool {
-    domains.iter().any(|it| Some(it.value) == other.domain())
+    /// Gives an instance new labels, unless something that it holds is in the way.
+    fn change(&mut self, id: InstanceId, next: SecurityContext) -> Outcome {
+        endpoints::holdings_stay_safe(&self.rules, &self.instances, &self.regions, id, &next)?;
+        self.communicators.labelled_ends_stay_safe(id, &next)?;
+        self.install(id, next);
+        Ok(())
+    }
+
+    /// Gives an instance labels that are known to be safe.
+    fn install(&mut self, id: InstanceId, next: SecurityContext) {
+        let carrying = self.communicators.carrying(&self.instances, id);
+        self.instances.relabel(id, next);
+        self.communicators.cut_if_unsafe(&self.instances, carrying);
+    }
 }

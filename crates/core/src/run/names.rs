@@ -1,13 +1,18 @@
 //! Tags and categories by name: those that the policy declares, and those made at run time.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use super::{Outcome, Run, Standing, denied, quota};
+use super::context::InstanceId;
+use super::instances::Instances;
+use super::refusal::{Outcome, denied, quota};
+use super::rules::Rules;
+use super::tenants;
 use crate::labels::{Labels, MINTED, Member, Object, minted_name};
-use crate::models::categories::{self, Category};
-use crate::models::levels::Level;
+use crate::models::Crossing;
+use crate::models::categories::Category;
 use crate::models::tags::{self, Authority, Capability, Tag};
-use crate::models::{Crossing, Label, compartments};
 use crate::origin::Name;
 
 /// What an instance can create to build labels from.
@@ -21,31 +26,50 @@ pub enum Kind {
     Integrity,
 }
 
-/// Categories that are owned and capabilities, written as in a policy: `c`, `t+`, `t-`.
-pub type Privileges = Vec<String>;
-
 #[derive(Debug)]
-pub(super) struct Minted {
+struct Minted {
     member: Member,
     /// Whose quota it counts against.
     domain: Option<usize>,
-    pub authority: Authority,
+    authority: Authority,
 }
 
-impl Run {
-    /// Makes a tag or a category, gives its creator every privilege over it, and gives its name.
-    /// `random` has to be unpredictable.
-    ///
-    /// # Errors
-    /// At the quota.
-    pub fn create(&mut self, id: u64, kind: Kind, random: u64) -> Outcome<String> {
-        let standing = self.standing(id)?.clone();
-        let (domain, value) = (standing.domain(), random | MINTED);
-        let count = |run: &Self| run.minted.values().filter(|it| it.domain == domain).count();
-        if domain.is_some() && count(self) >= quota::TAGS {
-            self.forget_unused();
+#[derive(Debug)]
+pub struct Names {
+    rules: Arc<Rules>,
+    minted: BTreeMap<u64, Minted>,
+}
+
+impl Names {
+    pub(super) fn new(rules: &Arc<Rules>) -> Self {
+        Self {
+            rules: Arc::clone(rules),
+            minted: BTreeMap::new(),
         }
-        self.within(domain, count(self) + 1, quota::TAGS, "tags and categories")?;
+    }
+
+    /// `labelled` are the names that regions carry.
+    pub(super) fn mint(
+        &mut self,
+        instances: &Instances,
+        labelled: impl Iterator<Item = Member>,
+        id: InstanceId,
+        kind: Kind,
+        random: u64,
+    ) -> Outcome<Member> {
+        let (domain, value) = (instances.context(id)?.domain(), random | MINTED);
+        let count = |names: &Self| {
+            names
+                .minted
+                .values()
+                .filter(|minted| minted.domain == domain)
+                .count()
+        };
+        if domain.is_some() && count(self) >= quota::TAGS {
+            self.forget_unused(instances, labelled);
+        }
+        self.rules
+            .within(domain, count(self) + 1, quota::TAGS, "tags and categories")?;
         if self.minted.contains_key(&value) {
             return denied("the same name was drawn twice");
         }
@@ -54,36 +78,31 @@ impl Run {
             Kind::Secrecy => Member::Category(Category::Secrecy(value)),
             Kind::Integrity => Member::Category(Category::Integrity(value)),
         };
-        let authority = Authority::new(compartments::Instance(id));
-        let minted = Minted {
-            member,
-            domain,
-            authority,
-        };
-        self.minted.insert(value, minted);
-        let next = standing.with(|subject| match member {
-            Member::Tag(tag) => subject.tags.create(tag),
-            Member::Category(category) => subject.categories.create(category),
-        });
-        self.become_(id, next);
-        Ok(minted_name(value))
+        self.minted.insert(
+            value,
+            Minted {
+                member,
+                domain,
+                authority: Authority::new(id.into()),
+            },
+        );
+        Ok(member)
     }
 
     /// Forgets the names that no instance and no region has any more. A copy of one that is left
     /// elsewhere goes on guarding what it labels.
-    fn forget_unused(&mut self) {
-        let mut used = BTreeSet::new();
-        for live in self.instances.values() {
-            let Some(subject) = live.standing.subject() else {
-                continue;
-            };
+    fn forget_unused(&mut self, instances: &Instances, labelled: impl Iterator<Item = Member>) {
+        let mut used = BTreeSet::from_iter(labelled);
+        for subject in instances
+            .iter()
+            .filter_map(|(_, context)| context.subject())
+        {
             used.extend(subject.at_launch().members().map(Crossing::member));
             used.extend(subject.categories.owns().iter().map(Member::Category));
             let capabilities = subject.tags.capabilities().iter();
             used.extend(capabilities.map(|it| Member::Tag(it.tag())));
         }
-        let labelled = self.regions.values().flat_map(|it| it.party().members());
-        used.extend(labelled.map(Crossing::member));
+
         self.minted
             .retain(|_, it| it.domain.is_none() || used.contains(&it.member));
     }
@@ -99,7 +118,7 @@ impl Run {
                 "only the policy gives out `{name}`, which is a tenant's tag"
             ));
         }
-        let declared = self.flows.vocabulary.tag(name);
+        let declared = self.rules.flows.vocabulary.tag(name);
         match (declared, self.minted(name)) {
             (Some(tag), _) | (_, Some(Member::Tag(tag))) => Ok(tag),
             _ => denied(format!("there is no tag `{name}`")),
@@ -107,7 +126,7 @@ impl Run {
     }
 
     fn category(&self, name: &str) -> Outcome<Category> {
-        let declared = || self.flows.vocabulary.category(name);
+        let declared = || self.rules.flows.vocabulary.category(name);
         match self.minted(name) {
             Some(Member::Category(category)) => Ok(category),
             _ => declared().map_or_else(|| denied(format!("there is no category `{name}`")), Ok),
@@ -116,7 +135,7 @@ impl Run {
 
     pub(super) fn object(&self, labels: &Labels) -> Outcome<Object> {
         let level = |name: &Name| {
-            let level = self.flows.vocabulary.level(name);
+            let level = self.rules.flows.vocabulary.level(name);
             level.map_or_else(|| denied(format!("there is no level `{}`", name.value)), Ok)
         };
         let tags = |names: &[Name]| -> Outcome<Vec<Tag>> {
@@ -148,47 +167,67 @@ impl Run {
         Ok((owned, capabilities))
     }
 
-    pub(super) fn labels(
-        &self,
-        level: Option<Level>,
-        categories: &categories::Label,
-        tags: &Label<Tag>,
-    ) -> Labels {
-        let names = &self.flows.vocabulary;
-        let name = |member| Name::new(names.member_name(member));
-        let tag = |tag| name(Member::Tag(tag));
-        Labels {
-            level: level.and_then(|it| names.level_name(it)).map(Name::new),
-            label: Vec::from_iter(
-                categories
-                    .members()
-                    .map(|it| name(Member::Category(it.member()))),
-            ),
-            secrecy: tags.secrecy().iter().map(tag).collect(),
-            integrity: tags.integrity().iter().map(tag).collect(),
+    pub(super) fn capabilities(&self, names: &[String]) -> Outcome<Vec<tags::Capability>> {
+        match self.privileges(names)? {
+            (owned, capabilities) if owned.is_empty() => Ok(capabilities),
+            _ => denied("the ownership of a category is given only by a spawn"),
         }
     }
 
-    /// Labels and privileges by name. Global capabilities are left out, and the host has neither.
-    pub fn describe(&self, standing: &Standing) -> (Labels, Privileges) {
-        let Some(subject) = standing.subject() else {
-            return Default::default();
-        };
-        let (names, categories) = (&self.flows.vocabulary, &subject.categories);
-        let owned = categories.owns().iter();
-        let owned = owned.map(|it| names.member_name(Member::Category(it)));
-        let capabilities = subject.tags.capabilities().iter();
-        let capabilities = capabilities.map(|it| names.capability_name(it));
-        let mut labels = self.labels(
-            Some(subject.level),
-            categories.label(),
-            subject.tags.label(),
+    /// The tags in `labels`, if the rest is absent or as the instance has it.
+    pub(super) fn new_tags(
+        &self,
+        instances: &Instances,
+        id: InstanceId,
+        labels: &Labels,
+    ) -> Outcome<tags::Label> {
+        let (context, subject) = instances.labelled(id)?;
+        let (labels, kept) = tenants::split_off_families(
+            &self.rules.flows,
+            context,
+            &self.rules.describe(context).0,
+            labels,
         );
-        let mut privileges = Vec::from_iter(owned.chain(capabilities));
-        let tags = labels.secrecy.iter_mut().chain(&mut labels.integrity);
-        for name in tags.map(|it| &mut it.value).chain(&mut privileges) {
-            self.unfold(standing, name);
+        let object = self.object(&labels)?;
+        let same = labels.label.is_empty() || object.categories == *subject.categories.label();
+        if same && object.levels.iter().all(|level| level == subject.level) {
+            Ok(object.tags.union(&kept))
+        } else {
+            denied("an instance's level and categories never change")
         }
-        (labels, privileges)
+    }
+
+    pub(super) fn authority(&self, name: &str) -> Outcome<(Tag, &Authority)> {
+        let tag = self.tag(name)?;
+        let minted = self.minted.get(&tag.0).map(|it| (tag, &it.authority));
+        minted.map_or_else(|| denied("a declared tag has no creator"), Ok)
+    }
+
+    pub(super) fn set_authority(&mut self, tag: Tag, authority: Authority) {
+        self.minted
+            .entry(tag.0)
+            .and_modify(|minted| minted.authority = authority);
+    }
+
+    /// Refuses a right that the creator of one of these tags withholds from `id`.
+    pub(super) fn within_ceilings(
+        &self,
+        id: InstanceId,
+        tags: &tags::Label,
+        right: crate::models::Right,
+    ) -> Outcome {
+        for Tag(tag) in tags.members().map(Crossing::member) {
+            let most = self
+                .minted
+                .get(&tag)
+                .map_or(right, |minted| minted.authority.limit(id.into(), right));
+            if most < right {
+                return denied(format!(
+                    "the creator of `{}` has limited others to `{most}`",
+                    minted_name(tag)
+                ));
+            }
+        }
+        Ok(())
     }
 }

@@ -64,12 +64,23 @@ pub struct Domain {
     pub entries: Vec<Entry>,
     /// How many start with the run. With none, it starts on demand.
     pub instances: usize,
+    pub recycle: Recycle,
+    /// Whether an instance is ended after some wall or CPU time.
+    pub has_time_limit: bool,
     /// The parameters that each instance is started with.
     pub params: Vec<String>,
     /// Each family in which it has one tenant, with the parameter that names the tenant.
     pub tenants: Vec<(Tag, String)>,
     /// Those of its capabilities that are for every tenant of their family.
     pub for_all_tenants: Set<Capability>,
+}
+
+/// When an instance makes way for a clean one. Until then it has one caller.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Recycle {
+    Never,
+    Session,
+    Call,
 }
 
 /// A class of system calls, and the calls that are added to it and taken from it, by name.

@@ -149,7 +149,7 @@ impl Observer for Audit {
         };
         let line_of = |name: &str, mut record: Value| {
             record["domain"] = plans[who.domain].name.value.clone().into();
-            record["instance"] = who.instance.into();
+            record["instance"] = who.instance.0.into();
             Self::line(name, record)
         };
         let line = line_of(name, record);

@@ -7,7 +7,9 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use crate::decision::Act;
-use crate::supervise::{Event, Who};
+use crate::decision::Who;
+use crate::supervise::Event;
+use difc_core::run::InstanceId;
 
 const PERIOD: Duration = Duration::from_secs(3600);
 const DOMAIN_BYTES: usize = 16 << 20;
@@ -39,7 +41,7 @@ pub(super) enum Verdict {
 pub(super) struct Rations {
     since: Instant,
     domains: HashMap<(usize, Kind), usize>,
-    instances: HashMap<u64, HashMap<Kind, Spent>>,
+    instances: HashMap<InstanceId, HashMap<Kind, Spent>>,
 }
 
 #[derive(Debug, Default)]
@@ -115,12 +117,15 @@ mod tests {
     #[test]
     fn guesses_use_up_a_ration_that_only_time_renews() {
         let attempt = |domain, instance, allowed: bool| {
-            let record = Authentication {
-                entry: "a.b".into(),
-                user: "ada".into(),
-                refusal: (!allowed).then(String::new),
-            };
-            Event::Authentication(Who { instance, domain }, record)
+            let mut record = Authentication::new("a.b".into(), "ada".into());
+            record.refusal = (!allowed).then(String::new);
+            Event::Authentication(
+                Who {
+                    instance: InstanceId(instance),
+                    domain,
+                },
+                record,
+            )
         };
         let start = Instant::now();
         let mut rations = Rations::new(start);

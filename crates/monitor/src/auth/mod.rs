@@ -3,49 +3,18 @@
 mod pam;
 mod program;
 
-use std::collections::HashMap;
 use std::ffi::CString;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use std::sync::Arc;
 
+use difc_broker::{AuthRequest, Authenticators};
 use difc_policy::{Analysis, Auth, Diagnostic, Spanned};
 
 use self::program::Program;
 use crate::resolve::Resolution;
 use crate::sys::pam::Pam;
-
-/// A domain's attempt to call an entry above its level.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct AuthRequest {
-    /// The calling domain.
-    pub caller: String,
-    /// The calling instance.
-    pub instance: u64,
-    /// The domain that it calls.
-    pub domain: String,
-    /// The entry that it calls.
-    pub entry: String,
-    /// The level of that entry.
-    pub level: String,
-    /// Who the caller says is asking. It has no control characters, and may be empty.
-    pub user: String,
-    /// What the caller offers as proof. It may be empty.
-    pub secret: Vec<u8>,
-}
-
-impl fmt::Debug for AuthRequest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AuthRequest")
-            .field("caller", &self.caller)
-            .field("domain", &self.domain)
-            .field("entry", &self.entry)
-            .field("user", &self.user)
-            .finish_non_exhaustive()
-    }
-}
 
 /// The host's function.
 #[derive(Clone)]
@@ -64,12 +33,8 @@ pub(crate) enum Authenticator {
     Program(Program),
 }
 
-/// By the positions of domain and entry.
-pub(crate) type Authenticators = HashMap<(usize, usize), Arc<Authenticator>>;
-
-impl Authenticator {
-    /// The name of the user, or the reason for refusing. It may take long.
-    pub(crate) fn decide(&self, request: &AuthRequest) -> Result<String, String> {
+impl difc_broker::Authenticator for Authenticator {
+    fn decide(&self, request: &AuthRequest) -> Result<String, String> {
         match self {
             Self::Host(Callback(callback)) => {
                 match catch_unwind(AssertUnwindSafe(|| callback(request))) {
@@ -135,6 +100,6 @@ pub(crate) fn prepare(
         }
     };
     stated(analysis)
-        .map(|(place, auth)| Ok((place, Arc::new(prepare(auth)?))))
+        .map(|(place, auth)| Ok((place, Arc::new(prepare(auth)?) as _)))
         .collect()
 }

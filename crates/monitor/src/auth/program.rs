@@ -10,9 +10,9 @@ use difc_policy::{Diagnostic, PathRole, Policy, Span, Spanned};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::unistd::Pid;
 
-use super::AuthRequest;
 use crate::error::reason;
 use crate::resolve::Resolution;
+use difc_broker::AuthRequest;
 use difc_sandbox::sys::process;
 use difc_sandbox::sys::signals::tie_to_thread;
 

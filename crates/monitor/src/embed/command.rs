@@ -6,14 +6,14 @@ use std::process::Output;
 use std::sync::mpsc;
 use std::time::Duration;
 
+use difc_broker::{Demand, capture};
 use difc_core::paths::{ParamError, Params};
 use difc_policy::Diagnostic;
 
 use super::thread::{Order, Remote};
-use crate::capture;
+
 use crate::error::{Error, ErrorKind};
-use crate::requests::Offence;
-use crate::supervise::Demand;
+use crate::supervise::Offence;
 
 /// One run of an on-demand domain, from [`Monitor::command`](crate::Monitor::command).
 ///
@@ -105,16 +105,8 @@ impl Command {
         let failed = |error: io::Error| Error::cannot(format!("run domain `{name}`"), error);
         let domain = self.permitted()?;
         let given = self.params.iter().map(|(name, value)| (&**name, &**value));
-        let names = Vec::from_iter(
-            self.remote
-                .blueprint
-                .rights
-                .domain(domain)
-                .params
-                .iter()
-                .map(|it| it.value.clone()),
-        );
-        let params = Params::bind(&names, given, &Params::default()).map_err(|error| {
+        let names = &self.remote.blueprint.plans[domain].domain().params;
+        let params = Params::bind(names, given, &Params::default()).map_err(|error| {
 let problem = Diagnostic::error(error.describe(name));
 let problem = match error {
 ParamError::Unknown(unknown) => problem.suggest(&unknown, names.iter().map(String::as_str)),
@@ -125,6 +117,8 @@ Error::new(ErrorKind::Denied, problem) })?;
         let streams = capture::file_of(&[&self.input]).and_then(capture::streams);
         let (stdio, pipes) = streams.map_err(failed)?;
         let demand = Demand {
+            domain,
+            timeout: Some(self.timeout),
             args: self.args.clone(),
             params,
             bound,
@@ -135,9 +129,7 @@ Error::new(ErrorKind::Denied, problem) })?;
 
         let ((started, id), (exited, exit)) = (mpsc::channel(), mpsc::channel());
         self.remote.send(Order::Run {
-            domain,
             demand: Box::new(demand),
-            timeout: self.timeout,
             started,
             exited,
         });

@@ -6,27 +6,27 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
+use difc_broker::Demand;
+use difc_core::run::InstanceId;
 use difc_guest::__private::Session;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::logging::{Logger, Record};
 use super::{EventKind, Log, Monitor};
+use crate::decision::Who;
 use crate::error::Error;
-use crate::plan::Blueprint;
-use crate::requests::Offence;
-use crate::supervise::{DELIVERY, Demand, Event, Exit, Start, Supervisor, Who};
+use crate::plan::{Blueprint, Plan};
+use crate::supervise::{DELIVERY, Event, Exit, Start, Supervisor};
 use difc_sandbox::background;
 
 /// What the host's threads ask of the supervisor's.
 pub(super) enum Order {
     Run {
-        domain: usize,
-        demand: Box<Demand>,
-        timeout: Duration,
-        started: mpsc::Sender<Result<u64, Error>>,
+        demand: Box<Demand<Plan>>,
+        started: mpsc::Sender<Result<InstanceId, Error>>,
         exited: mpsc::Sender<Exit>,
     },
-    Kill(u64),
+    Kill(InstanceId),
     /// Each instance is reported once it is gone. The sender is dropped after the last.
     Restore {
         domain: usize,
@@ -62,9 +62,9 @@ struct Run {
     /// Set once this thread has answered the host's greeting.
     session: Arc<OnceLock<Arc<Session>>>,
     /// Who waits for the exit of which instance.
-    commands: HashMap<u64, mpsc::Sender<Exit>>,
+    commands: HashMap<InstanceId, mpsc::Sender<Exit>>,
     /// Who waits for which instance to be gone.
-    restores: Vec<(u64, mpsc::Sender<u64>)>,
+    restores: Vec<(InstanceId, mpsc::Sender<u64>)>,
     ending: bool,
     first_failure: Option<Error>,
 }
@@ -157,7 +157,7 @@ impl Run {
             Event::Serving(who) => {
                 self.session
                     .get()
-                    .inspect(|session| session.nudge(self.name(who), who.instance));
+                    .inspect(|session| session.nudge(self.name(who), who.instance.0));
                 self.publish(who, EventKind::Serving);
             }
             Event::Decided(who, decision) => self.publish(who, EventKind::Decided(decision)),
@@ -168,7 +168,7 @@ impl Run {
             Event::Exited(who, exit) if exit.restored => self.publish(who, EventKind::Restored),
             Event::Gone(who) => {
                 for (id, waiting) in self.restores.extract_if(.., |(id, _)| *id == who.instance) {
-                    let _ = waiting.send(id);
+                    let _ = waiting.send(id.0);
                 }
             }
             Event::Exited(who, exit) => {
@@ -203,15 +203,12 @@ impl Run {
     fn obey(&mut self, order: Order, supervisor: &mut Supervisor) {
         match order {
             Order::Run {
-                domain,
                 demand,
-                timeout,
                 started,
                 exited,
             } => {
-                let id = supervisor.start_on_demand(domain, *demand);
+                let id = supervisor.start_on_demand(*demand);
                 if let Ok(id) = id {
-                    supervisor.kill(id, timeout, Some(Offence::MissedDeadline));
                     self.commands.insert(id, exited);
                 }
                 let _ = started.send(id);
@@ -221,7 +218,7 @@ impl Run {
             Order::Restore { domain, only, gone } => {
                 let instances = supervisor.instances().iter().map(|it| it.who());
                 let chosen =
-                    |who: &Who| who.domain == domain && only.is_none_or(|id| id == who.instance);
+                    |who: &Who| who.domain == domain && only.is_none_or(|id| id == who.instance.0);
                 for who in Vec::from_iter(instances.filter(chosen)) {
                     supervisor.restore(who.instance);
                     self.restores.push((who.instance, gone.clone()));
@@ -241,7 +238,7 @@ impl Run {
     fn publish(&mut self, who: Who, kind: EventKind) {
         let event = super::Event {
             domain: self.name(who).into(),
-            instance: who.instance,
+            instance: who.instance.0,
             kind,
         };
         self.logger.log(|| Record::Event(event.clone()));

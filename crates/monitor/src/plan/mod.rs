@@ -5,16 +5,18 @@ mod plug_in;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use difc_broker::{Authenticators, Bind, NotBound, Party, Rights};
 use difc_core::Verified;
 use difc_core::paths::Params;
 use difc_core::spec::{Domain, Stream};
-use difc_policy::{Analysis, Diagnostic, DomainView, Exec, Name, Region, Restart, Right, Sink};
+use difc_guest_sys::wire::Provenance;
+use difc_policy::{Analysis, Diagnostic, DomainView, Exec, Name, Restart, Sink};
 use difc_sandbox::{Bindings, Sandbox, limits};
 
 use self::plug_in::PlugIn;
-use crate::auth::{self, Authenticators, Callback};
+use crate::auth::{self, Callback};
 use crate::error::{Error, ErrorKind};
-use crate::requests::{RegionPlan, Rights};
+
 use crate::resolve::Resolution;
 use crate::service::Service;
 use crate::signing::{Attestation, Room};
@@ -44,9 +46,11 @@ pub(crate) struct Blueprint {
     /// By the domain's position.
     pub plans: Vec<Plan>,
     pub main: Option<usize>,
-    pub regions: Arc<[RegionPlan]>,
+    pub bindings: Arc<Bindings>,
+    /// By the domain that spawned them, what the copies of plug-ins take.
+    rooms: Vec<Arc<Room>>,
     pub rights: Arc<Rights>,
-    pub authenticators: Arc<Authenticators>,
+    pub authenticators: Authenticators,
 }
 
 impl Blueprint {
@@ -56,23 +60,8 @@ impl Blueprint {
         resolution: &Resolution,
         host: Option<&Callback>,
     ) -> Result<Self, Error> {
-        let (policy, rights) = (
-            analysis.policy(),
-            Rights::new(Arc::clone(analysis), resolution),
-        );
+        let (policy, rights) = (analysis.policy(), Rights::new(spec));
         let bindings = Arc::new(Bindings::new(spec, resolution.files()));
-        let region = |region: &Region| {
-            let file = region
-                .file
-                .as_ref()
-                .and_then(|file| resolution.places.get(&file.value));
-            let is_written = || {
-                analysis
-                    .holders(&region.name)
-                    .any(|(_, right)| right == Right::ReadWrite)
-            };
-            RegionPlan::new(region, file.map(|file| (Arc::clone(file), is_written())))
-        };
         let plan = |(index, view): (usize, DomainView<'_>)| {
             let sandbox = Sandbox::new(&bindings, index)?;
             Plan::new(view, sandbox, analysis, resolution, &|name| {
@@ -99,9 +88,10 @@ impl Blueprint {
                 .map(plan)
                 .collect::<Result<_, _>>()?,
             main: policy.main.as_ref().and_then(|main| rights.position(main)),
-            regions: policy.regions.iter().map(region).collect(),
+            bindings,
+            rooms: spec.domains.iter().map(|_| Arc::default()).collect(),
             rights: Arc::new(rights),
-            authenticators: Arc::new(authenticators),
+            authenticators,
         })
     }
 
@@ -113,6 +103,31 @@ impl Blueprint {
             .iter()
             .map(|plan| plan.instances * plan.service.descriptors);
         instances * limits::PER_DOMAIN + services.sum::<usize>() + self.rights.descriptors()
+    }
+}
+
+impl Bind for Blueprint {
+    type Plan = Plan;
+
+    fn bindings(&self) -> &Bindings {
+        &self.bindings
+    }
+
+    fn bind(
+        &self,
+        parent: Party,
+        domain: usize,
+        params: &Params,
+    ) -> Result<Option<Plan>, NotBound> {
+        let bound = self.plans[domain]
+            .for_params(params, parent.map(|parent| Arc::clone(&self.rooms[parent])));
+        bound.map_err(|error| {
+            if error.kind() == ErrorKind::Limit {
+                NotBound::Quota
+            } else {
+                NotBound::Failed(error.summary())
+            }
+        })
     }
 }
 
@@ -157,6 +172,14 @@ impl Plan {
     /// Whether its standard input comes from whoever spawns it.
     pub(crate) fn takes_input(&self) -> bool {
         *self.domain().stream(0) == Stream::Spawner
+    }
+
+    /// What its peers are told of its program.
+    pub(crate) fn provenance(&self) -> Provenance {
+        self.attestation
+            .as_ref()
+            .map(|attestation| attestation.provenance.clone())
+            .unwrap_or_default()
     }
 
     pub(crate) fn is_on_demand(&self) -> bool {

@@ -58,7 +58,7 @@ pub(crate) struct Alarm {
 }
 
 impl Alarm {
-    pub(super) fn new() -> nix::Result<Self> {
+    pub(crate) fn new() -> nix::Result<Self> {
         Ok(Self {
             raised: AtomicU8::new(0),
             taken: AtomicU8::new(0),
@@ -74,7 +74,7 @@ impl Alarm {
     }
 
     /// The limits that have been raised, each only ever once.
-    pub(super) fn take(&self) -> impl Iterator<Item = Limit> + use<> {
+    pub(crate) fn take(&self) -> impl Iterator<Item = Limit> + use<> {
         let _ = self.bell.read();
         let raised = self.raised.load(Ordering::SeqCst);
         let new = raised & !self.taken.swap(raised, Ordering::SeqCst);

@@ -11,7 +11,7 @@ use difc_policy::{Analysis, Diagnostic, Domain, NamedPath, PathRole};
 
 /// The monitor's own cgroup, in the hierarchy that has the `pids` controller.
 #[derive(Debug)]
-pub(super) struct Home {
+pub(crate) struct Home {
     /// Every place where that hierarchy, or a part of it, is mounted.
     mounts: Vec<PathBuf>,
     pub folder: PathBuf,
@@ -19,7 +19,7 @@ pub(super) struct Home {
 }
 
 impl Home {
-    pub(super) fn find() -> io::Result<Self> {
+    pub(crate) fn find() -> io::Result<Self> {
         let read = |path| fs::read(path).map(|it| String::from_utf8_lossy(&it).into_owned());
         let found = Self::parse(&read("/proc/self/cgroup")?, &read("/proc/self/mountinfo")?);
         found.ok_or_else(|| io::Error::other("no cgroup file system is mounted"))
@@ -86,7 +86,7 @@ pub(crate) fn guard(analysis: &Analysis) -> Result<(), Diagnostic> {
 
 /// Dropping it removes it, which works once its processes are gone.
 #[derive(Debug)]
-pub(super) struct Cgroup {
+pub(crate) struct Cgroup {
     folder: Folder,
     procs: File,
 }
@@ -109,7 +109,7 @@ fn set(folder: &Path, name: &str, value: &str) -> io::Result<()> {
 }
 
 impl Cgroup {
-    pub(super) fn new(home: &Home, processes: u32) -> io::Result<Self> {
+    pub(crate) fn new(home: &Home, processes: u32) -> io::Result<Self> {
         /// The kernel refuses a number above its ceiling on process ids.
         const MOST: u32 = 1 << 22;
         let folder = Folder(nix::unistd::mkdtemp(&home.folder.join("difc.XXXXXX"))?);
@@ -125,7 +125,7 @@ impl Cgroup {
         })
     }
 
-    pub(super) fn has_refused(&self) -> bool {
+    pub(crate) fn has_refused(&self) -> bool {
         let events = fs::read_to_string(self.folder.0.join("pids.events")).unwrap_or_default();
         events
             .lines()

@@ -29,7 +29,7 @@ const TICK_MILLIS: u64 = 10;
 /// The flag of a process that has not executed a program since it was made.
 const PF_FORKNOEXEC: u64 = 0x40;
 
-pub(super) struct Meter {
+pub(crate) struct Meter {
     pub limits: Limits,
     pub keeper: Pid,
     pub first: Pid,
@@ -39,12 +39,12 @@ pub(super) struct Meter {
 }
 
 /// Whether this kernel lists the children of a process.
-pub(super) fn is_possible() -> bool {
+pub(crate) fn is_possible() -> bool {
     Path::new("/proc/thread-self/children").exists()
 }
 
 /// Whether /proc would not show us a process that has made itself non-dumpable.
-pub(super) fn can_be_hidden_from() -> bool {
+pub(crate) fn can_be_hidden_from() -> bool {
     const CAP_SYS_PTRACE: u64 = 1 << 19;
     let mounts = text("/proc/self/mounts".into()).unwrap_or_default();
     let mut mounts = mounts.lines().rev();
@@ -56,7 +56,7 @@ pub(super) fn can_be_hidden_from() -> bool {
 }
 
 impl Meter {
-    pub(super) fn start(self) -> io::Result<()> {
+    pub(crate) fn start(self) -> io::Result<()> {
         background::spawn("difc-meter", Some(STACK_BYTES), move || self.run()).map(drop)
     }
 

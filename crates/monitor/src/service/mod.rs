@@ -2,8 +2,8 @@
 
 mod alarm;
 mod cgroup;
-mod fittings;
-mod meter;
+
+pub(crate) mod meter;
 mod notices;
 mod passed;
 
@@ -15,7 +15,9 @@ use nix::sys::resource::{Resource, getrlimit};
 pub(crate) use self::alarm::Alarm;
 pub use self::alarm::Limit;
 pub(crate) use self::cgroup::guard as guard_cgroups;
-pub(crate) use self::fittings::Fittings;
+pub(crate) use self::cgroup::{Cgroup, Home};
+pub(crate) use self::meter::Meter;
+pub(crate) use self::notices::Notices;
 pub(crate) use self::passed::Passed;
 
 /// The part of a plan that the service keys decide.
@@ -24,8 +26,7 @@ pub(crate) struct Service {
     /// The positions of the domains that have to be ready first.
     pub after: Vec<usize>,
     pub ready: Ready,
-    /// How many addresses it listens on when it is ready.
-    pub addresses: usize,
+
     /// `None` leaves it to whether the domain is `main`.
     pub signals: Option<Vec<i32>>,
     /// Whether the policy says how it is to be signalled or stopped.
@@ -46,7 +47,7 @@ impl Service {
         };
         let Stop { signal, grace, .. } = domain.stop.unwrap_or_default();
         let known = [Ready::Started, Ready::Listen, Ready::Notify, Ready::Exit];
-        let listen = domain.listen.iter().map(|address| address.to_string());
+
         Some(Self {
             after: domain
                 .after
@@ -54,7 +55,7 @@ impl Service {
                 .map(|name| position(name))
                 .collect::<Option<_>>()?,
             ready: known.into_iter().find(|ready| *ready == *domain.ready)?,
-            addresses: std::collections::HashSet::<String>::from_iter(listen).len(),
+
             signals,
             is_managed: domain.signals.is_some() || domain.stop.is_some(),
             stop_signal: number(signal)?,

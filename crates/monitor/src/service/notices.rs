@@ -47,7 +47,7 @@ struct Notice {
 }
 
 impl Notices {
-    pub(super) fn new() -> nix::Result<Self> {
+    pub(crate) fn new() -> nix::Result<Self> {
         // This type ignores the address in a message, so it can reach nobody but us.
         let (kind, flags) = (SockType::SeqPacket, SockFlag::SOCK_CLOEXEC);
         let (ours, theirs) = socket::socketpair(AddressFamily::Unix, kind, None, flags)?;

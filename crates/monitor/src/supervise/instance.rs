@@ -6,31 +6,29 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use difc_core::run::InstanceId;
 use difc_policy::{Diagnostic, Name};
 use nix::unistd::{self, Pid};
 
-use super::Who;
-use super::template::Template;
-use crate::decision::Reporter;
+use super::event::Offence;
+use super::poller::Token;
+use super::readiness::Readiness;
+use super::resources::LimitResources;
+use super::slots::Slot;
+use super::template::{News, Template};
+use crate::decision::{Reporter, Who};
 use crate::error::{Error, ErrorKind};
-use crate::requests::Offence;
+use crate::plan::Plan;
+use crate::signing::Attestation;
+
 use crate::service::Service;
 use difc_sandbox::Spawned;
 use difc_sandbox::procfs;
-use difc_sandbox::routed::Grants;
+
 use difc_sandbox::sys::keeper::Report;
 
 /// How long a template has to kill its copy.
 const TEMPLATE_GRACE: Duration = Duration::from_secs(2);
-
-/// A place in a domain's pool, which one instance after another takes.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Seat {
-    pub domain: usize,
-    pub slot: usize,
-    /// How long it stays empty after the next failure.
-    pub delay: Duration,
-}
 
 /// Each has a budget of its own, so that a flood of the one hides none of the other.
 #[derive(Debug)]
@@ -50,10 +48,10 @@ pub(super) enum Change {
 #[derive(Debug)]
 pub(crate) struct Instance {
     name: Name,
-    id: u64,
+    id: InstanceId,
 
     pub(super) reporters: Reporters,
-    seat: Seat,
+    slot: Slot,
     spawned: Spawned,
     started: Instant,
     exited: bool,
@@ -66,29 +64,45 @@ pub(crate) struct Instance {
     /// Whether its stop signal was not enough.
     outlived_grace: bool,
     /// When it is to be killed, and for what.
-    sentence: Option<(Instant, Option<Offence>)>,
+    kill_at: Option<(Instant, Option<Offence>)>,
     offence: Option<Offence>,
     /// Whether it is being ended to make way for a clean one.
     restoring: bool,
     pub(super) template: Option<Template>,
     /// When the template is killed, if it has not seen to its copy by then.
     template_due: Option<Instant>,
+    /// Declared after `spawned`, since a cgroup can be removed only once it is empty.
+    pub(super) resources: LimitResources,
+    pub(super) readiness: Readiness,
+    /// The copy of a plug-in counts against a quota for as long as this is held.
+    _attestation: Option<Arc<Attestation>>,
+}
+
+/// What a launch has made.
+pub(super) struct Parts {
+    pub spawned: Spawned,
+    pub foreground: bool,
+    pub reporters: Reporters,
+    pub template: Option<Template>,
+    pub resources: LimitResources,
+    pub readiness: Readiness,
 }
 
 impl Instance {
-    pub(super) fn new(
-        name: &Name,
-        id: u64,
-        seat: Seat,
-        spawned: Spawned,
-        foreground: bool,
-        reporters: Reporters,
-    ) -> Self {
+    pub(super) fn new(plan: &Plan, id: InstanceId, slot: Slot, parts: Parts) -> Self {
+        let Parts {
+            spawned,
+            foreground,
+            reporters,
+            template,
+            resources,
+            readiness,
+        } = parts;
         Self {
-            name: name.clone(),
+            name: plan.name.clone(),
             id,
             reporters,
-            seat,
+            slot,
             spawned,
             started: Instant::now(),
             exited: false,
@@ -97,23 +111,26 @@ impl Instance {
             grace: Duration::ZERO,
             told_to_end: false,
             outlived_grace: false,
-            sentence: None,
+            kill_at: None,
             offence: None,
             restoring: false,
-            template: None,
+            template,
             template_due: None,
+            resources,
+            readiness,
+            _attestation: plan.attestation.clone(),
         }
     }
 
     pub(crate) fn who(&self) -> Who {
         Who {
             instance: self.id,
-            domain: self.seat.domain,
+            domain: self.slot.domain,
         }
     }
 
-    pub(super) fn seat(&self) -> Seat {
-        self.seat
+    pub(super) fn slot(&self) -> Slot {
+        self.slot
     }
 
     pub(super) fn age(&self) -> Duration {
@@ -190,8 +207,8 @@ impl Instance {
     pub(super) fn kill(&mut self, delay: Duration, offence: Option<Offence>) {
         let now = Instant::now();
         let new = now.checked_add(delay).map(|when| (when, offence));
-        self.sentence = self
-            .sentence
+        self.kill_at = self
+            .kill_at
             .into_iter()
             .chain(new)
             .min_by_key(|(when, _)| *when);
@@ -221,19 +238,33 @@ impl Instance {
     }
 
     /// Makes it stand for its template's next copy.
-    pub(super) fn renew(&mut self, id: u64) {
+    pub(super) fn renew(&mut self, id: InstanceId) {
         (self.id, self.started, self.restoring) = (id, Instant::now(), false);
-        (self.sentence, self.offence, self.template_due) = (None, None, None);
+        (self.kill_at, self.offence, self.template_due) = (None, None, None);
         self.reporters.calls.renew(self.who());
         self.reporters.requests.renew(self.who());
     }
 
-    pub(super) fn first(&self) -> Pid {
-        self.spawned.keeper.first()
+    /// Its descriptors, each with what it means when that can be read.
+    pub(super) fn watched(&self) -> impl Iterator<Item = (BorrowedFd<'_>, Token)> {
+        let template = self
+            .template
+            .iter()
+            .map(|template| (template.as_fd(), Token::Template(self.id)));
+        let resources = self
+            .resources
+            .watched()
+            .map(|fd| (fd, Token::Service(self.id)));
+        template
+            .chain(resources)
+            .chain([(self.spawned.keeper.as_fd(), Token::Keeper(self.id))])
     }
 
-    pub(super) fn grants(&self) -> &Grants {
-        &self.spawned.grants
+    pub(super) fn read_template(&mut self, packet: &mut Vec<u8>) -> News {
+        let process = (!self.exited).then_some(&self.spawned);
+        self.template
+            .as_mut()
+            .map_or(News::Nothing, |template| template.receive(packet, process))
     }
 
     /// Does what is due, and says when the next thing will be.
@@ -241,7 +272,7 @@ impl Instance {
         if self.exited {
             return None;
         }
-        if let Some((_, offence)) = self.sentence.take_if(|(when, _)| *when <= now) {
+        if let Some((_, offence)) = self.kill_at.take_if(|(when, _)| *when <= now) {
             let spares_template = self.template.as_mut().is_some_and(Template::kill_copy);
             let delay = if spares_template {
                 TEMPLATE_GRACE
@@ -270,7 +301,7 @@ impl Instance {
         self.due
             .map(|(when, _)| when)
             .into_iter()
-            .chain(self.sentence.map(|(when, _)| when))
+            .chain(self.kill_at.map(|(when, _)| when))
             .chain(self.template_due)
             .min()
     }
@@ -305,12 +336,5 @@ impl Instance {
         ))
         .note("processes that the domain started may still be running, confined as before");
         Err(Error::new(ErrorKind::System, problem))
-    }
-}
-
-/// Readable when there is a report.
-impl AsFd for Instance {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.spawned.keeper.as_fd()
     }
 }

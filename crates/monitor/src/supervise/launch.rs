@@ -1,127 +1,160 @@
 //! Starts one instance, and connects it to its streams and to the monitor.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::sync::Arc;
-use std::time::Duration;
 
+use difc_broker::{Broker, Demand};
+use difc_core::spec::Stream;
 use difc_guest_sys::sys::socket::describe_inherited;
 use difc_guest_sys::template::TEMPLATE_VAR;
 use difc_guest_sys::wire::{CONTROL_VAR, DOMAIN_VAR};
-use difc_policy::{Diagnostic, MAX_DOMAINS, Params};
+use difc_policy::Diagnostic;
+use difc_sandbox::kernel::Kernel;
+use difc_sandbox::streams::Wiring;
+use difc_sandbox::sys::credentials::IdWatch;
+use difc_sandbox::sys::keeper::Host;
+use difc_sandbox::sys::signals::SignalState;
+use difc_sandbox::{Launch, aside, limits};
 
-use super::instance::Reporters;
-use super::poller::Token;
+use super::instance::{Instance, Parts, Reporters};
+use super::placement;
+use super::poller::Poller;
+use super::readiness::Readiness;
+use super::resources::LimitResources;
+use super::slots::Slot;
 use super::template::Template;
-use super::workers::Job;
-use super::{Event, Instance, Seat, Supervisor, Who, placement};
+use super::workers::{Job, Workers};
+use crate::decision::Who;
 use crate::error::{Error, ErrorKind};
-use crate::plan::Plan;
-use crate::requests::Offence;
-use crate::service::Fittings;
-use difc_core::spec::Stream;
-use difc_sandbox::Launch;
-use difc_sandbox::aside;
-use difc_sandbox::limits;
+use crate::plan::{Blueprint, Plan};
+use crate::service::Passed;
 
-/// What an instance gets from whoever starts it.
-#[derive(Debug)]
-pub(crate) struct Demand {
+/// What the launcher adds to the plans.
+#[derive(Debug, Default)]
+pub(crate) struct Start {
+    /// For `main`.
     pub args: Vec<OsString>,
-    pub params: Params,
-    /// The plan [for those](Plan::for_params), which can take long to make.
-    pub bound: Option<Plan>,
-    /// For the standard streams that the policy leaves to the host.
-    pub stdio: [File; 3],
-    /// Whether it gets a control socket even if its policy gives it nothing to ask for.
-    pub linked: bool,
-    /// The system calls that its parent has given up.
-    pub renounced: Vec<syscalls::Sysno>,
+    /// The launcher's descriptors that the `Spec` gives `main` on top of its policy.
+    pub kept: Vec<RawFd>,
+    /// Present if the run stands in for its programs as a shell's job. They then inherit this
+    /// state, and the terminal's signals reach `main`, or every domain if there is none.
+    pub job: Option<SignalState>,
 }
 
-impl Supervisor {
-    /// Starts an instance of an on-demand domain, and gives its id.
-    pub(crate) fn start_on_demand(&mut self, domain: usize, demand: Demand) -> Result<u64, Error> {
-        let refuse = |kind: ErrorKind, why: String| Err(Error::new(kind, Diagnostic::error(why)));
-        if !self.renewable[domain] {
-            return refuse(ErrorKind::Ended, "the run has ended".into());
-        }
-        if self.instances.len() + self.restarts.len() >= MAX_DOMAINS {
-            return refuse(
-                ErrorKind::System,
-                format!("the limit of {MAX_DOMAINS} running instances has been reached"),
-            );
-        }
-        limits::make_room(limits::PER_DOMAIN)?;
-        let id = self.launch(
-            Seat {
-                domain,
-                slot: 0,
-                delay: Duration::ZERO,
+/// All that instances are started from. It has to outlast every one of them.
+#[derive(Debug)]
+pub(super) struct Launcher {
+    blueprint: Arc<Blueprint>,
+    start: Start,
+    kernel: Kernel,
+    descriptor_limit: libc::rlimit64,
+    host: Host,
+    passed: Passed,
+    wiring: Wiring,
+    _id_watch: Option<IdWatch>,
+}
+
+/// Where the work that an instance causes is done.
+pub(super) struct Services<'a> {
+    pub broker: &'a mut Broker<Blueprint>,
+    pub workers: &'a mut Workers,
+    pub poller: &'a mut Poller,
+}
+
+impl Launcher {
+    /// `prepare` runs once the kernel is known to do, and before any output is opened.
+    pub(super) fn new<T>(
+        blueprint: &Arc<Blueprint>,
+        start: Start,
+        prepare: impl FnOnce() -> Result<T, Error>,
+    ) -> Result<(Self, T), Error> {
+        let kernel = Kernel::probe()?;
+        let descriptor_limit = limits::make_room(blueprint.descriptors() + Host::DESCRIPTORS)?;
+        let host = Host::new().map_err(|error| Error::cannot("reserve descriptors", error))?;
+        // A launcher has no other code that could change its ids.
+        let id_watch = start
+            .job
+            .is_none()
+            .then(|| IdWatch::start(&host.keepers))
+            .transpose();
+        let _id_watch = id_watch
+            .map_err(|error| Error::cannot("start a thread", error))?
+            .flatten();
+        let prepared = prepare()?;
+        blueprint.plans.iter().try_for_each(LimitResources::probe)?;
+        let (passed, wiring) = (
+            Passed::take(&blueprint.spec, &start.kept, kernel)?,
+            Wiring::new(&blueprint.spec)?,
+        );
+        Ok((
+            Self {
+                blueprint: Arc::clone(blueprint),
+                start,
+                kernel,
+                descriptor_limit,
+                host,
+                passed,
+                wiring,
+                _id_watch,
             },
-            Some(demand),
-        )?;
-        self.occupied[domain] += 1;
-        Ok(id)
+            prepared,
+        ))
     }
 
-    /// Starts the instances that guests have asked for and may have.
-    pub(super) fn start_children(&mut self) {
-        while let Some((birth, demand)) = self.broker.next_birth(&self.blueprint.plans) {
-            let started = self.start_on_demand(birth.domain, demand);
-            if let Some((id, timeout)) = started.as_ref().ok().zip(birth.timeout) {
-                self.kill(*id, timeout, Some(Offence::MissedDeadline));
-            }
-            self.broker.born(birth, started);
+    pub(super) fn truncate_outputs(&mut self) -> Result<(), Error> {
+        Ok(self.wiring.truncate_files()?)
+    }
+
+    pub(super) fn passed_on(&self) -> &[RawFd] {
+        &self.passed.originals
+    }
+
+    /// Closes the descriptors that no instance to come will need, so that readers see their input end.
+    pub(super) fn keep_for(&mut self, is_renewable: impl Fn(usize) -> bool) {
+        self.passed.keep_for(&is_renewable);
+        self.wiring
+            .keep_for((0..self.blueprint.plans.len()).filter(|domain| is_renewable(*domain)));
+    }
+
+    pub(super) fn check_ids(&self) -> Result<(), Error> {
+        let problem = || {
+            Diagnostic::error("the host changed its user or group ids, which ended every domain")
+                .help("give up privileges first, and start the monitor afterwards")
+        };
+        if self.host.keepers.ids_changed() {
+            Err(Error::new(ErrorKind::Ended, problem()))
+        } else {
+            Ok(())
         }
     }
 
-    pub(super) fn launch(&mut self, seat: Seat, mut demand: Option<Demand>) -> Result<u64, Error> {
-        self.last_id += 1;
-        let who = Who {
-            instance: self.last_id,
-            domain: seat.domain,
-        };
-        let blueprint = Arc::clone(&self.blueprint);
-        let params = demand
-            .as_ref()
-            .map(|it| it.params.clone())
-            .unwrap_or_default();
-        let plan = &blueprint.plans[seat.domain];
-        let bound = match demand.as_mut().and_then(|it| it.bound.take()) {
-            None => plan.for_params(&params, None)?,
-            bound => bound,
-        };
-        self.broker.enter(who.instance, Some(seat.domain));
-        let started = self.spawn(who, seat, bound.as_ref().unwrap_or(plan), demand);
-        self.broker.set_params(who.instance, &params);
-        match started {
-            Ok(()) => self.events.push(Event::Started(who)),
-            Err(_) => drop(self.broker.dismiss(who.instance)),
-        }
-        started.map(|()| who.instance)
-    }
-
-    fn spawn(
+    /// The broker has entered the instance.
+    pub(super) fn spawn(
         &mut self,
         who: Who,
-        seat: Seat,
+        slot: Slot,
         plan: &Plan,
-        demand: Option<Demand>,
-    ) -> Result<(), Error> {
+        demand: Option<Demand<Plan>>,
+        services: Services<'_>,
+    ) -> Result<Instance, Error> {
+        let Services {
+            broker,
+            workers,
+            poller,
+        } = services;
         let name = &plan.name.value;
         let failed =
             |error: io::Error| Error::cannot(format!("make the streams of domain `{name}`"), error);
-        let mut streams = self.wiring.connect(seat.domain).map_err(failed)?;
-        let is_main = self.blueprint.main == Some(seat.domain);
+        let mut streams = self.wiring.connect(slot.domain).map_err(failed)?;
+        let is_main = self.blueprint.main == Some(slot.domain);
         let mut args = if is_main {
             self.start.args.clone()
         } else {
             Vec::new()
         };
-        let mut is_linked = self.blueprint.rights.is_linked(seat.domain);
+        let mut is_linked = self.blueprint.rights.is_linked(slot.domain);
         let mut renounced = Vec::new();
         if let Some(demand) = demand {
             is_linked |= demand.linked;
@@ -136,21 +169,19 @@ impl Supervisor {
             }
         }
 
-        let mut descriptors = Vec::from_iter(self.passed.of(seat.domain));
+        let mut descriptors = Vec::from_iter(self.passed.of(slot.domain));
         descriptors.extend(
             streams
                 .further
                 .iter()
-                .map(|(number, it)| (*number, it.as_fd())),
+                .map(|(number, file)| (*number, file.as_fd())),
         );
-        let (fittings, files) = (Fittings::new(plan)?, streams.files());
+        let (resources, files) = (LimitResources::new(plan)?, streams.files());
         let mut env = Vec::new();
         let mut template = None;
         let control = is_linked.then(|| {
-            if !*self.blueprint.rights.domain(seat.domain).checkpoint {
-                return self
-                    .broker
-                    .admit(who.instance, Some(seat.domain), seat.slot);
+            if !plan.domain().syscalls.checkpoint {
+                return broker.connect(who.instance);
             }
             env.push((TEMPLATE_VAR, "1".to_owned()));
             let (ours, theirs) = Template::new()?;
@@ -158,7 +189,7 @@ impl Supervisor {
             Ok(theirs)
         });
         let control = control.transpose().map_err(failed)?;
-        self.broker.vouch(who.instance, plan.attestation.as_ref());
+
         let number = descriptors
             .iter()
             .map(|(number, _)| number + 1)
@@ -177,7 +208,7 @@ impl Supervisor {
         let mut descriptor_limit = self.descriptor_limit;
         let wanted = descriptor_limit
             .rlim_cur
-            .saturating_add(self.blueprint.rights.channel_descriptors(seat.domain) as u64);
+            .saturating_add(self.blueprint.rights.channel_descriptors(slot.domain) as u64);
         descriptor_limit.rlim_cur = wanted.min(descriptor_limit.rlim_max);
 
         let in_job = self.start.job.is_some() && (is_main || self.blueprint.main.is_none());
@@ -205,8 +236,8 @@ impl Supervisor {
             signals: self.start.job.unwrap_or_default(),
             descriptor_limit: plan.service.descriptor_limit(descriptor_limit),
             cpu_limit: plan.service.cpu_backstop(),
-            cgroup: fittings.cgroup(),
-            hooks: fittings.hooks(plan, &descriptors),
+            cgroup: resources.cgroup(),
+            hooks: resources.hooks(plan, &descriptors),
         };
         let spawned = plan.sandbox.spawn(&launch, &mut self.host);
         self.check_ids()?;
@@ -214,10 +245,10 @@ impl Supervisor {
         if streams.input.is_some() || !streams.outputs.is_empty() || plan.is_on_demand() {
             aside::close((streams.stdio, streams.further));
         }
-        fittings.watch(plan, &spawned.keeper)?;
+        resources.watch(plan, &spawned.keeper)?;
         let reporters = Reporters {
-            calls: Arc::new(self.workers.reporter(who, plan.sandbox.watch())),
-            requests: self.workers.reporter(who, plan.sandbox.watch()),
+            calls: Arc::new(workers.reporter(who, plan.sandbox.watch())),
+            requests: workers.reporter(who, plan.sandbox.watch()),
         };
         let calls = spawned
             .listener
@@ -229,24 +260,52 @@ impl Supervisor {
             .map(Job::Output)
             .chain(streams.input.map(Job::Input));
         for job in relays.chain(calls) {
-            self.workers.add(name, job, &mut self.poller)?;
+            workers.add(name, job, poller)?;
         }
-        self.poller
-            .add(spawned.keeper.as_fd(), Token::Keeper(who.instance))?;
-        if let Some(template) = &template {
-            self.poller
-                .add(template.as_fd(), Token::Template(who.instance))?;
-        }
-        let mut instance = Instance::new(
-            &plan.name,
+        let instance = Instance::new(
+            plan,
             who.instance,
-            seat,
-            spawned,
-            foreground,
-            reporters,
+            slot,
+            Parts {
+                spawned,
+                foreground,
+                reporters,
+                template,
+                resources,
+                readiness: Readiness::new(files),
+            },
         );
-        instance.template = template;
-        self.instances.push(instance);
-        self.tend(who, seat, fittings, files)
+        instance
+            .watched()
+            .try_for_each(|(fd, token)| poller.add(fd, token))?;
+        Ok(instance)
+    }
+
+    /// Has a template make its next copy, which the broker has entered.
+    pub(super) fn copy(
+        &mut self,
+        who: Who,
+        template: &mut Template,
+        services: Services<'_>,
+    ) -> io::Result<()> {
+        let plan = &self.blueprint.plans[who.domain];
+        let streams = self.wiring.connect(who.domain)?;
+        let control = services.broker.connect(who.instance)?;
+        services.broker.welcome(who.instance);
+        for relay in streams.outputs {
+            services
+                .workers
+                .add(&plan.name, Job::Output(relay), services.poller)
+                .map_err(io::Error::other)?;
+        }
+        let [stdin, stdout, stderr] = streams.stdio.map(OwnedFd::from);
+        let mut fds = vec![control, stderr, stdout];
+        // A second relay of the launcher's input would take data from the first.
+        fds.extend(streams.input.is_none().then_some(stdin));
+        let sent = template.copy(&fds);
+        if (0..3).any(|number| *plan.domain().stream(number) != Stream::Null) {
+            aside::close(fds);
+        }
+        sent
     }
 }

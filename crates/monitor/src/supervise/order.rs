@@ -5,11 +5,11 @@ use std::fs::File;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use difc_policy::Ready;
+use difc_core::run::InstanceId;
 
-use super::{Event, Exit, Seat, Supervisor, Who};
-use crate::error::Error;
-use crate::plan::Plan;
+use super::slots::Slot;
+use crate::decision::Who;
+use crate::plan::{Blueprint, Plan};
 
 /// How often each instance of a domain that restarts may fail while others wait for it.
 const ATTEMPTS: usize = 5;
@@ -21,16 +21,17 @@ const SETTLING: Duration = Duration::from_millis(1);
 #[derive(Debug)]
 pub(super) struct Settling {
     pub who: Who,
-    pub seat: Seat,
+    pub slot: Slot,
     pub files: Vec<Weak<File>>,
 }
 
 #[derive(Debug)]
 pub(super) struct Order {
-    pub settling: Vec<Settling>,
+    blueprint: Arc<Blueprint>,
+    settling: Vec<Settling>,
     /// The domains that start with the run, and have not yet.
     waiting: BTreeSet<usize>,
-    /// By position, the seats in which no instance has yet been ready.
+    /// By position, the slots in which no instance has yet been ready.
     unready: Vec<BTreeSet<usize>>,
     /// By position, how many instances have failed in those.
     failures: Vec<usize>,
@@ -39,12 +40,17 @@ pub(super) struct Order {
 }
 
 impl Order {
-    pub(super) fn new(plans: &[Plan]) -> Self {
+    pub(super) fn new(blueprint: &Arc<Blueprint>) -> Self {
+        let plans = &blueprint.plans;
         let launched = (0..plans.len()).filter(|domain| !plans[*domain].is_on_demand());
         Self {
+            blueprint: Arc::clone(blueprint),
             settling: Vec::new(),
             waiting: launched.collect(),
-            unready: plans.iter().map(|it| (0..it.instances).collect()).collect(),
+            unready: plans
+                .iter()
+                .map(|plan| (0..plan.instances).collect())
+                .collect(),
             failures: vec![0; plans.len()],
             stopping: vec![false; plans.len()],
         }
@@ -53,112 +59,32 @@ impl Order {
     pub(super) fn is_done(&self) -> bool {
         self.waiting.is_empty()
     }
-}
 
-impl Supervisor {
     /// Whether a domain has still to be started.
-    pub(crate) fn is_waiting(&self, domain: usize) -> bool {
-        self.order.waiting.contains(&domain)
+    pub(super) fn is_waiting(&self, domain: usize) -> bool {
+        self.waiting.contains(&domain)
     }
 
     /// Whether every domain that starts with the run has been ready.
-    pub(crate) fn is_ready(&self) -> bool {
-        self.order.unready.iter().all(BTreeSet::is_empty)
+    pub(super) fn is_ready(&self) -> bool {
+        self.unready.iter().all(BTreeSet::is_empty)
     }
 
-    pub(super) fn note_ready(&mut self, who: Who, seat: Seat) {
-        self.order.unready[seat.domain].remove(&seat.slot);
-        if self.blueprint.plans[seat.domain].service.ready != Ready::Started {
-            self.events.push(Event::Ready(who));
-        }
-    }
-
-    /// Starts each domain that has nothing left to wait for. One that fails to start still waits.
-    pub(super) fn start_due(&mut self) -> Result<(), (usize, Error)> {
-        let blueprint = Arc::clone(&self.blueprint);
-        loop {
-            let is_due = |domain: &usize| {
-                let mut after = blueprint.plans[*domain].service.after.iter();
-                after.all(|other| self.order.unready[*other].is_empty())
-            };
-            let Some(domain) = self.order.waiting.iter().copied().find(is_due) else {
-                return Ok(());
-            };
-            let plan = &blueprint.plans[domain];
-            for slot in 0..plan.instances {
-                let delay = Duration::ZERO;
-                let launched = self.launch(
-                    Seat {
-                        domain,
-                        slot,
-                        delay,
-                    },
-                    None,
-                );
-                launched.map_err(|error| (domain, error))?;
-            }
-            self.order.waiting.remove(&domain);
-            self.renewable[domain] =
-                plan.restart || blueprint.rights.may_be_restored(domain).is_ok();
-        }
-    }
-
-    /// The same once the run is under way, when a failure is only an event. Says when to look
-    /// again, if nothing else will tell.
-    pub(super) fn start_late(&mut self) -> Option<Duration> {
-        let mut again = None;
-        for settling in std::mem::take(&mut self.order.settling) {
-            let is_gone = self.index(settling.who.instance).is_none();
-            if is_gone && settling.files.iter().all(|it| it.strong_count() == 0) {
-                self.note_ready(settling.who, settling.seat);
-            } else {
-                again = again.or(is_gone.then_some(SETTLING));
-                self.order.settling.push(settling);
-            }
-        }
-        let waiting = self.order.waiting.len();
-        while let Err((domain, error)) = self.start_due() {
-            self.events.push(Event::Failed(error));
-            self.call_off(|it| it == domain);
-            self.end_domains(|it| it == domain);
-        }
-        if self.order.waiting.len() < waiting {
-            self.trim_wiring();
-        }
-        again
-    }
-
-    /// Counts a failure, and says whether those who wait for this seat have waited long enough.
-    pub(super) fn is_hopeless(&mut self, seat: Seat) -> bool {
-        let is_awaited = self.order.unready[seat.domain].contains(&seat.slot)
-            && !self.followers(|it| it == seat.domain).is_empty();
-        self.order.failures[seat.domain] += usize::from(is_awaited);
-        let instances = self.blueprint.plans[seat.domain].instances;
-        is_awaited && self.order.failures[seat.domain] >= ATTEMPTS * instances
-    }
-
-    /// Gives up on the domains that wait for a seat which will stay empty.
-    pub(super) fn strand_followers(&mut self, who: Who, seat: Seat, exit: Exit) {
-        let settles = self
-            .order
-            .settling
-            .iter()
-            .any(|it| it.who.instance == who.instance);
-        if !settles && self.order.unready[seat.domain].contains(&seat.slot) {
-            let stranded = self.followers(|it| it == seat.domain);
-            let events = stranded.iter().map(|it| Event::Stranded(who, exit, *it));
-            self.events.extend(events);
-            self.call_off(|it| stranded.contains(&it));
-        }
+    /// Counts a failure, and says whether those who wait for this slot have waited long enough.
+    pub(super) fn is_hopeless(&mut self, slot: Slot) -> bool {
+        let is_awaited = self.unready[slot.domain].contains(&slot.index)
+            && !self.followers(|it| it == slot.domain).is_empty();
+        self.failures[slot.domain] += usize::from(is_awaited);
+        let instances = self.blueprint.plans[slot.domain].instances;
+        is_awaited && self.failures[slot.domain] >= ATTEMPTS * instances
     }
 
     /// The domains that wait for one of the chosen, directly or not.
     fn followers(&self, chosen: impl Fn(usize) -> bool) -> BTreeSet<usize> {
         let mut found = BTreeSet::new();
         loop {
-            let is_blocking = |it: &usize| {
-                (chosen(*it) || found.contains(it)) && !self.order.unready[*it].is_empty()
-            };
+            let is_blocking =
+                |it: &usize| (chosen(*it) || found.contains(it)) && !self.unready[*it].is_empty();
             let follows = |it: &usize| {
                 self.blueprint.plans[*it]
                     .service
@@ -166,13 +92,7 @@ impl Supervisor {
                     .iter()
                     .any(is_blocking)
             };
-            let more = Vec::from_iter(
-                self.order
-                    .waiting
-                    .difference(&found)
-                    .copied()
-                    .filter(follows),
-            );
+            let more = Vec::from_iter(self.waiting.difference(&found).copied().filter(follows));
             if more.is_empty() {
                 return found;
             }
@@ -180,41 +100,159 @@ impl Supervisor {
         }
     }
 
-    /// Never starts those of the chosen domains that still wait, nor any that wait for those.
-    pub(super) fn call_off(&mut self, chosen: impl Fn(usize) -> bool) {
-        let mut domains =
-            BTreeSet::from_iter(self.order.waiting.iter().copied().filter(|it| chosen(*it)));
-        if domains.is_empty() {
-            return;
-        }
-        domains.extend(self.followers(|it| domains.contains(&it)));
-        for domain in domains {
-            self.order.waiting.remove(&domain);
-            self.renewable[domain] = false;
-            // Part of a pool runs if the rest could not be started.
-            let running = self.instances.iter().filter(|it| it.who().domain == domain);
-            self.occupied[domain] = running.count();
-            for slot in self.occupied[domain]..self.blueprint.plans[domain].instances {
-                self.broker.retire(domain, slot);
-            }
-        }
-        self.trim_wiring();
-        self.follow_main();
+    pub(super) fn on_ready(&mut self, slot: Slot) {
+        self.unready[slot.domain].remove(&slot.index);
     }
 
-    /// Notes that the chosen domains are to end. Gives by position whether a domain's turn has
-    /// come: it is to end, and none that is to end, and came after it, still runs.
-    pub(super) fn turns_to_end(&mut self, chosen: impl Fn(usize) -> bool) -> Vec<bool> {
-        let stopping = &mut self.order.stopping;
+    pub(super) fn on_started(&mut self, domain: usize) {
+        self.waiting.remove(&domain);
+    }
+
+    /// A domain that has nothing left to wait for.
+    pub(super) fn next_due(&self) -> Option<usize> {
+        let is_due = |domain: &usize| {
+            self.blueprint.plans[*domain]
+                .service
+                .after
+                .iter()
+                .all(|other| self.unready[*other].is_empty())
+        };
+        self.waiting.iter().copied().find(is_due)
+    }
+
+    pub(super) fn expect_settling(&mut self, settling: Settling) {
+        self.settling.push(settling);
+    }
+
+    /// Those that have settled, and when to look again if nothing else will tell.
+    pub(super) fn take_settled(
+        &mut self,
+        is_gone: impl Fn(InstanceId) -> bool,
+    ) -> (Vec<Settling>, Option<Duration>) {
+        let is_complete =
+            |settling: &Settling| settling.files.iter().all(|file| file.strong_count() == 0);
+        let settled = self
+            .settling
+            .extract_if(.., |settling| {
+                is_gone(settling.who.instance) && is_complete(settling)
+            })
+            .collect();
+        (
+            settled,
+            self.settling
+                .iter()
+                .any(|settling| is_gone(settling.who.instance))
+                .then_some(SETTLING),
+        )
+    }
+
+    /// The domains that wait in vain, now that this slot will stay empty.
+    pub(super) fn stranded_by(&self, id: InstanceId, slot: Slot) -> BTreeSet<usize> {
+        let settles = self
+            .settling
+            .iter()
+            .any(|settling| settling.who.instance == id);
+        let is_awaited = !settles && self.unready[slot.domain].contains(&slot.index);
+        if is_awaited {
+            self.followers(|domain| domain == slot.domain)
+        } else {
+            BTreeSet::new()
+        }
+    }
+
+    /// Never starts those of the chosen domains that still wait, nor any that wait for those. Gives them all.
+    pub(super) fn call_off(&mut self, chosen: impl Fn(usize) -> bool) -> BTreeSet<usize> {
+        let mut domains = BTreeSet::from_iter(
+            self.waiting
+                .iter()
+                .copied()
+                .filter(|domain| chosen(*domain)),
+        );
+        domains.extend(self.followers(|domain| domains.contains(&domain)));
+        self.waiting.retain(|domain| !domains.contains(domain));
+        domains
+    }
+
+    /// Notes that the chosen domains are to end. Gives by position whether a domain's turn has come:
+    /// it is to end, and no `running` domain that is to end came after it.
+    pub(super) fn turns_to_end(
+        &mut self,
+        chosen: impl Fn(usize) -> bool,
+        running: impl Iterator<Item = usize>,
+    ) -> Vec<bool> {
         (0..)
-            .zip(&mut *stopping)
-            .for_each(|(domain, it)| *it |= chosen(domain));
-        let mut turns = stopping.clone();
-        let running = self.instances.iter().filter(|it| it.is_running());
-        for domain in running.map(|it| it.who().domain).filter(|it| stopping[*it]) {
-            let after = &self.blueprint.plans[domain].service.after;
-            after.iter().for_each(|other| turns[*other] = false);
+            .zip(&mut self.stopping)
+            .for_each(|(domain, stops)| *stops |= chosen(domain));
+        let mut turns = self.stopping.clone();
+        for domain in running.filter(|domain| self.stopping[*domain]) {
+            self.blueprint.plans[domain]
+                .service
+                .after
+                .iter()
+                .for_each(|other| turns[*other] = false);
         }
         turns
     }
+
+    /// By position, once `main` has ended: whether a domain is still needed, and whether it reads from a
+    /// cycle of pipes. Those are needed that have `main`'s output to work through, and those that they may
+    /// call, spawn or still wait for.
+    pub(super) fn after_main(
+        &self,
+        main: usize,
+        is_occupied: impl Fn(usize) -> bool,
+    ) -> (Vec<bool>, Vec<bool>) {
+        let (plans, rights) = (&self.blueprint.plans, &self.blueprint.rights);
+        let downstream = reachable(plans.len(), [main], |domain| plans[domain].readers());
+        let working = (0..plans.len()).filter(|domain| downstream[*domain] && is_occupied(*domain));
+        let needed = reachable(plans.len(), working, |domain| {
+            let awaited = plans[domain]
+                .service
+                .after
+                .iter()
+                .copied()
+                .filter(move |_| self.is_waiting(domain));
+            rights
+                .callees(Some(domain))
+                .into_iter()
+                .chain(rights.spawns(Some(domain)))
+                .chain(awaited)
+        });
+        (
+            needed,
+            behind_a_cycle(plans, |domain| downstream[domain] && domain != main),
+        )
+    }
+}
+
+/// By position, whether a domain is one of `from` or follows from one.
+fn reachable<I: Iterator<Item = usize>>(
+    domains: usize,
+    from: impl IntoIterator<Item = usize>,
+    next: impl Fn(usize) -> I,
+) -> Vec<bool> {
+    let (mut reached, mut pending) = (vec![false; domains], Vec::from_iter(from));
+    while let Some(domain) = pending.pop() {
+        if !std::mem::replace(&mut reached[domain], true) {
+            pending.extend(next(domain));
+        }
+    }
+    reached
+}
+
+/// By position, whether one of the `chosen` domains reads from a cycle of pipes among them.
+fn behind_a_cycle(plans: &[Plan], is_chosen: impl Fn(usize) -> bool) -> Vec<bool> {
+    let chosen = || (0..plans.len()).filter(|domain| is_chosen(*domain));
+    let mut writers = vec![0; plans.len()];
+    chosen()
+        .flat_map(|domain| plans[domain].readers())
+        .for_each(|reader| writers[reader] += 1);
+    let mut ending: Vec<usize> = chosen().filter(|domain| writers[*domain] == 0).collect();
+    while let Some(domain) = ending.pop() {
+        for reader in plans[domain].readers() {
+            writers[reader] -= 1;
+            ending.extend((writers[reader] == 0 && is_chosen(reader)).then_some(reader));
+        }
+    }
+    writers.into_iter().map(|left| left > 0).collect()
 }

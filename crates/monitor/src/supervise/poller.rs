@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Duration;
 
+use difc_core::run::InstanceId;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
@@ -13,13 +14,13 @@ use crate::error::Error;
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Token {
     /// The keeper of the instance with this id.
-    Keeper(u64),
+    Keeper(InstanceId),
     /// The template of the instance with this id.
-    Template(u64),
+    Template(InstanceId),
     /// A job that waits for its first input.
     Job(u64),
     /// The alarm or the notices of the instance with this id.
-    Service(u64),
+    Service(InstanceId),
     WorkerDone,
     Requests,
     Owner,

@@ -1,8 +1,8 @@
 //! Instances that are copies of a checkpoint.
 //!
-//! Each seat has a template of its own, which is the first process under the keeper and has one copy
-//! at a time. The [`Instance`](super::Instance) lasts as long as the template, and takes a new id
-//! with each copy. Whenever that will not do, the template is killed, and the seat is dealt with as
+//! Each slot has a template of its own, which is the first process under the keeper and has one copy
+//! at a time. The `Instance` lasts as long as the template, and takes a new id
+//! with each copy. Whenever that will not do, the template is killed, and the slot is dealt with as
 //! if the copy had been the first process.
 
 use std::fs::OpenOptions;
@@ -11,20 +11,16 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::sync::Arc;
 
+use difc_broker::control::{Control, Incoming};
 use difc_guest_sys::sys::socket;
 use difc_guest_sys::template::{Order, Report};
 use difc_guest_sys::wire;
+use difc_sandbox::Spawned;
+use difc_sandbox::files::own_link;
 
-use super::poller::Token;
-use super::workers::Job;
-use super::{Event, Supervisor, inspect};
-use crate::error::{Error, reason};
-use crate::requests::{Control, Incoming, Offence};
-use crate::resolve::own_link;
-use difc_core::spec::Stream;
-use difc_sandbox::aside;
+use super::inspect;
+use crate::error::reason;
 
 #[derive(Debug)]
 pub(super) struct Template {
@@ -43,6 +39,23 @@ enum Stage {
     Killing,
     /// Its last copy ended in this way.
     Over(ExitStatus),
+}
+
+/// What a template's report calls for.
+pub(super) enum News {
+    Nothing,
+    /// It will say no more.
+    Closed,
+    /// It is ready to make its first copy.
+    Ready,
+    /// Its copy has ended, and it can make another if `clean`.
+    Ended {
+        status: ExitStatus,
+        clean: bool,
+    },
+    /// It cannot be told anything, and has to be killed.
+    Deaf,
+    Malformed,
 }
 
 impl Template {
@@ -72,6 +85,86 @@ impl Template {
             _ => None,
         }
     }
+
+    pub(super) fn wait(&mut self) {
+        self.stage = Stage::Waiting;
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        self.stage == Stage::Waiting
+    }
+
+    /// Orders a copy with these descriptors.
+    pub(super) fn copy(&mut self, fds: &[OwnedFd]) -> io::Result<()> {
+        self.stage = Stage::Copied;
+        self.send(&Order::Copy, fds)
+    }
+
+    /// Reads one report. `process` is the template's own, unless that has exited.
+    pub(super) fn receive(&mut self, packet: &mut Vec<u8>, process: Option<&Spawned>) -> News {
+        match (self.stage, self.line.receive(packet), process) {
+            (_, Incoming::Nothing, _) => News::Nothing,
+            (_, Incoming::Closed, _) | (.., None) => News::Closed,
+            (
+                Stage::Initialising,
+                Incoming::Frame(Report::Checkpoint {
+                    version,
+                    pid,
+                    socket,
+                }),
+                Some(process),
+            ) => {
+                let sent = match accept(process, version, pid, socket) {
+                    Ok((files, scratch)) => {
+                        let _ = process.grants.template.set(process.keeper.first());
+                        self.stage = Stage::Accepted;
+                        self.send(&Order::Accepted { files }, scratch.as_slice())
+                    }
+                    Err(why) => self.send(&Order::Refused(why), &[]),
+                };
+                sent.map_or(News::Deaf, |()| News::Nothing)
+            }
+            (Stage::Accepted, Incoming::Frame(Report::Ready), _) => News::Ready,
+            (
+                Stage::Copied | Stage::Killing,
+                Incoming::Frame(Report::Ended { status, clean }),
+                _,
+            ) => {
+                let status = ExitStatus::from_raw(status);
+                self.stage = Stage::Over(status);
+                News::Ended { status, clean }
+            }
+            _ => News::Malformed,
+        }
+    }
+}
+
+/// The descriptors that each copy has to open afresh and the scratch folder, or why a process can be no template.
+fn accept(
+    process: &Spawned,
+    version: u32,
+    pid: i32,
+    socket: RawFd,
+) -> Result<(Vec<RawFd>, Option<OwnedFd>), String> {
+    let (first, scratch) = (process.keeper.first(), process.grants.scratch.as_ref());
+    wire::check_version(version)?;
+    if pid != first.as_raw() {
+        return Err("it is not the domain's first process; have its parent `exec` it".into());
+    }
+    let files = inspect::template(first, socket, scratch.map(|folder| folder.real.as_path()))?;
+    let open = |folder: &dyn AsFd| {
+        OpenOptions::new()
+            .read(true)
+            .custom_flags(libc::O_NOATIME)
+            .open(own_link(folder.as_fd()))
+    };
+    Ok((
+        files,
+        scratch
+            .map(|folder| open(folder).map(OwnedFd::from))
+            .transpose()
+            .map_err(reason)?,
+    ))
 }
 
 /// Readable when the template has a report.
@@ -80,186 +173,3 @@ impl AsFd for Template {
         self.line.as_fd()
     }
 }
-
-impl Supervisor {
-    pub(super) fn hear_template(&mut self, id: u64) {
-        let Some(index) = self.index(id) else { return };
-        let is_running = self.instances[index].is_running();
-        let Some(template) = &mut self.instances[index].template else {
-            return;
-        };
-        let result = match (template.stage, template.line.receive(&mut self.packet)) {
-            (_, Incoming::Nothing) => return,
-            (_, Incoming::Closed) => return self.poller.remove(template.as_fd()),
-            _ if !is_running => return self.poller.remove(template.as_fd()),
-            (
-                Stage::Initialising,
-                Incoming::Frame(Report::Checkpoint {
-                    version,
-                    pid,
-                    socket,
-                }),
-            ) => self.consider_checkpoint(index, version, pid, socket),
-            (Stage::Accepted, Incoming::Frame(Report::Ready)) => self.start_copy(index),
-            (Stage::Copied | Stage::Killing, Incoming::Frame(Report::Ended { status, clean })) => {
-                let status = ExitStatus::from_raw(status);
-                template.stage = Stage::Over(status);
-                self.copy_ended(index, status, clean)
-            }
-            _ => {
-                self.poller.remove(template.as_fd());
-                return self.instances[index].abort(Some(Offence::MalformedRequest));
-            }
-        };
-        self.see_to(result);
-    }
-
-    /// Starts the copies that have waited, and need no longer.
-    pub(super) fn resume_copies(&mut self) {
-        for index in 0..self.instances.len() {
-            let instance = &self.instances[index];
-            let stage = instance.template.as_ref().map(|it| it.stage);
-            if stage == Some(Stage::Waiting) && instance.is_running() {
-                let result = self.start_copy(index);
-                self.see_to(result);
-            }
-        }
-    }
-
-    fn see_to(&mut self, result: Done) {
-        if let Err((index, error)) = result {
-            let instance = &mut self.instances[index];
-            let name = &self.blueprint.plans[instance.who().domain].name.value;
-            let error = Error::cannot(format!("copy the checkpoint of `{name}`"), error);
-            self.events.push(Event::NotReplaced(instance.who(), error));
-            // Executing it afresh is retried until it works.
-            instance.restore();
-            instance.abort(None);
-        }
-    }
-
-    fn consider_checkpoint(&mut self, index: usize, version: u32, pid: i32, socket: RawFd) -> Done {
-        let instance = &mut self.instances[index];
-        let (first, grants) = (instance.first(), instance.grants());
-        let scratch = grants.scratch.as_ref();
-        let files = if let Err(why) = wire::check_version(version) {
-            Err(why)
-        } else if pid != first.as_raw() {
-            Err("it is not the domain's first process; have its parent `exec` it".into())
-        } else {
-            inspect::template(first, socket, scratch.map(|it| it.real.as_path()))
-        };
-        let mut options = OpenOptions::new();
-        options.read(true).custom_flags(libc::O_NOATIME);
-        let folder = scratch
-            .map(|it| options.open(own_link(it.as_fd())))
-            .transpose();
-        let (order, fds, stage) = match (files, folder) {
-            (Ok(files), Ok(folder)) => {
-                let _ = grants.template.set(first);
-                let fds = Vec::from_iter(folder.map(OwnedFd::from));
-                (Order::Accepted { files }, fds, Stage::Accepted)
-            }
-            (Err(why), _) => (Order::Refused(why), Vec::new(), Stage::Initialising),
-            (_, Err(error)) => (
-                Order::Refused(reason(error)),
-                Vec::new(),
-                Stage::Initialising,
-            ),
-        };
-        let Some(template) = &mut instance.template else {
-            return Ok(());
-        };
-        template.stage = stage;
-        if template.send(&order, &fds).is_err() {
-            instance.abort(None);
-        }
-        Ok(())
-    }
-
-    fn copy_ended(&mut self, index: usize, status: ExitStatus, clean: bool) -> Done {
-        let who = self.instances[index].who();
-        self.broker.drain(who.instance);
-        self.take_findings();
-        self.hear_service(who.instance);
-        self.hear_decisions();
-        let exit = self.judge(index, status);
-        // A failure with no caller to blame is left to the back-off of a restart.
-        let at_once = exit.restored || self.broker.had_callers(who.instance);
-        // The SIGKILL that follows a stop signal would hit a later copy.
-        let is_doomed = self.instances[index].was_told_to_end();
-        if !(clean && at_once && self.is_replaced(index, exit)) || is_doomed {
-            self.instances[index].abort(None);
-            return Ok(());
-        }
-        self.events
-            .extend([Event::Exited(who, exit), Event::Gone(who)]);
-        self.broker.exited(who.instance, exit);
-        self.broker.dismiss(who.instance);
-        self.broker.free_arenas(who.instance);
-
-        let mut instance = self.instances.remove(index);
-        self.last_id += 1;
-        instance.renew(self.last_id);
-        self.poller
-            .rename(instance.as_fd(), Token::Keeper(self.last_id));
-        if let Some(template) = &instance.template {
-            self.poller
-                .rename(template.as_fd(), Token::Template(self.last_id));
-        }
-        let next = instance.who();
-        self.instances.push(instance);
-        self.events.push(Event::Started(next));
-        self.tend_next(who.instance, next);
-        self.start_copy(self.instances.len() - 1)
-    }
-
-    fn start_copy(&mut self, index: usize) -> Done {
-        let (id, seat) = (
-            self.instances[index].who().instance,
-            self.instances[index].seat(),
-        );
-        if !self.renewable[seat.domain] {
-            self.instances[index].dismiss();
-            return Ok(());
-        }
-        if let Some(template) = &mut self.instances[index].template
-            && self.broker.has_descendants(seat.domain, seat.slot)
-        {
-            template.stage = Stage::Waiting;
-            return Ok(());
-        }
-        let failed = |error: io::Error| (index, error);
-        let blueprint = Arc::clone(&self.blueprint);
-        let plan = &blueprint.plans[seat.domain];
-        let streams = self.wiring.connect(seat.domain).map_err(failed)?;
-        let control = self
-            .broker
-            .admit(id, Some(seat.domain), seat.slot)
-            .map_err(failed)?;
-        self.broker.vouch(id, plan.attestation.as_ref());
-        self.broker.welcome(id, seat.domain);
-        for relay in streams.outputs {
-            let added = self
-                .workers
-                .add(&plan.name, Job::Output(relay), &mut self.poller);
-            added.map_err(|error| failed(io::Error::other(error)))?;
-        }
-        let [stdin, stdout, stderr] = streams.stdio.map(OwnedFd::from);
-        let mut fds = vec![control, stderr, stdout];
-        // A second relay of the launcher's input would take data from the first.
-        fds.extend(streams.input.is_none().then_some(stdin));
-        let Some(template) = &mut self.instances[index].template else {
-            return Ok(());
-        };
-        template.stage = Stage::Copied;
-        let sent = template.send(&Order::Copy, &fds);
-        if (0..3).any(|number| *plan.domain().stream(number) != Stream::Null) {
-            aside::close(fds);
-        }
-        sent.map_err(failed)
-    }
-}
-
-/// A failure comes with the index of its instance, which moves when it takes a new id.
-type Done = Result<(), (usize, io::Error)>;

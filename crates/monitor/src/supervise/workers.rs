@@ -10,9 +10,8 @@ use std::time::{Duration, Instant};
 use nix::sys::epoll::EpollFlags;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use super::Who;
 use super::poller::{Poller, Token};
-use crate::decision::{Decision, Reporter};
+use crate::decision::{Decision, Reporter, Who};
 use crate::error::Error;
 use difc_sandbox::aside;
 use difc_sandbox::background;

@@ -178,6 +178,12 @@ impl<'a> Lowering<'a> {
                 ..programs::command(domain, &self.layout.machine)
             },
             entries: entries.collect(),
+            recycle: match *domain.recycle {
+                crate::Recycle::Never => spec::Recycle::Never,
+                crate::Recycle::Session => spec::Recycle::Session,
+                crate::Recycle::Call => spec::Recycle::Call,
+            },
+            has_time_limit: domain.limits.wall.is_some() || domain.limits.cpu.is_some(),
             instances: if *domain.start == Start::Launch {
                 *domain.instances as usize
             } else {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use difc_core::run::{End, Kind, Refusal, Run, quota};
+use difc_core::run::{End, InstanceId, Kind, Refusal, Run, authority, quota};
 use difc_policy::{Labels, Right};
 
 use crate::support::*;
@@ -14,34 +14,39 @@ front = { RUN, caps = ['tenant:*+', 'tenant:*-', 't+'], spawns = ['x', 'y'], con
 x = { RUN, start = 'on-demand', params = ['id'], caps = ['tenant:${id}+', 'tenant:${id}-', 't+'], calls = ['y'] }
 y = { RUN, start = 'on-demand', params = ['who'], caps = ['tenant:${who}+', 'tenant:${who}-'], entries.e = {} }";
 
-const FRONT: u64 = 1;
-const ANN: u64 = 2;
-const ANN_TOO: u64 = 3;
-const BEN: u64 = 4;
+const FRONT: InstanceId = InstanceId(1);
+const ANN: InstanceId = InstanceId(2);
+const ANN_TOO: InstanceId = InstanceId(3);
+const BEN: InstanceId = InstanceId(4);
 
 fn run() -> Run {
     assert_sound(POLICY);
     let mut run = Run::unverified(Arc::clone(analyse(POLICY).spec()));
-    run.enter(FRONT, Some(0));
+    run.instances.enter(FRONT, run.rules.at_launch(Some(0)));
     for (id, domain, name, value) in [
         (ANN, 1, "id", "ann"),
         (ANN_TOO, 2, "who", "ann"),
         (BEN, 2, "who", "ben"),
     ] {
-        let standing = run.may_spawn(FRONT, domain, &Labels::default(), &[]);
-        let params = run.bind(FRONT, domain, &[(name.into(), value.into())]);
-        run.enter_as(id, standing.unwrap().with_params(&params.unwrap()));
+        let context = run.may_spawn(FRONT, domain, &Labels::default(), &[]);
+        let params = run
+            .instances
+            .bind(FRONT, domain, &[(name.into(), value.into())]);
+        run.instances
+            .enter(id, context.unwrap().with_params(&params.unwrap()));
     }
     run
 }
 
-fn region(run: &mut Run, creator: u64, labels: &Labels) -> usize {
+fn region(run: &mut Run, creator: InstanceId, labels: &Labels) -> usize {
     let mut index = 0;
     let place = |at, _: &str| {
         index = at;
         Ok::<(), Refusal>(())
     };
-    run.create_region(creator, (labels, 1), 1, place).unwrap();
+    run.regions
+        .create(&run.instances, &run.names, creator, (labels, 1), 1, place)
+        .unwrap();
     index
 }
 
@@ -50,7 +55,7 @@ fn a_region_keeps_tenants_apart_whatever_their_parameters_are_called() {
     let mut run = run();
     let anns = region(&mut run, ANN, &Labels::default());
     assert_eq!(
-        [ANN_TOO, BEN].map(|it| run.right(it, anns)),
+        [ANN_TOO, BEN].map(|it| run.regions.right(&run.instances, &run.names, it, anns)),
         [Right::ReadWrite, Right::None]
     );
 }
@@ -62,15 +67,16 @@ fn one_tenant_erases_nothing_that_another_has_mapped() {
         let (tag, mut labels) = (run.create(ANN, Kind::Tag, 7).unwrap(), Labels::default());
         labels.secrecy.push(tag.as_str().into());
         let shared = region(&mut run, FRONT, &labels);
-        run.hold(reader, shared, Right::Read);
-        assert_eq!(run.destroy_tag(ANN, &tag).is_ok(), allowed);
+        run.regions
+            .hold(&mut run.instances, reader, shared, Right::Read);
+        assert_eq!(authority::destroy_tag(&mut run, ANN, &tag).is_ok(), allowed);
     }
 }
 
 #[test]
 fn a_controller_leaves_an_instance_its_tenant_s_capabilities() {
     let mut run = run();
-    let privileges = |run: &Run| run.describe(run.standing(ANN).unwrap()).1;
+    let privileges = |run: &Run| run.rules.describe(run.instances.context(ANN).unwrap()).1;
     let (all, none) = (privileges(&run), Labels::default());
     run.assign(FRONT, ANN, &none, &all).unwrap();
     assert_eq!(privileges(&run), all);
@@ -89,13 +95,20 @@ fn the_labels_of_waiting_messages_count_against_the_queue() {
         for random in 0..500 {
             run.create(FRONT, Kind::Tag, random).unwrap();
         }
-        let name = run.create_communicator(FRONT, true, 1).unwrap();
-        run.open_end(FRONT, &name, End::Write).unwrap();
+        let name = run
+            .communicators
+            .create(&run.instances, FRONT, true, 1)
+            .unwrap();
+        run.communicators
+            .open_end(&run.instances, FRONT, &name, End::Write)
+            .unwrap();
         let sent = (1000..).take_while(|random| {
             if changes {
                 run.create(FRONT, Kind::Tag, *random).unwrap();
             }
-            run.send(FRONT, &name, End::Write, Vec::new()).is_ok()
+            run.communicators
+                .send(&run.instances, FRONT, &name, End::Write, Vec::new())
+                .is_ok()
         });
         let expected = if changes {
             16..=32

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use difc_core::run::{End, Run};
+use difc_core::run::{End, InstanceId, Run, files};
 use difc_policy::{Labels, Right};
 
 use crate::support::*;
@@ -21,11 +21,11 @@ secrecy = ['tenant:${id}']
 caps = ['tenant:${id}+', 'tenant:${id}-']
 spawns = ['worker']";
 
-const FRONT: u64 = 1;
-const BACKUP: u64 = 2;
-const ANN: u64 = 3;
-const ANN_TOO: u64 = 4;
-const BEN: u64 = 5;
+const FRONT: InstanceId = InstanceId(1);
+const BACKUP: InstanceId = InstanceId(2);
+const ANN: InstanceId = InstanceId(3);
+const ANN_TOO: InstanceId = InstanceId(4);
+const BEN: InstanceId = InstanceId(5);
 const WORKER: usize = 2;
 
 fn id(value: &str) -> [(String, String); 1] {
@@ -35,14 +35,14 @@ fn id(value: &str) -> [(String, String); 1] {
 fn run() -> Run {
     assert_sound(POLICY);
     let mut run = Run::unverified(Arc::clone(analyse(POLICY).spec()));
-    run.enter(FRONT, Some(0));
-    run.enter(BACKUP, Some(1));
+    run.instances.enter(FRONT, run.rules.at_launch(Some(0)));
+    run.instances.enter(BACKUP, run.rules.at_launch(Some(1)));
     for (instance, tenant) in [(ANN, "ann"), (ANN_TOO, "ann"), (BEN, "ben")] {
-        let standing = run
+        let context = run
             .may_spawn(FRONT, WORKER, &Labels::default(), &[])
             .unwrap();
-        let params = run.bind(FRONT, WORKER, &id(tenant)).unwrap();
-        run.enter_as(instance, standing.with_params(&params));
+        let params = run.instances.bind(FRONT, WORKER, &id(tenant)).unwrap();
+        run.instances.enter(instance, context.with_params(&params));
     }
     run
 }
@@ -51,20 +51,35 @@ fn run() -> Run {
 fn only_instances_of_one_tenant_deal_with_each_other() {
     let mut run = run();
     assert_eq!(
-        run.may_link(ANN, ANN_TOO).and(run.may_link(FRONT, BEN)),
+        run.instances
+            .may_link(ANN, ANN_TOO)
+            .and(run.instances.may_link(FRONT, BEN)),
         Ok(())
     );
-    assert!(run.may_link(ANN, BEN).is_err());
+    assert!(run.instances.may_link(ANN, BEN).is_err());
 
-    let name = run.create_communicator(ANN, true, 1).unwrap();
-    run.open_end(ANN, &name, End::Write).unwrap();
-    assert!(run.open_end(BEN, &name, End::Read).is_err());
-    run.open_end(ANN_TOO, &name, End::Read).unwrap();
+    let name = run
+        .communicators
+        .create(&run.instances, ANN, true, 1)
+        .unwrap();
+    run.communicators
+        .open_end(&run.instances, ANN, &name, End::Write)
+        .unwrap();
+    assert!(
+        run.communicators
+            .open_end(&run.instances, BEN, &name, End::Read)
+            .is_err()
+    );
+    run.communicators
+        .open_end(&run.instances, ANN_TOO, &name, End::Read)
+        .unwrap();
 
     // What holds all tenants' data may hear from one, and may not speak to it.
-    let [ann, backup] = [ANN, BACKUP].map(|it| run.standing(it).unwrap().clone());
-    assert_eq!(run.may_join(BACKUP, &ann), Ok(()));
-    assert!(run.may_join(ANN, &backup).is_err() && run.may_link(BACKUP, ANN).is_err());
+    let [ann, backup] = [ANN, BACKUP].map(|it| run.instances.context(it).unwrap().clone());
+    assert_eq!(run.rules.may_join(&backup, &ann), Ok(()));
+    assert!(
+        run.rules.may_join(&ann, &backup).is_err() && run.instances.may_link(BACKUP, ANN).is_err()
+    );
 }
 
 #[test]
@@ -76,35 +91,54 @@ fn a_region_that_one_tenant_may_write_is_closed_to_the_others() {
             index = at;
             Ok::<(), difc_core::run::Refusal>(())
         };
-        run.create_region(creator, (&Labels::default(), 1), random, place)
+        run.regions
+            .create(
+                &run.instances,
+                &run.names,
+                creator,
+                (&Labels::default(), 1),
+                random,
+                place,
+            )
             .unwrap();
         index
     };
     let (anns, shared, lent) = (region(ANN, 1), region(FRONT, 2), region(FRONT, 3));
     assert_eq!(
-        [ANN_TOO, BEN].map(|it| run.right(it, anns)),
+        [ANN_TOO, BEN].map(|it| run.regions.right(&run.instances, &run.names, it, anns)),
         [Right::ReadWrite, Right::None]
     );
-    run.hold(ANN, shared, Right::Read);
-    assert_eq!(run.right(BEN, shared), Right::Read);
-    run.hold(ANN, lent, Right::ReadWrite);
+    run.regions
+        .hold(&mut run.instances, ANN, shared, Right::Read);
+    assert_eq!(
+        run.regions.right(&run.instances, &run.names, BEN, shared),
+        Right::Read
+    );
+    run.regions
+        .hold(&mut run.instances, ANN, lent, Right::ReadWrite);
     run.leave(ANN);
-    assert_eq!(run.right(BEN, lent), Right::None);
+    assert_eq!(
+        run.regions.right(&run.instances, &run.names, BEN, lent),
+        Right::None
+    );
 }
 
 #[test]
 fn an_instance_keeps_its_tenant_and_gives_it_to_its_children() {
     let mut run = run();
-    let (mut labels, privileges) = run.describe(run.standing(ANN).unwrap());
+    let (mut labels, privileges) = run.rules.describe(run.instances.context(ANN).unwrap());
     assert_eq!(labels.secrecy, ["tenant:ann".into()]);
     assert_eq!(privileges, ["tenant:ann+", "tenant:ann-"]);
     assert_eq!(
-        run.describe(run.standing(FRONT).unwrap()).1,
+        run.rules.describe(run.instances.context(FRONT).unwrap()).1,
         ["tenant:*+", "tenant:*-"]
     );
     for same in [&labels, &Labels::default()] {
         run.set_label(ANN, same).unwrap();
-        assert_eq!(run.describe(run.standing(ANN).unwrap()).0, labels);
+        assert_eq!(
+            run.rules.describe(run.instances.context(ANN).unwrap()).0,
+            labels
+        );
     }
     for other in ["tenant:ben", "tenant:*"] {
         labels.secrecy = vec![other.into()];
@@ -114,14 +148,22 @@ fn an_instance_keeps_its_tenant_and_gives_it_to_its_children() {
                 .is_err()
         );
     }
-    assert_eq!(run.bind(ANN, WORKER, &[]).unwrap().get("id"), Some("ann"));
-    assert!(run.bind(ANN, WORKER, &id("ben")).is_err());
+    assert_eq!(
+        run.instances.bind(ANN, WORKER, &[]).unwrap().get("id"),
+        Some("ann")
+    );
+    assert!(run.instances.bind(ANN, WORKER, &id("ben")).is_err());
 }
 
 #[test]
 fn no_tenant_s_file_is_opened_on_request() {
-    let refusal = run()
-        .may_open(FRONT, Path::new("/app/data/ann/notes"), false)
-        .unwrap_err();
+    let run = run();
+    let refusal = files::may_open(
+        &run.rules,
+        run.instances.context(FRONT).unwrap(),
+        Path::new("/app/data/ann/notes"),
+        false,
+    )
+    .unwrap_err();
     assert!(refusal.to_string().contains("a tenant's files"));
 }

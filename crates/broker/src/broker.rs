@@ -1,0 +1,383 @@
+//! The broker as its supervisor sees it: requests go in, and findings and spawns come out.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use difc_core::paths::Params;
+use difc_core::run::{InstanceId, Run};
+use difc_guest_sys::run;
+use difc_guest_sys::wire::{self, Provenance, Reply, Request, Right};
+use difc_sandbox::{Error, ErrorKind};
+use nix::errno::Errno;
+use nix::sys::eventfd::{EfdFlags, EventFd};
+
+use crate::answer::{Refusal, failed, plain_run};
+use crate::auth::{Authenticators, Permits};
+use crate::control::Incoming;
+use crate::findings::{Act, Ending, Fault, Finding};
+use crate::identity::Identity;
+use crate::instances::Instances;
+use crate::memory::RegionMemory;
+use crate::pools::{Pools, Slot};
+use crate::rights::{HOST, Party, Rights};
+use crate::spawns::{Bind, Demand, PendingSpawn, Step};
+use crate::table::{Completion, Outcome, Table};
+use crate::tasks::BlockingTasks;
+use crate::{record, restore};
+
+/// How many requests are still heard from an instance that has ended.
+const MAX_AFTER_EXIT: usize = 1024;
+
+#[derive(Debug)]
+pub struct Broker<B: Bind> {
+    table: Table<B>,
+    /// Rung by the threads of authenticators and blocking tasks.
+    bell: Arc<EventFd>,
+    packet: Vec<u8>,
+}
+
+impl<B: Bind> Broker<B> {
+    /// `sizes` are those of the declared regions.
+    pub fn new(
+        rights: &Arc<Rights>,
+        binder: Arc<B>,
+        sizes: &[usize],
+        authenticators: Authenticators,
+    ) -> Result<Self, Error> {
+        let cannot_wait = |error: io::Error| Error::cannot("wait for requests", error);
+        let bell = Arc::new(
+            EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+                .map_err(|errno| cannot_wait(errno.into()))?,
+        );
+        let memory = RegionMemory::new(&rights.spec, sizes).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unsupported,
+                "the regions do not fit the address space",
+            )
+        })?;
+        let run = Run::new(&rights.spec);
+        let table = Table {
+            binder,
+            rights: Arc::clone(rights),
+            instances: Instances::new(bell.as_fd()).map_err(cannot_wait)?,
+            pools: Pools::new(rights),
+            watchdog: Default::default(),
+            permits: Permits::new(rights, authenticators, &bell),
+            memory,
+            bells: Default::default(),
+            spawn_requests: VecDeque::new(),
+            tasks: BlockingTasks::new(&run.rules, &bell),
+            run,
+        };
+        Ok(Self {
+            table,
+            bell,
+            packet: Vec::new(),
+        })
+    }
+
+    /// The memory of a declared region that is not per instance, to load it from its file and save it.
+    pub fn region(&mut self, index: usize) -> io::Result<File> {
+        self.table
+            .memory
+            .open(index, HOST, Right::ReadWrite)
+            .map(File::from)
+    }
+
+    /// Gives a new instance its declared labels, unless it has been entered. An on-demand one takes any free slot.
+    pub fn enter(
+        &mut self,
+        id: InstanceId,
+        (party, slot): (Party, usize),
+        params: &Params,
+        provenance: Provenance,
+    ) {
+        let Table {
+            rights,
+            run,
+            instances,
+            pools,
+            ..
+        } = &mut self.table;
+        if instances.get(id).is_err() {
+            let on_demand = party.filter(|domain| rights.domain(*domain).is_on_demand());
+            let slot = on_demand.map_or(slot, |domain| pools.vacant_slot(instances, domain));
+            run.instances
+                .enter(id, run.rules.at_launch(party).with_params(params));
+            instances.enter(id, party, slot, Identity::new(provenance));
+        }
+    }
+
+    /// Makes the control socket of an instance that has been entered, and gives its end.
+    pub fn connect(&mut self, id: InstanceId) -> io::Result<OwnedFd> {
+        self.table.instances.connect(id)
+    }
+
+    /// Welcomes a copy of a checkpoint before it asks, which spares it a round trip.
+    pub fn welcome(&mut self, id: InstanceId) {
+        let outcome = self.table.decide(
+            id,
+            Request::Hello {
+                version: wire::VERSION,
+            },
+            None,
+            &mut None,
+        );
+        self.conclude(id, None, outcome);
+    }
+
+    /// Hears one request from each guest that has one, so that none can crowd out another.
+    pub fn serve(&mut self) {
+        for ready in self.table.instances.ready() {
+            if let Some(id) = ready {
+                self.on_request(id);
+                continue;
+            }
+            let _ = self.bell.read();
+            self.table
+                .permits
+                .conclude_attempts(&mut self.table.instances);
+            for (id, completion) in self.table.tasks.take_completed(&self.table.instances) {
+                let (act, outcome) = self.table.resume(id, completion);
+                self.conclude(id, act, outcome);
+            }
+        }
+    }
+
+    /// False if the instance has sent nothing.
+    fn on_request(&mut self, id: InstanceId) -> bool {
+        let Some(guest) = self.table.instances.guest(id) else {
+            return false;
+        };
+        let mut connection = None;
+        let request = match guest.control.receive(&mut self.packet) {
+            Incoming::Nothing => return false,
+            Incoming::Closed => {
+                self.table.instances.stop_listening(id);
+                return false;
+            }
+            Incoming::Frame(request) => Ok(request),
+            Incoming::Laden(request @ Request::Pass { .. }) => {
+                connection = guest.control.unload();
+                if connection.is_some() {
+                    Ok(request)
+                } else if id == HOST {
+                    // The host is trusted not to make closing slow, so it survives a lack of descriptors.
+                    guest.control.skip();
+                    Err(Refusal::Os(Errno::EMFILE.into()))
+                } else {
+                    Err(Refusal::Illegal)
+                }
+            }
+            Incoming::Malformed | Incoming::Laden(_) => Err(Refusal::Illegal),
+        };
+        let act = if let Ok(Request::Run(request)) = &request {
+            record::act_of(request)
+        } else {
+            None
+        };
+        let outcome = request.and_then(|request| {
+            self.table
+                .decide(id, request, act.as_ref(), &mut connection)
+        });
+        self.conclude(id, act, outcome);
+        self.table.bells.ring(&mut self.table.run);
+        true
+    }
+
+    /// Records `act` and sends the answer. An illegal request ends the one who asked, and nothing else.
+    fn conclude(&mut self, id: InstanceId, act: Option<Act>, outcome: Outcome) {
+        let Some(granted) = outcome.transpose() else {
+            return;
+        };
+        self.table.instances.report(
+            id,
+            act.and_then(|act| record::finding(act, granted.as_ref().err())),
+        );
+        let refused = |reply| Some((reply, Vec::new()));
+        let answer = match granted {
+            Ok(answer) => Some(answer),
+            Err(Refusal::Denied(reason)) => refused(Reply::Denied(reason)),
+            Err(Refusal::Quota(reason)) => refused(Reply::Run(run::Reply::Quota(reason))),
+            Err(Refusal::Os(error)) => refused(failed(&error)),
+            Err(Refusal::Illegal) => None,
+        };
+        if !answer
+            .zip(self.table.instances.guest(id))
+            .is_some_and(|(answer, guest)| guest.control.send(answer))
+        {
+            self.table.calls().kill(id, Fault::MalformedRequest);
+        }
+    }
+
+    /// The next spawn to start. Those that are refused are answered on the way.
+    pub fn next_spawn(&mut self) -> Option<(PendingSpawn, Demand<B::Plan>)> {
+        while let Some(request) = self.table.spawn_requests.pop_front() {
+            let (parent, asked, binder) = (
+                request.parent,
+                request.describe(&self.table.rights),
+                Arc::clone(&self.table.binder),
+            );
+            let started = match self
+                .table
+                .spawns(parent)
+                .and_then(|mut spawns| spawns.consider(request, &binder))
+            {
+                Ok(Step::Start(spawn)) => return Some(*spawn),
+                Ok(Step::Prepare(bytes, prepare)) => {
+                    self.table
+                        .tasks
+                        .start(&self.table.instances, parent, bytes, || {
+                            Completion::Prepared(prepare())
+                        })
+                }
+                Ok(Step::NotStarted(why)) => {
+                    self.not_started(parent, &asked, why);
+                    continue;
+                }
+                Err(refusal) => Err(refusal),
+            };
+            self.conclude(parent, Some(Act::Spawn(asked)), started.map(|()| None));
+        }
+        None
+    }
+
+    /// Tells a parent how the start of its child went.
+    pub fn on_spawned(&mut self, pending: PendingSpawn, started: Result<InstanceId, String>) {
+        let parent = pending.parent;
+        match started {
+            Ok(id) => {
+                let act = Act::Spawn(format!("{} (instance {id})", pending.asked));
+                let granted = self
+                    .table
+                    .spawns(parent)
+                    .and_then(|mut spawns| spawns.adopt(pending, id));
+                self.conclude(parent, Some(act), granted.map(Some));
+            }
+            Err(why) => self.not_started(parent, &pending.asked, why),
+        }
+    }
+
+    fn not_started(&mut self, parent: InstanceId, asked: &str, why: String) {
+        let act = Act::Spawn(format!("{asked} (not started)"));
+        self.conclude(
+            parent,
+            Some(act),
+            plain_run(run::Reply::NotStarted(why)).map(Some),
+        );
+    }
+
+    /// Gives an instance no new callers.
+    pub fn withdraw(&mut self, id: InstanceId) {
+        self.table.pools.withdraw(&self.table.instances, id);
+    }
+
+    /// Hears what an instance that has exited still had to say, and gives it no new callers.
+    pub fn drain(&mut self, id: InstanceId) {
+        (0..MAX_AFTER_EXIT)
+            .take_while(|_| self.on_request(id))
+            .for_each(drop);
+        self.withdraw(id);
+    }
+
+    pub fn on_exit(&mut self, id: InstanceId, ending: Ending) {
+        self.table
+            .spawn_requests
+            .retain(|request| request.parent != id);
+        if let Some(child) = self
+            .table
+            .instances
+            .get_mut(id)
+            .ok()
+            .and_then(|instance| instance.child.as_mut())
+        {
+            child.ending = Some(ending);
+        }
+    }
+
+    /// Forgets an instance, all of whose processes have ended.
+    pub fn on_gone(&mut self, id: InstanceId) {
+        self.withdraw(id);
+        let table = &mut self.table;
+        let last_labels = table.run.leave(id);
+        table.bells.forget(id);
+        table.bells.ring(&mut table.run);
+        table.regions(id).release_unused();
+        table.memory.forget_private(id);
+        let party = table.instances.connected(id).map(|instance| instance.party);
+        let callees = party
+            .map(|party| table.calls().hang_up(id, party))
+            .unwrap_or_default();
+        for caller in table.instances.on_gone(id, last_labels, callees) {
+            table.memory.free_arenas(caller);
+        }
+    }
+
+    /// Lets others allocate what an instance that is gone had, once no call of its is at work.
+    pub fn free_arenas(&mut self, id: InstanceId) {
+        if !self.table.instances.defer_arenas(id) {
+            self.table.memory.free_arenas(id);
+        }
+    }
+
+    /// Notes that a slot will get no further instance.
+    pub fn retire(&mut self, domain: usize, slot: usize) {
+        self.table.pools.set(domain, slot, Slot::Retired);
+        self.table.calls().release_callees(Some(domain));
+    }
+
+    /// Notes that the host will make no further call.
+    pub fn retire_host(&mut self) {
+        self.table.pools.retire_host();
+        self.table.calls().release_callees(None);
+    }
+
+    /// Whether a domain will never ask for anything again.
+    pub fn is_over(&self, domain: usize) -> bool {
+        self.table.pools.is_over(Some(domain))
+    }
+
+    pub fn had_callers(&self, id: InstanceId) -> bool {
+        self.table.instances.had_callers(id)
+    }
+
+    /// Whether an instance is recycled and has had its caller.
+    pub fn is_spent(&self, id: InstanceId) -> bool {
+        restore::is_spent(&self.table.rights, &self.table.instances, id)
+    }
+
+    /// Whether anything still runs that was spawned from this slot, directly or not.
+    pub fn has_descendants(&self, domain: usize, slot: usize) -> bool {
+        let running = self
+            .table
+            .instances
+            .iter()
+            .filter(|instance| !instance.is_gone());
+        running
+            .filter_map(|instance| instance.child.as_ref())
+            .any(|child| child.root == (Some(domain), slot))
+    }
+
+    /// Does what is due, and says how long it is until the next thing.
+    pub fn tick(&mut self) -> Option<Duration> {
+        for id in self.table.watchdog.review(&mut self.table.instances) {
+            self.table.calls().kill(id, Fault::MissedDeadline);
+        }
+        self.table.watchdog.next_review()
+    }
+
+    pub fn take_findings(&mut self) -> Vec<(InstanceId, Finding)> {
+        self.table.instances.take_findings()
+    }
+}
+
+/// Readable when [`Broker::serve`] has something to do.
+impl<B: Bind> AsFd for Broker<B> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.table.instances.as_fd()
+    }
+}

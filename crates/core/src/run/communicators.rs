@@ -1,0 +1,440 @@
+//! Queues of messages between two instances. Each message is judged as it passes, so unlike a
+//! channel a communicator never stands in the way of a change of label: it is cut.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use super::context::{InstanceId, SecurityContext};
+use super::instances::Instances;
+use super::names::Names;
+use super::refusal::{Outcome, Refusal, denied, prefixed, quota};
+use super::rules::Rules;
+use crate::labels::{Labels, Mode, Object, Party, minted_name};
+use crate::models::tags;
+
+/// One of a communicator's two ends. On a two-way communicator each does both.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum End {
+    /// The one that sends.
+    Write,
+    /// The one that receives.
+    Read,
+}
+
+impl End {
+    fn other(self) -> Self {
+        match self {
+            Self::Write => Self::Read,
+            Self::Read => Self::Write,
+        }
+    }
+}
+
+/// What an end has to tell its holder.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Delivery {
+    /// The oldest message.
+    Message(Vec<u8>),
+    /// Nothing, for now.
+    Empty,
+    /// Nothing more: the other end was closed, or the communicator was cut.
+    Closed,
+}
+
+#[derive(Debug)]
+struct Communicator {
+    two_way: bool,
+    creator: InstanceId,
+    /// Whose quota it counts against.
+    domain: Option<usize>,
+    sides: [Side; 2],
+    cut: bool,
+}
+
+#[derive(Debug, Default)]
+struct Side {
+    /// Each end is opened once.
+    holder: Option<InstanceId>,
+    /// Present if it does not follow its holder's tags.
+    label: Option<tags::Label>,
+    /// The labels with which it was closed.
+    closed: Option<SecurityContext>,
+    inbox: VecDeque<Queued>,
+}
+
+#[derive(Debug)]
+struct Queued {
+    /// The labels of its sending.
+    sender: SecurityContext,
+    message: Vec<u8>,
+    /// What it counts for: its bytes, and those of its labels unless it shares the previous one's.
+    size: usize,
+}
+
+impl Communicator {
+    fn side(&self, end: End) -> &Side {
+        &self.sides[end as usize]
+    }
+
+    fn open_ends(&self) -> impl Iterator<Item = (End, InstanceId)> {
+        let open =
+            |end| Some((end, self.side(end).holder?)).filter(|_| self.side(end).closed.is_none());
+        [End::Write, End::Read].into_iter().filter_map(open)
+    }
+}
+
+#[derive(Debug)]
+pub struct Communicators {
+    rules: Arc<Rules>,
+    open: BTreeMap<String, Communicator>,
+    /// The ends that have something new to tell.
+    news: Vec<(String, End)>,
+}
+
+impl Communicators {
+    pub(super) fn new(rules: &Arc<Rules>) -> Self {
+        Self {
+            rules: Arc::clone(rules),
+            open: BTreeMap::new(),
+            news: Vec::new(),
+        }
+    }
+
+    /// Makes a communicator, and gives its name. `random` has to be unpredictable.
+    ///
+    /// # Errors
+    /// At the quota.
+    pub fn create(
+        &mut self,
+        instances: &Instances,
+        id: InstanceId,
+        two_way: bool,
+        random: u64,
+    ) -> Outcome<String> {
+        let domain = instances.context(id)?.domain();
+        let count = self.open.values().filter(|it| it.domain == domain).count();
+        self.rules
+            .within(domain, count + 1, quota::COMMUNICATORS, "communicators")?;
+        let communicator = Communicator {
+            two_way,
+            creator: id,
+            domain,
+            sides: Default::default(),
+            cut: false,
+        };
+        self.open.insert(minted_name(random), communicator);
+        Ok(minted_name(random))
+    }
+
+    /// Gives an instance one end.
+    ///
+    /// # Errors
+    /// If that end was taken, or is two-way and data may not move both ways.
+    pub fn open_end(
+        &mut self,
+        instances: &Instances,
+        id: InstanceId,
+        name: &str,
+        end: End,
+    ) -> Outcome {
+        let this = instances.context(id)?;
+        let open = || {
+            let Some(it) = self.open.get(name) else {
+                return denied("there is none of that name");
+            };
+            if it.side(end).holder.is_some() {
+                return denied("that end has been opened already");
+            }
+            let other = face(instances, it.side(end.other())).filter(|_| it.two_way);
+            other.map_or(Ok(()), |that| {
+                self.rules
+                    .may_pass(this, &that)
+                    .and(self.rules.may_pass(&that, this))
+            })
+        };
+        open().map_err(prefixed(format!("cannot open communicator `{name}`")))?;
+        self.edit(name, |it| it.sides[end as usize].holder = Some(id));
+        Ok(())
+    }
+
+    /// Queues a message. On a one-way communicator, one that may not flow or does not fit is
+    /// dropped, and the outcome is the same.
+    ///
+    /// # Errors
+    /// If this end does not send, or is two-way and is full, closed or cut.
+    pub fn send(
+        &mut self,
+        instances: &Instances,
+        id: InstanceId,
+        name: &str,
+        end: End,
+        message: Vec<u8>,
+    ) -> Outcome {
+        let (it, this) = self.own_end(instances, id, name, end)?;
+        if !it.two_way && end == End::Read {
+            return denied("this end only receives");
+        }
+        let far = it.side(end.other());
+        let previous = far.inbox.back().map(|it| &it.sender);
+        let size = message.len() + this.size_beyond(previous);
+        let bytes = size + far.inbox.iter().map(|it| it.size).sum::<usize>();
+        let outcome = if it.cut {
+            denied("the communicator was cut by a change of label")
+        } else if far.closed.is_some() {
+            denied("the other end is closed")
+        } else if far.inbox.len() >= quota::MESSAGES || bytes > quota::MESSAGE_BYTES {
+            Err(Refusal::Quota("the other end's queue is full".into()))
+        } else {
+            face(instances, far).map_or(Ok(()), |that| self.rules.may_pass(&this, &that))
+        };
+        if outcome.is_err() {
+            return if it.two_way { outcome } else { Ok(()) };
+        }
+        self.edit(name, |it| {
+            it.sides[end.other() as usize].inbox.push_back(Queued {
+                sender: this,
+                message,
+                size,
+            })
+        });
+        self.news.push((name.into(), end.other()));
+        Ok(())
+    }
+
+    /// Takes the oldest message that may flow to this end now, and drops those before it.
+    ///
+    /// # Errors
+    /// If this end does not receive.
+    pub fn receive(
+        &mut self,
+        instances: &Instances,
+        id: InstanceId,
+        name: &str,
+        end: End,
+    ) -> Outcome<Delivery> {
+        let (it, this) = self.own_end(instances, id, name, end)?;
+        if !it.two_way && end == End::Write {
+            return denied("this end only sends");
+        }
+        let flows = |sender: &SecurityContext| self.rules.may_pass(sender, &this).is_ok();
+        let (inbox, far) = (&it.side(end).inbox, it.side(end.other()));
+        let first = inbox.iter().position(|it| flows(&it.sender));
+        // That the sender has closed is a message like any other.
+        let is_over = it.cut || far.closed.as_ref().is_some_and(flows);
+        let mut delivery = if is_over {
+            Delivery::Closed
+        } else {
+            Delivery::Empty
+        };
+        self.edit(name, |it| {
+            let inbox = &mut it.sides[end as usize].inbox;
+            inbox.drain(..first.unwrap_or(inbox.len()));
+            if let Some(queued) = inbox.pop_front() {
+                delivery = Delivery::Message(queued.message);
+            }
+        });
+        Ok(delivery)
+    }
+
+    /// The labels of an end: those of its holder, unless it was given tags of its own.
+    ///
+    /// # Errors
+    /// If the instance does not hold that end.
+    pub fn end_labels(
+        &self,
+        instances: &Instances,
+        id: InstanceId,
+        name: &str,
+        end: End,
+    ) -> Outcome<Labels> {
+        Ok(self
+            .rules
+            .describe(&self.own_end(instances, id, name, end)?.1)
+            .0)
+    }
+
+    /// Gives an end tags of its own. No capability then applies to what passes through it.
+    ///
+    /// # Errors
+    /// If its holder could not safely have an endpoint with those tags.
+    pub fn label_end(
+        &mut self,
+        instances: &Instances,
+        names: &Names,
+        id: InstanceId,
+        name: &str,
+        end: End,
+        labels: &Labels,
+    ) -> Outcome {
+        let label = names.new_tags(instances, id, labels)?;
+        self.end_is_safe(
+            instances.context(id)?,
+            self.own_end(instances, id, name, end)?.0,
+            end,
+            &label,
+        )
+        .map_err(prefixed("cannot label the communicator"))?;
+        let carrying = self.carrying(instances, id);
+        self.edit(name, |it| it.sides[end as usize].label = Some(label));
+        self.cut_if_unsafe(instances, carrying);
+        Ok(())
+    }
+
+    /// Closes an end for good.
+    ///
+    /// # Errors
+    /// If the instance does not hold it.
+    pub fn close_end(
+        &mut self,
+        instances: &Instances,
+        id: InstanceId,
+        name: &str,
+        end: End,
+    ) -> Outcome {
+        let (it, this) = self.own_end(instances, id, name, end)?;
+        let far = it.side(end.other());
+        let hears = (it.two_way || end == End::Write) && far.closed.is_none();
+        if hears
+            && face(instances, far).is_some_and(|that| self.rules.may_pass(&this, &that).is_ok())
+        {
+            self.news.push((name.into(), end.other()));
+        }
+        self.edit(name, |it| {
+            it.sides[end as usize].closed = Some(this);
+            it.sides[end as usize].inbox.clear();
+        });
+        self.release(instances, None);
+        Ok(())
+    }
+
+    /// The ends that have had something new to tell since this was last asked.
+    pub fn take_news(&mut self) -> Vec<(String, End)> {
+        std::mem::take(&mut self.news)
+    }
+
+    pub(super) fn close_all(&mut self, instances: &Instances, id: InstanceId) {
+        for (name, end) in
+            Vec::from_iter(self.ends_of(id).map(|(name, _, end)| (name.clone(), end)))
+        {
+            let _ = self.close_end(instances, id, &name, end);
+        }
+        self.release(instances, Some(id));
+    }
+
+    /// Forgets those with no open end, once both were used or their creator has ended.
+    fn release(&mut self, instances: &Instances, leaving: Option<InstanceId>) {
+        self.open.retain(|_, it| {
+            let has_creator = Some(it.creator) != leaving && instances.runs(it.creator);
+            let is_awaited = has_creator && it.sides.iter().any(|side| side.holder.is_none());
+            is_awaited || it.open_ends().next().is_some()
+        });
+    }
+
+    pub(super) fn labelled_ends_stay_safe(
+        &self,
+        id: InstanceId,
+        next: &SecurityContext,
+    ) -> Outcome {
+        self.ends_of(id).try_for_each(|(name, it, end)| {
+            let label = it.side(end).label.as_ref();
+            (label.map_or(Ok(()), |label| self.end_is_safe(next, it, end, label))).map_err(
+                prefixed(format!("its end of communicator `{name}` is in the way")),
+            )
+        })
+    }
+
+    /// An instance's communicators on which messages can pass now.
+    pub(super) fn carrying(&self, instances: &Instances, id: InstanceId) -> Vec<String> {
+        let ends = self
+            .ends_of(id)
+            .filter(|(_, it, _)| self.carries(instances, it));
+        ends.map(|(name, ..)| name.clone()).collect()
+    }
+
+    pub(super) fn cut_if_unsafe(&mut self, instances: &Instances, names: Vec<String>) {
+        for name in names {
+            if self
+                .open
+                .get(&name)
+                .is_some_and(|it| !self.carries(instances, it))
+            {
+                self.edit(&name, |it| it.cut = true);
+                self.news.push((name.clone(), End::Read));
+                if self.open[&name].two_way {
+                    self.news.push((name, End::Write));
+                }
+            }
+        }
+    }
+
+    fn carries(&self, instances: &Instances, it: &Communicator) -> bool {
+        let faces = face(instances, it.side(End::Write)).zip(face(instances, it.side(End::Read)));
+        it.open_ends().count() == 2
+            && faces.is_some_and(|(writer, reader)| {
+                self.rules.may_pass(&writer, &reader).is_ok()
+                    && (!it.two_way || self.rules.may_pass(&reader, &writer).is_ok())
+            })
+    }
+
+    fn end_is_safe(
+        &self,
+        holder: &SecurityContext,
+        it: &Communicator,
+        end: End,
+        label: &tags::Label,
+    ) -> Outcome {
+        let mode = match end {
+            _ if it.two_way => Mode::Both,
+            End::Write => Mode::Send,
+            End::Read => Mode::Read,
+        };
+        let categories = holder.subject().map(|it| it.categories.label().clone());
+        let object = Object {
+            tags: label.clone(),
+            categories: categories.unwrap_or_default(),
+            ..Object::default()
+        };
+        self.rules
+            .may_access(holder, mode, Party::Object(&object), "the end")
+    }
+
+    fn own_end(
+        &self,
+        instances: &Instances,
+        id: InstanceId,
+        name: &str,
+        end: End,
+    ) -> Outcome<(&Communicator, SecurityContext)> {
+        let it = self.open.get(name);
+        let it = it.filter(|it| it.open_ends().any(|open| open == (end, id)));
+        let found = it.and_then(|it| Some((it, face(instances, it.side(end))?)));
+        found.map_or_else(
+            || denied(format!("it does not hold that end of `{name}`")),
+            Ok,
+        )
+    }
+
+    fn ends_of(&self, id: InstanceId) -> impl Iterator<Item = (&String, &Communicator, End)> {
+        self.open.iter().flat_map(move |(name, it)| {
+            let own = it.open_ends().filter(move |(_, holder)| *holder == id);
+            own.map(move |(end, _)| (name, it, end))
+        })
+    }
+
+    fn edit(&mut self, name: &str, change: impl FnOnce(&mut Communicator)) {
+        if let Some(communicator) = self.open.get_mut(name) {
+            change(communicator);
+        }
+    }
+}
+
+/// The labels by which an end is judged, once it has been opened.
+fn face(instances: &Instances, side: &Side) -> Option<SecurityContext> {
+    if side.closed.is_some() {
+        return side.closed.clone();
+    }
+    let holder = instances.context(side.holder?).ok()?;
+    Some(side.label.clone().map_or(holder.clone(), |label| {
+        holder.with(|it| it.tags = tags::Principal::new(label, []))
+    }))
+}
