@@ -49,5 +49,6 @@ mod broker;
 pub use auth::{AuthRequest, Authenticator, Authenticators};
 pub use broker::Broker;
 pub use findings::{Act, Authentication, Ending, Fault, Finding, Violation};
+pub use memory::regions_fit;
 pub use rights::{HOST, Party, Rights};
 pub use spawns::{Bind, Demand, NotBound, PendingSpawn};

@@ -256,6 +256,11 @@ impl RegionMemory {
     }
 }
 
+/// Whether regions of these sizes fit the address space.
+pub fn regions_fit(sizes: &[usize]) -> bool {
+    lay_out(sizes).is_some()
+}
+
 /// How many units of addresses a region takes, with the gap that follows it.
 fn units_for(len: usize) -> usize {
     len.div_ceil(ALIGNMENT) + 1

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Mutex;
 
+use difc_guest_sys::sys::forks::Owner;
 use difc_guest_sys::sys::socket;
 use difc_guest_sys::wire::{self, Reply, Request};
 use nix::sys::socket::{MsgFlags, send};
@@ -14,6 +15,8 @@ use crate::{Error, Result, lock};
 
 #[derive(Debug)]
 pub(crate) struct Control {
+    /// Present in a host.
+    pub(crate) host: Option<Owner>,
     socket: OwnedFd,
     /// Held from question to answer, so other threads wait out a slow request such as a spawn.
     packet: Mutex<Vec<u8>>,
@@ -34,6 +37,7 @@ impl Control {
     pub(crate) fn open(socket: OwnedFd, hello: Option<&Request>) -> Result<Self> {
         let packet = Mutex::new(Vec::with_capacity(wire::MAX_FRAME));
         let control = Self {
+            host: None,
             socket,
             packet,
             instance: 0,
@@ -50,6 +54,16 @@ impl Control {
         }
     }
 
+    /// A fork of a host would take its answers and its blocks, or wait for a monitor that is not there.
+    #[inline]
+    pub(crate) fn check_owner(&self) -> Result<()> {
+        if self.host.is_some_and(Owner::has_forked) {
+            Err(Error::Forked)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Sends a request and gives its answer, with refusals as errors.
     pub(crate) fn ask(&self, request: &Request) -> Result<(Reply, Vec<OwnedFd>)> {
         self.exchange(Some(request), &[])
@@ -60,6 +74,7 @@ impl Control {
         request: Option<&Request>,
         fds: &[OwnedFd],
     ) -> Result<(Reply, Vec<OwnedFd>)> {
+        self.check_owner()?;
         let encode = |it| wire::encode(it).ok_or(io::Error::from(ErrorKind::ArgumentListTooLong));
         let frame = request.map(encode).transpose()?;
         let mut packet = lock(&self.packet);
@@ -91,7 +106,8 @@ impl Control {
 
     /// Sends a short request that has no answer. Async-signal-safe.
     pub(crate) fn tell(&self, request: &Request) {
-        if let Some(frame) = wire::encode_in(request, &mut [0; 64]) {
+        if let (Some(frame), Ok(())) = (wire::encode_in(request, &mut [0; 64]), self.check_owner())
+        {
             // It fails only if the monitor has ended, and then nobody needs to know.
             let send = || send(self.socket.as_raw_fd(), frame, MsgFlags::MSG_NOSIGNAL);
             while send() == Err(nix::Error::EINTR) {}

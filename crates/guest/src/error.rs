@@ -101,6 +101,11 @@ pub enum Error {
     /// The run has ended.
     #[error("the monitor has ended")]
     Ended,
+    /// This process is a fork of the host. A monitor serves only the process that started it.
+    #[error(
+        "this process is a fork of the one that started the monitor; fork first, and start it afterwards"
+    )]
+    Forked,
     /// The operating system failed this process or the monitor.
     #[error(transparent)]
     Os(#[from] io::Error),

@@ -5,6 +5,7 @@ use std::env;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use difc_guest_sys::sys::forks::Owner;
 use difc_guest_sys::sys::socket;
 use difc_guest_sys::template::TEMPLATE_VAR;
 use difc_guest_sys::wire::CONTROL_VAR;
@@ -28,7 +29,9 @@ static GUEST: OnceLock<Session> = OnceLock::new();
 impl Session {
     /// The session of a host, which maps regions wherever there is room, once it needs them.
     pub fn of_host(socket: OwnedFd) -> Result<Self> {
-        Ok(Self::new(Regions::anywhere(Control::greet(socket)?)))
+        let mut control = Control::greet(socket)?;
+        control.host = Some(Owner::this());
+        Ok(Self::new(Regions::anywhere(control)))
     }
 
     /// This domain's session, begun on first use.
@@ -77,6 +80,7 @@ impl Session {
 
     /// A client for `domain`.
     pub fn client(&self, domain: &str) -> Result<Client> {
+        self.regions.control.check_owner()?;
         if let Some(pool) = lock(&self.pools).get(domain) {
             return Ok(Client::new(pool.clone()));
         }

@@ -235,16 +235,21 @@ impl Image<'_> {
 
 /// Leaves the calling process with no capability and no way to gain one, even as root.
 fn renounce_privileges() -> Result<()> {
-    const VERSION_3: u32 = 0x2008_0522;
-    let (mut header, sets) = ([VERSION_3, 0], [0_u32; 6]);
-    // SAFETY: the pointers are to a header, and to the two triples of sets that version 3 reads.
+    // SAFETY: these take only numbers.
     unsafe {
         call!(prctl, libc::PR_SET_NO_NEW_PRIVS, 1)?;
         // Ends at the last capability, or at once without CAP_SETPCAP. No-new-privs suffices then.
         let _ =
             (0..64).try_for_each(|number| call!(prctl, libc::PR_CAPBSET_DROP, number).map(drop));
-        call!(capset, header.as_mut_ptr(), sets.as_ptr()).map(drop)
     }
+    drop_capabilities()
+}
+
+pub(crate) fn drop_capabilities() -> Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    let (mut header, sets) = ([VERSION_3, 0], [0_u32; 6]);
+    // SAFETY: the pointers are to a header, and to the two triples of sets that version 3 reads.
+    unsafe { call!(capset, header.as_mut_ptr(), sets.as_ptr()) }.map(drop)
 }
 
 /// The entry point of the first process, which gets an [`Image`].

@@ -64,6 +64,8 @@ pub unsafe extern "C" fn run(orders: *mut c_void) -> c_int {
             if !own_entries.is_empty() {
                 own_proc::pin(watch.first, own_entries);
             }
+            // The host may give up its own, and the first process has shown that this works.
+            let _ = child::drop_capabilities();
             watch.until_the_end();
         }
         // The host learns of this from the exit, after the cleaning up.

@@ -24,8 +24,9 @@ use crate::claims;
 use crate::error::{Error, ErrorKind, reason};
 use crate::job::{self, RunOptions};
 use crate::plan::Blueprint;
-use crate::resolve::{Place, Resolution, is_own_stream, walk};
+use crate::resolve::{Resolution, is_own_stream, walk};
 use crate::support::{self, unenforced};
+use difc_sandbox::files::Place;
 
 /// A policy, with its paths held open and everything about it decided.
 ///
@@ -119,11 +120,7 @@ impl Application {
         let mut diagnostics = std::mem::take(&mut resolution.found);
         diagnostics.extend(look_alikes(&policy, source));
         diagnostics.extend(policy.domains.iter().flat_map(crate::syscalls::mistakes));
-        diagnostics.extend(unenforced(&policy).into_iter().map(|(what, span)| {
-            let problem =
-                format!("this version of difc cannot enforce {what}, and will not run this policy");
-            Diagnostic::warning(problem).at(span, "")
-        }));
+        diagnostics.extend(unenforced(&policy));
         match Analysis::new(policy, resolution.layout.clone()) {
             Ok(analysis) => {
                 diagnostics.extend(analysis.diagnostics().iter().cloned());
@@ -133,6 +130,7 @@ impl Application {
                 diagnostics.extend(auth::problems(&analysis, &resolution));
                 diagnostics.extend(crate::service::guard_cgroups(&analysis).err());
                 diagnostics.extend(resolution.tearable_regions(&analysis));
+                diagnostics.extend(crate::mirror::problems(analysis.policy(), &resolution));
                 diagnostics.sort();
                 Ok(Self {
                     analysis: Arc::new(analysis),
@@ -305,19 +303,12 @@ impl Application {
         if !errors.is_empty() {
             let kind = match self.resolution.program_errors.as_slice() {
                 kinds @ [first, ..] if kinds.len() == errors.len() => *first,
+                _ if unenforced(self.analysis.policy()).len() == errors.len() => {
+                    ErrorKind::Unsupported
+                }
                 _ => ErrorKind::Policy,
             };
             return Err(Error::new(kind, errors));
-        }
-        let refusals: Diagnostics = unenforced(self.analysis.policy())
-            .into_iter()
-            .map(|(what, span)| {
-                Diagnostic::error(format!("this version of difc cannot enforce {what}"))
-                    .at(span, "")
-            })
-            .collect();
-        if !refusals.is_empty() {
-            return Err(Error::new(ErrorKind::Unsupported, refusals));
         }
         support::suits(self.analysis.policy(), embedded)
             .map_err(|problem| Error::new(ErrorKind::Policy, problem))?;

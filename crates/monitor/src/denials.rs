@@ -7,7 +7,7 @@ use difc_policy::Diagnostic;
 
 use crate::decision::{Act, Decision, Seen, grant_line};
 use crate::error::Error;
-use crate::job::{Observer, Report};
+use crate::observer::{Observer, Report};
 use crate::plan::Plan;
 use crate::supervise::Event;
 

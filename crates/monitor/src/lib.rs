@@ -49,6 +49,7 @@
 
 mod application;
 
+mod attest;
 mod audit;
 mod auth;
 
@@ -63,6 +64,7 @@ mod job;
 
 mod learn;
 
+mod observer;
 mod plan;
 
 mod mirror;

@@ -12,13 +12,15 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
 use difc_core::spec::Region;
-use difc_policy::Diagnostic;
+use difc_policy::{Diagnostic, Name, Policy};
 use difc_sandbox::Bindings;
 use difc_sandbox::files::{Place, own_link};
 
 use crate::error::{Error, ErrorKind, reason};
 use crate::replace;
+use crate::resolve::Resolution;
 
+const EMPTY: &str = "it is empty";
 const CHUNK: usize = 64 << 10;
 
 /// Those of a run, each with its region's position and, once it is loaded, its memory.
@@ -69,6 +71,34 @@ impl Mirrors {
     }
 }
 
+/// The files that no run could fill their regions from.
+pub(crate) fn problems(policy: &Policy, resolution: &Resolution) -> Vec<Diagnostic> {
+    let problem = |region: &difc_policy::Region| {
+        let file = resolution.places.get(&region.file.as_ref()?.value)?;
+        if !file.is_file() {
+            return Some(unusable(
+                &region.name,
+                file,
+                "it is not a regular file",
+                None,
+            ));
+        }
+        (region.size.is_none() && file.size() == 0)
+            .then(|| unusable(&region.name, file, EMPTY, Some("give the region a `size`")))
+    };
+    policy.regions.iter().filter_map(problem).collect()
+}
+
+fn unusable(region: &Name, file: &Place, why: &str, help: Option<&str>) -> Diagnostic {
+    let mut problem = Diagnostic::error(format!(
+        "region `{}` cannot use `{}`: {why}",
+        region.value,
+        file.real.display()
+    ));
+    problem.help = help.map(Into::into);
+    problem.at(region.span, "")
+}
+
 fn in_memory(size: u64) -> usize {
     usize::try_from(size).unwrap_or(usize::MAX)
 }
@@ -85,16 +115,9 @@ struct Mirror {
 
 impl Mirror {
     fn open(region: &Region, file: &Arc<Place>, written: bool) -> Result<Self, Error> {
-        let refuse = |why: &str, help: Option<&str>| {
-            let (name, path) = (&region.name.value, file.real.display());
-            let mut problem =
-                Diagnostic::error(format!("region `{name}` cannot use `{path}`: {why}"));
-            problem.help = help.map(Into::into);
-            Error::new(ErrorKind::Policy, problem.at(region.name.span, ""))
+        let refuse = |why: &str, help| {
+            Error::new(ErrorKind::Policy, unusable(&region.name, file, why, help))
         };
-        if !file.is_file() {
-            return Err(refuse("it is not a regular file", None));
-        }
         if written {
             // It has the region's data, and not the file's labels.
             let _ = std::fs::remove_file(replace::staging_path(&file.real));
@@ -109,7 +132,7 @@ impl Mirror {
             refuse(&reason(error), written.then_some(help))
         })?;
         match in_memory(region.size.unwrap_or(metadata.len())) {
-            0 => Err(refuse("it is empty", Some("give the region a `size`"))),
+            0 => Err(refuse(EMPTY, None)),
             len => Ok(Self {
                 region: region.name.value.clone(),
                 file: Arc::clone(file),

@@ -11,7 +11,7 @@ use difc_sandbox::files::XATTR_BYTES;
 use nix::unistd::{AccessFlags, Gid, access, getegid, geteuid, getgroups};
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, XattrFlags};
 
-use crate::resolve::own_link;
+use difc_sandbox::files::own_link;
 
 const ACL: &str = "system.posix_acl_access";
 

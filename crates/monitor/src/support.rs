@@ -4,10 +4,14 @@ use difc_guest::__private::was_dispatched;
 use difc_guest_sys::channel::MAX_CAPACITY;
 use difc_policy::{Address, Diagnostic, Exec, Policy, Recycle, Restart, Span, Start};
 
-/// What a policy uses and this monitor lacks, each with a place that uses it.
-pub(crate) fn unenforced(policy: &Policy) -> Vec<(String, Span)> {
+/// An error for each thing that a policy uses and this monitor lacks.
+pub(crate) fn unenforced(policy: &Policy) -> Vec<Diagnostic> {
     let mut lacking = Vec::new();
-    let mut note = |what: &str, span: Span| lacking.push((what.to_owned(), span));
+    let mut note = |what: &str, span: Span| {
+        lacking.push(
+            Diagnostic::error(format!("this version of difc cannot enforce {what}")).at(span, ""),
+        )
+    };
     for domain in &policy.domains {
         let is_pooled = *domain.instances != 1 || *domain.restart != Restart::Never;
         if *domain.start != Start::Launch && is_pooled {
@@ -40,6 +44,17 @@ pub(crate) fn unenforced(policy: &Policy) -> Vec<(String, Span)> {
         for size in sizes.filter(|size| size.value > MAX_CAPACITY as u64) {
             note("a `max_message` of 4 GiB or more", size.span);
         }
+    }
+    let sizes = Vec::from_iter(policy.regions.iter().filter_map(|region| region.size));
+    let in_memory = Vec::from_iter(
+        sizes
+            .iter()
+            .map(|size| usize::try_from(size.value).unwrap_or(usize::MAX)),
+    );
+    if let Some(largest) = sizes.iter().max_by_key(|size| size.value)
+        && !difc_broker::regions_fit(&in_memory)
+    {
+        note("regions that do not fit the address space", largest.span);
     }
     lacking
 }

@@ -74,13 +74,26 @@ fn those_for_the_models_pass_on_this_machine() {
         "levels",
         "categories",
         "tags",
-        "compartments",
-        "mixed",
         "store-manager",
         "home-bank",
     ] {
         let out = bench.sh(&format!("difc check '{FOLDER}/{name}.toml'"));
         assert_eq!(out.code, Some(0), "{out:#?}");
+    }
+    // Their issuers are made up, so no report can come with them.
+    for (name, unproven) in [("compartments", 4), ("mixed", 2)] {
+        let out = bench.sh(&format!("difc check '{FOLDER}/{name}.toml' 2>&1"));
+        let errors = Vec::from_iter(out.stdout.lines().filter(|line| line.starts_with("error")));
+        assert_eq!(
+            (out.code, errors),
+            (
+                Some(1),
+                vec![
+                    "error: this version of difc cannot enforce an `issuer` that no `report` proves";
+                    unproven
+                ]
+            )
+        );
     }
     let tenants = bench
         .sh(&format!("difc check '{FOLDER}/tenants.toml'"))

@@ -2,6 +2,7 @@
 
 pub mod fault;
 pub mod filter;
+pub mod forks;
 pub mod futex;
 pub mod memory;
 pub mod pages;

@@ -130,6 +130,7 @@ impl Drop for Call<'_> {
 impl<'a> Call<'a> {
     #[inline]
     fn new(pool: &'a Pool, name: &str, message: Vec<u8>) -> Result<Self> {
+        pool.regions.control.check_owner()?;
         let (entry, code) = pool
             .entries
             .iter()

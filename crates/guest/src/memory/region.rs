@@ -160,6 +160,7 @@ impl Region {
             heap.alloc(len, self).map(|offset| (heap, offset))
         };
         let control = self.control();
+        control.check_owner()?;
         if !control.abandoned.exist() {
             return attempt();
         }

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use self::ration::{Rations, Verdict};
 use self::writer::Writer;
 use crate::error::Error;
-use crate::job::{Observer, Report};
+use crate::observer::{Observer, Report};
 use crate::plan::Plan;
 use crate::supervise::Event;
 

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use crate::resolve::own_link;
 use crate::spool::Spool;
 use difc_sandbox::background;
+use difc_sandbox::files::own_link;
 
 const STACK_BYTES: usize = 64 << 10;
 

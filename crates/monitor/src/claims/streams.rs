@@ -7,7 +7,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getsockname};
 
 use super::OtherNames;
-use crate::resolve::{Place, own_link};
+use difc_sandbox::files::{Place, own_link};
 use difc_sandbox::sys::process;
 
 /// Adds to each claim the assumptions that it makes of this process's streams.

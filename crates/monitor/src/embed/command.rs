@@ -103,6 +103,7 @@ impl Command {
     pub fn output(&self) -> Result<Output, Error> {
         let name = &self.domain;
         let failed = |error: io::Error| Error::cannot(format!("run domain `{name}`"), error);
+        self.remote.check_owner()?;
         let domain = self.permitted()?;
         let given = self.params.iter().map(|(name, value)| (&**name, &**value));
         let names = &self.remote.blueprint.plans[domain].domain().params;

@@ -9,6 +9,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use difc_guest_sys::sys::forks::Owner;
+
 use crate::{Authentication, Decision, Error, Limit, Offence, Violation};
 
 /// How many events are kept for readers that are late or slow.
@@ -87,8 +89,10 @@ impl fmt::Display for Event {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Log {
+    /// In a fork, nothing would ever be added.
+    owner: Owner,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -101,6 +105,16 @@ struct State {
     closed: bool,
     /// By reader.
     tasks: HashMap<u64, Waker>,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self {
+            owner: Owner::this(),
+            state: Mutex::default(),
+            changed: Condvar::new(),
+        }
+    }
 }
 
 impl Log {
@@ -177,6 +191,9 @@ impl Events {
 
     /// The next event, unless `timeout` passes or the stream ends first.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Option<Event> {
+        if self.log.owner.has_forked() {
+            return None;
+        }
         let waiting = |state: &mut State| !self.cursor.is_ready(state);
         let waited = self
             .log
@@ -188,6 +205,9 @@ impl Events {
 
     /// The next event, on any async runtime. Dropping the future loses none.
     pub async fn recv(&mut self) -> Option<Event> {
+        if self.log.owner.has_forked() {
+            return None;
+        }
         poll_fn(|context| {
             let mut state = self.log.lock();
             if self.cursor.is_ready(&state) {
@@ -215,7 +235,9 @@ impl Iterator for Events {
 
 impl Drop for Events {
     fn drop(&mut self) {
-        self.log.lock().tasks.remove(&self.id);
+        if !self.log.owner.has_forked() {
+            self.log.lock().tasks.remove(&self.id);
+        }
     }
 }
 

@@ -26,6 +26,9 @@ use crate::{Application, Error};
 /// installs no signal handler, and reaps only its own children. Dropping it is
 /// [`shutdown`](Self::shutdown) with the result ignored.
 ///
+/// Start it after the program has daemonised and given up its privileges. A later change of user or
+/// group ids ends the run, and in a fork every method fails and dropping it does nothing.
+///
 /// The [crate's documentation](crate) has an example.
 #[derive(Debug)]
 pub struct Monitor {
@@ -155,6 +158,11 @@ impl Monitor {
         let Some(thread) = self.thread.take() else {
             return Ok(());
         };
+        if let Err(error) = self.remote.check_owner() {
+            // The thread and the domains are the parent's.
+            std::mem::forget(thread);
+            return Err(error);
+        }
         self.remote.send(Order::End);
         thread.join().unwrap_or_else(|_| Err(Error::ended()))
     }
@@ -162,7 +170,7 @@ impl Monitor {
 
 impl Drop for Monitor {
     fn drop(&mut self) {
-        if let Err(error) = self.stop() {
+        if let (Err(error), Ok(())) = (self.stop(), self.remote.check_owner()) {
             tracing::error!(%error, "the run did not end cleanly");
         }
     }

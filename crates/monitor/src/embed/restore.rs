@@ -58,6 +58,7 @@ impl Monitor {
     }
 
     fn restore_chosen(&self, name: &str, only: Option<u64>) -> Result<Vec<u64>, Error> {
+        self.remote.check_owner()?;
         let rights = &self.remote.blueprint.rights;
         let domain = rights
             .position(name)

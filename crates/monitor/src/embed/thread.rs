@@ -9,12 +9,14 @@ use std::time::{Duration, Instant};
 use difc_broker::Demand;
 use difc_core::run::InstanceId;
 use difc_guest::__private::Session;
+use difc_guest_sys::sys::forks::Owner;
+use difc_policy::Diagnostic;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::logging::{Logger, Record};
 use super::{EventKind, Log, Monitor};
 use crate::decision::Who;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::plan::{Blueprint, Plan};
 use crate::supervise::{DELIVERY, Event, Exit, Start, Supervisor};
 use difc_sandbox::background;
@@ -40,14 +42,26 @@ pub(super) enum Order {
 /// A way to give orders, which are lost once the run has ended.
 #[derive(Clone, Debug)]
 pub(super) struct Remote {
+    owner: Owner,
     pub blueprint: Arc<Blueprint>,
     orders: mpsc::Sender<Order>,
     bell: Arc<EventFd>,
 }
 
 impl Remote {
+    /// Fails in a fork of the host, which lacks the supervisor's thread.
+    pub(super) fn check_owner(&self) -> Result<(), Error> {
+        if self.owner.has_forked() {
+            return Err(Error::new(
+                ErrorKind::Ended,
+                Diagnostic::error(difc_guest::Error::Forked.to_string()),
+            ));
+        }
+        Ok(())
+    }
+
     pub(super) fn send(&self, order: Order) {
-        if self.orders.send(order).is_ok() {
+        if !self.owner.has_forked() && self.orders.send(order).is_ok() {
             let _ = self.bell.write(1);
         }
     }
@@ -74,6 +88,7 @@ pub(super) fn start(blueprint: Blueprint) -> Result<Monitor, Error> {
     let bell = Arc::new(bell.map_err(|errno| Error::cannot("create an eventfd", errno))?);
     let (sender, orders) = mpsc::channel();
     let remote = Remote {
+        owner: Owner::this(),
         blueprint: Arc::new(blueprint),
         orders: sender,
         bell: Arc::clone(&bell),

@@ -11,8 +11,9 @@ use difc_policy::Diagnostic;
 
 use super::signals::Forwarder;
 use super::systemd::{Notifier, Phase};
-use super::{Observer, RunOptions, status};
+use super::{RunOptions, status};
 use crate::error::Error;
+use crate::observer::Observer;
 use crate::plan::Blueprint;
 use crate::spool::Spool;
 use crate::supervise::{DELIVERY, Event, Instance, Start, Supervisor};

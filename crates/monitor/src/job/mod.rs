@@ -1,7 +1,7 @@
 //! Runs an application as a shell runs a command: in the foreground, to its end, with one status.
 
 mod course;
-mod observer;
+
 mod routing;
 mod signals;
 mod status;
@@ -12,11 +12,14 @@ use std::os::fd::RawFd;
 use std::process::ExitStatus;
 use std::thread;
 
-use difc_policy::{Diagnostic, Policy};
+use difc_policy::{Analysis, Diagnostic, Policy};
+use difc_sandbox::observe::Watch;
 
 use self::course::Job;
-pub(crate) use self::observer::{Observer, Report, run_observed};
+use crate::audit::Audit;
+use crate::denials::Denials;
 use crate::error::Error;
+use crate::observer::{Observer, Report};
 use crate::plan::Blueprint;
 use crate::spool::Spool;
 
@@ -60,6 +63,34 @@ impl RunOptions {
             Ok(())
         }
     }
+}
+
+/// Runs a job with the observers that its options ask for. `describe` adds to the log's first record.
+pub(crate) fn run_observed(
+    mut blueprint: Blueprint,
+    analysis: &Analysis,
+    describe: &dyn Fn(&mut serde_json::Value),
+    options: &RunOptions,
+    report: Report<'_>,
+) -> Result<ExitStatus, Error> {
+    let begin = |path| Audit::begin(path, analysis, describe, options.trace);
+    let mut audit = options.audit.as_deref().map(begin).transpose()?;
+    let (mut denials, mut observers) = (Denials::default(), Vec::<&mut dyn Observer>::new());
+    let mut observe = |watch| {
+        blueprint
+            .plans
+            .iter_mut()
+            .for_each(|plan| plan.sandbox.observe(watch))
+    };
+    if let Some(audit) = &mut audit {
+        observe(Watch::Network);
+        observers.push(audit);
+    }
+    if options.trace {
+        observe(Watch::Denials);
+        observers.push(&mut denials);
+    }
+    run(blueprint, options, &mut observers, report)
 }
 
 /// Supervises on this thread until there is something to say, which in most runs there never is.

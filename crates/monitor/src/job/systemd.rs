@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use difc_policy::Diagnostic;
 
-use super::Report;
 use crate::error::reason;
+use crate::observer::Report;
 
 /// How often, and for how long, a notice is tried while the socket is full.
 const RETRY_EVERY: Duration = Duration::from_millis(10);

@@ -17,9 +17,9 @@ use self::plug_in::PlugIn;
 use crate::auth::{self, Callback};
 use crate::error::{Error, ErrorKind};
 
+use crate::attest::{Attestation, Room};
 use crate::resolve::Resolution;
 use crate::service::Service;
-use crate::signing::{Attestation, Room};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {

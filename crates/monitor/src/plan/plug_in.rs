@@ -7,8 +7,8 @@ use difc_core::paths::{ParamPath, Params};
 use difc_policy::{Diagnostic, Domain, Issuer, Layout, Policy};
 
 use super::Plan;
+use crate::attest::{Attester, Room};
 use crate::error::{Error, ErrorKind};
-use crate::signing::{Attester, Room};
 
 /// Where it is, and what it is checked against.
 #[derive(Debug)]

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use difc_policy::{Diagnostic, NamedPath, PathRole, Policy};
 use nix::errno::Errno;
 
-use super::{Place, Resolution};
+use super::Resolution;
 use crate::error::reason;
+use difc_sandbox::files::Place;
 
 impl Resolution {
     /// Whether a run makes the folder `real`, for itself or on the way to another.

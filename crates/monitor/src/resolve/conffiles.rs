@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use difc_policy::Diagnostic;
 use md5::{Digest, Md5};
 
-use super::{Place, System};
+use super::System;
+use difc_sandbox::files::Place;
 
 const STATUS: &str = "/var/lib/dpkg/status";
 const SUFFIXES: [&str; 6] = ["", "rc", ".conf", ".cfg", ".d", ".rc"];

@@ -14,10 +14,10 @@ use elf::ElfStream;
 use elf::abi::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_STRTAB, ET_DYN, PT_INTERP, PT_LOAD};
 use elf::endian::AnyEndian;
 
+use super::ld_cache::{LOADER_CACHE, cached, read_cache};
 use super::system::System;
-use super::{Place, own_link};
+use difc_sandbox::files::{Place, own_link};
 
-const LOADER_CACHE: &str = "/etc/ld.so.cache";
 const PRELOAD_LIST: &str = "/etc/ld.so.preload";
 /// The libraries that supply the symbols of a filter library.
 const DT_AUXILIARY: i64 = 0x7fff_fffd;
@@ -131,18 +131,6 @@ fn expand(text: &[u8], origin: &Path) -> Vec<PathBuf> {
         .iter()
         .map(|path| OsStr::from_bytes(path).into())
         .collect()
-}
-
-/// The full path of every library in the loader's cache, whose string table holds them.
-pub(super) fn cached(cache: &[u8]) -> impl Iterator<Item = &Path> {
-    let paths = cache
-        .split(|&byte| byte == 0)
-        .filter(|text| text.starts_with(b"/") && text.len() > 4);
-    paths.map(|text| Path::new(OsStr::from_bytes(text)))
-}
-
-pub(super) fn read_cache() -> Vec<u8> {
-    std::fs::read(LOADER_CACHE).unwrap_or_default()
 }
 
 /// What the loader goes by, besides the program.

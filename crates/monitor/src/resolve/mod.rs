@@ -4,6 +4,7 @@ mod absent;
 
 mod conffiles;
 mod exceptions;
+mod ld_cache;
 mod libraries;
 
 mod problems;
@@ -26,9 +27,9 @@ pub(crate) use self::problems::{explain_missing, is_own_stream};
 pub(crate) use self::program::Program;
 use self::program::Search;
 pub(crate) use self::system::System;
+use crate::attest::{Attestation, Attester};
 use crate::error::{Error, ErrorKind};
-use crate::signing::{Attestation, Attester};
-pub(crate) use difc_sandbox::files::{Place, own_link};
+use difc_sandbox::files::Place;
 use difc_sandbox::kernel::Kernel;
 use difc_sandbox::limits::make_room;
 
@@ -144,8 +145,17 @@ impl Resolution {
 
     fn attest(&mut self, policy: &Policy) {
         let mut attester = Attester::new(&policy.issuers);
-        for domain in &policy.domains {
-            match attester.attest(domain, self) {
+        for domain in policy.domains.iter().filter(|domain| domain.is_measured()) {
+            // What is missing has been reported already.
+            let mut check = || {
+                let program = self.programs.get(domain.name.as_str())?.files.first()?;
+                let report = match &domain.report {
+                    Some(path) => Some(&**self.places.get(&path.value)?),
+                    None => None,
+                };
+                Some(attester.check(domain, program, report))
+            };
+            match check() {
                 None => {}
                 Some(Ok(found)) => drop(
                     self.attested

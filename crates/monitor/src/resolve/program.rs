@@ -12,10 +12,11 @@ use difc_policy::{Diagnostic, Resolved};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
+use super::conffiles;
 use super::libraries::Loader;
 use super::system::System;
-use super::{Place, conffiles, own_link};
 use crate::error::{ErrorKind, reason};
+use difc_sandbox::files::{Place, own_link};
 
 /// How much of a `#!` line the kernel reads.
 const SHEBANG_BYTES: u64 = 256;

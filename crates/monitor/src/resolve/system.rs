@@ -6,8 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::ld_cache;
 use super::quota::Quota;
-use super::{Place, libraries};
+use difc_sandbox::files::Place;
 
 /// Under each of [`PREFIXES`].
 const SOFTWARE: &str = "bin sbin lib lib32 lib64 libx32 libexec share include go";
@@ -62,7 +63,7 @@ pub(crate) struct System {
 
 impl System {
     pub(super) fn find(withheld: Vec<PathBuf>) -> Self {
-        let cache = libraries::read_cache();
+        let cache = ld_cache::read_cache();
         let is_usual = |path: &&Path| {
             let bytes = path.as_os_str().as_encoded_bytes();
             ["/lib/", "/usr/lib/", "/lib32/", "/lib64/"]
@@ -72,7 +73,7 @@ impl System {
         let mut set = Self {
             quota: Quota::find(),
             etc: names_in(Path::new("/etc")),
-            cached_elsewhere: libraries::cached(&cache)
+            cached_elsewhere: ld_cache::cached(&cache)
                 .filter(|it| !is_usual(it))
                 .map(Into::into)
                 .collect(),

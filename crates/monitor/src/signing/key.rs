@@ -8,16 +8,15 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use difc_policy::Diagnostic;
-use ed25519_dalek::{SigningKey, VerifyingKey};
+use ed25519_dalek::SigningKey;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{VERSION, from_hex, from_toml, invalid, load, report, sha256};
 use crate::Application;
+use crate::attest::format::{SCHEME, VERSION, from_hex, from_toml, invalid, load, parse_public};
+use crate::attest::{report, sha256};
 use crate::error::Error;
-use crate::resolve::own_link;
-
-const SCHEME: &str = "ed25519:";
+use difc_sandbox::files::own_link;
 
 /// An issuer's private Ed25519 key.
 pub struct IssuerKey(SigningKey);
@@ -120,9 +119,4 @@ impl fmt::Debug for IssuerKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("IssuerKey").field(&self.public()).finish()
     }
-}
-
-pub(super) fn parse_public(text: &str) -> Result<VerifyingKey, String> {
-    let bytes = from_hex(text.strip_prefix(SCHEME).unwrap_or_default(), "public key")?;
-    VerifyingKey::from_bytes(&bytes).map_err(|_| "its public key is not an Ed25519 key".into())
 }

@@ -16,10 +16,10 @@ use super::readiness::Readiness;
 use super::resources::LimitResources;
 use super::slots::Slot;
 use super::template::{News, Template};
+use crate::attest::Attestation;
 use crate::decision::{Reporter, Who};
 use crate::error::{Error, ErrorKind};
 use crate::plan::Plan;
-use crate::signing::Attestation;
 
 use crate::service::Service;
 use difc_sandbox::Spawned;

@@ -154,22 +154,10 @@ fn events_reach_the_launching_threads_subscriber() {
     );
 }
 
-/// Runs in a process of its own, where no other test opens or starts anything.
 #[test]
 fn a_run_leaves_the_host_as_it_was() {
-    const ALONE: &str = "DIFC_TEST_ALONE";
-    if std::env::var_os(ALONE).is_none() {
-        let mut test = Command::new(std::env::current_exe().unwrap());
-        let output = test
-            .args(["--exact", "hosting::a_run_leaves_the_host_as_it_was"])
-            .env(ALONE, "1")
-            .output()
-            .unwrap();
-        let printed = String::from_utf8_lossy(&output.stdout);
-        return assert!(
-            output.status.success() && printed.contains("1 passed"),
-            "{printed}"
-        );
+    if !is_alone("hosting::a_run_leaves_the_host_as_it_was") {
+        return;
     }
     let lines = |file: &str, part: &str| {
         let text = fs::read_to_string(file).unwrap();

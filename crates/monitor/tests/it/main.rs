@@ -14,8 +14,11 @@ mod commands;
 mod compartments;
 mod delays;
 mod failures;
+#[expect(unsafe_code, reason = "the host forks")]
+mod host_changes;
 mod hostile;
 mod hosting;
+mod layers;
 mod loans;
 mod locks;
 #[path = "../../../../tests/not_run.rs"]

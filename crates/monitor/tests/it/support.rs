@@ -161,3 +161,23 @@ pub fn eventually(condition: impl Fn() -> bool) {
 pub fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
+
+/// Whether this process runs no other test. If it does, the `test` is run in one of its own.
+pub fn is_alone(test: &str) -> bool {
+    const ALONE: &str = "DIFC_TEST_ALONE";
+    if std::env::var_os(ALONE).is_some() {
+        return true;
+    }
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = command
+        .args(["--exact", test])
+        .env(ALONE, "1")
+        .output()
+        .unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && printed.contains("1 passed"),
+        "{printed}"
+    );
+    false
+}

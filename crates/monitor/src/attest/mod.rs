@@ -1,18 +1,25 @@
 //! Checking a domain's program against its `sha256` and its `report`.
 
+pub(crate) mod format;
+pub(crate) mod report;
+mod sealed;
+
 use std::collections::hash_map::{Entry, HashMap};
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use difc_guest::Report;
 use difc_guest_sys::wire::Provenance;
 use difc_policy::{Diagnostic, Domain, Issuer};
 
-use super::sealed::{Sealed, Share};
-use super::{Report, read, report};
+use self::format::read;
+pub(crate) use self::sealed::Room;
+pub use self::sealed::sha256;
+use self::sealed::{Sealed, Share};
 use crate::error::reason;
-use crate::resolve::{Place, Resolution, own_link};
+use difc_sandbox::files::{Place, own_link};
 
 /// A program that is what the policy says, and what its peers are told of it.
 #[derive(Debug)]
@@ -41,27 +48,6 @@ impl<'a> Attester<'a> {
     pub(crate) fn new(issuers: &'a [Issuer]) -> Self {
         let copies = HashMap::new();
         Self { issuers, copies }
-    }
-
-    /// `None` if the domain asks for no measurement, or if resolving has already found it wanting.
-    pub(crate) fn attest(
-        &mut self,
-        domain: &Domain,
-        resolution: &Resolution,
-    ) -> Option<Result<Attestation, Diagnostic>> {
-        if !domain.is_measured() {
-            return None;
-        }
-        let program = resolution
-            .programs
-            .get(domain.name.as_str())?
-            .files
-            .first()?;
-        let report = match &domain.report {
-            Some(path) => Some(&**resolution.places.get(&path.value)?),
-            None => None,
-        };
-        Some(self.check(domain, program, report))
     }
 
     pub(crate) fn check(

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use difc_guest::Report;
 use difc_policy::{Diagnostic, Domain, Spanned, SyscallBase};
 use ed25519_dalek::{Signature, Signer, SigningKey};
 use serde::{Deserialize, Serialize};
 
-use super::key::parse_public;
-use super::{MAX_FILE_BYTES, Report, VERSION, from_hex, from_toml, invalid};
+use super::format::{MAX_FILE_BYTES, VERSION, from_hex, from_toml, invalid, parse_public};
 use crate::error::Error;
 
 #[derive(Serialize, Deserialize)]
@@ -37,7 +37,7 @@ impl ReportFile {
 }
 
 /// A domain's limits, under the names and in the units of a report.
-pub(super) fn limits(domain: &Domain) -> BTreeMap<String, u64> {
+pub(crate) fn limits(domain: &Domain) -> BTreeMap<String, u64> {
     let limits = &domain.limits;
     let millis = |time: Spanned<Duration>| {
         time.as_nanos()
@@ -56,11 +56,11 @@ pub(super) fn limits(domain: &Domain) -> BTreeMap<String, u64> {
     amounts.into_iter().filter_map(stated).collect()
 }
 
-pub(super) fn is_compute(domain: &Domain) -> bool {
+pub(crate) fn is_compute(domain: &Domain) -> bool {
     *domain.syscalls.base == SyscallBase::Compute && domain.syscalls.allow.is_empty()
 }
 
-pub(super) fn sign(
+pub(crate) fn sign(
     key: &SigningKey,
     issuer: String,
     domain: &Domain,
@@ -93,7 +93,7 @@ pub fn verify(text: &str) -> Result<Report, Error> {
     parse(text).map_err(|why| invalid(Diagnostic::error(format!("cannot use the report: {why}"))))
 }
 
-pub(super) fn parse(text: &str) -> Result<Report, String> {
+pub(crate) fn parse(text: &str) -> Result<Report, String> {
     let file: ReportFile = from_toml(text)?;
     let signature = Signature::from_bytes(&from_hex(&file.signature, "signature")?);
     parse_public(&file.issuer)?

@@ -15,8 +15,8 @@ use nix::sys::stat::{Mode, fchmod};
 use sha2::{Digest, Sha256};
 
 use crate::error::Error;
-use crate::resolve::{Place, own_link};
 use difc_sandbox::aside::Memory;
+use difc_sandbox::files::{Place, own_link};
 
 /// The copy lives in memory, and a domain may have written the original.
 const MAX_PROGRAM_BYTES: u64 = 512 << 20;
