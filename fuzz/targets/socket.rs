@@ -5,7 +5,7 @@
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 
 /// It is private to the monitor, so it is compiled here too.
-#[path = "../../crates/sandbox/src/routed/address.rs"]
+#[path = "../../crates/sandbox/src/unotify/address.rs"]
 #[expect(dead_code, reason = "only decoding is fuzzed")]
 mod address;
 
@@ -26,7 +26,7 @@ mod caller {
             Ok(self.0.into())
         }
 
-        pub fn vouched<T>(&self, value: T) -> nix::Result<T> {
+        pub fn id_valid<T>(&self, value: T) -> nix::Result<T> {
             Ok(value)
         }
     }

@@ -18,6 +18,6 @@ fn frame<T: Serialize + wire::DeserializeOwned + PartialEq + Debug>(packet: &[u8
 libfuzzer_sys::fuzz_target!(|packet: &[u8]| {
     frame::<wire::Request>(packet);
     frame::<wire::Reply>(packet);
-    frame::<template::Report>(packet);
-    frame::<template::Order>(packet);
+    frame::<template::FromTemplate>(packet);
+    frame::<template::ToTemplate>(packet);
 });

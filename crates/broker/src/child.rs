@@ -8,8 +8,8 @@ use difc_core::run::InstanceId;
 use difc_guest_sys::bell::{self, Listener, Ringer};
 use difc_guest_sys::run::Reply;
 use difc_guest_sys::wire;
-use difc_sandbox::aside::Memory;
 use difc_sandbox::background;
+use difc_sandbox::deferred_close::Memory;
 
 use crate::answer::{Granted, Refusal, plain_run};
 use crate::capture;

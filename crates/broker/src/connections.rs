@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use difc_core::run::InstanceId;
 use difc_core::spec::Resource;
 use difc_guest_sys::wire::Reply;
-use difc_sandbox::aside::Aside;
+use difc_sandbox::deferred_close::DeferredClose;
 use nix::sys::socket::{SockType, SockaddrStorage, getpeername, getsockname, getsockopt, sockopt};
 
 use crate::answer::{Granted, Refusal, denied, plain};
@@ -16,7 +16,7 @@ use crate::instances::Instances;
 use crate::rights::Rights;
 
 /// The connection that comes with a request, or goes with its answer. It is dropped after that.
-pub(crate) type InTransit = Option<Aside<OwnedFd>>;
+pub(crate) type InTransit = Option<DeferredClose<OwnedFd>>;
 
 pub(crate) fn pass(
     rights: &Rights,

@@ -12,7 +12,7 @@ use nix::sys::socket::{
     socketpair, sockopt,
 };
 
-use difc_sandbox::aside::{self, Aside};
+use difc_sandbox::deferred_close::{self, DeferredClose};
 
 use crate::answer::{Answer, failed};
 
@@ -81,21 +81,21 @@ impl Control {
     }
 
     /// Takes a [laden](Incoming::Laden) packet, if it has exactly one descriptor and we have room.
-    pub(crate) fn unload(&self) -> Option<Aside<OwnedFd>> {
+    pub(crate) fn unload(&self) -> Option<DeferredClose<OwnedFd>> {
         let (mut fds, are_all) = socket::peek_descriptors(self.as_fd()).ok()?;
         if !are_all || fds.len() != 1 {
-            aside::close(fds);
+            deferred_close::close(fds);
             return None;
         }
         // With a copy held, this is not the last close.
         self.skip();
-        fds.pop().map(Aside::new)
+        fds.pop().map(DeferredClose::new)
     }
 
     /// The length of the next packet, and whether it is too long or carries descriptors.
     ///
     /// Taking such a packet would close them in this thread, and a guest can make one that takes
-    /// [for ever](aside) to close.
+    /// [for ever](deferred_close) to close.
     fn peek(&self, packet: &mut [u8]) -> nix::Result<(usize, bool)> {
         let mut parts = [io::IoSliceMut::new(packet)];
         let mut peek = || {
@@ -157,7 +157,7 @@ impl Drop for Control {
         let _ = setsockopt(&self.as_fd(), sockopt::PassCred, &true);
         // Packets that are still queued may carry descriptors.
         if self.peek(&mut []) != Ok((0, false)) {
-            aside::close(self.socket.take());
+            deferred_close::close(self.socket.take());
         }
     }
 }

@@ -14,7 +14,7 @@ use difc_core::run::{InstanceId, Run};
 use difc_guest_sys::run::Reply;
 use difc_guest_sys::wire;
 use difc_sandbox::Bindings;
-use difc_sandbox::files::{Place, own_link, walk};
+use difc_sandbox::files::{PathFd, own_link, walk};
 use difc_sandbox::sys::process;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
@@ -115,7 +115,7 @@ fn cannot(verb: &str, named: &Path) -> impl FnOnce(difc_core::run::Refusal) -> R
 }
 
 /// `real` is the path that was judged, so a symlink in it has been planted since.
-fn open_beneath(grant: &Place, real: &Path, write: bool, create: bool) -> io::Result<File> {
+fn open_beneath(grant: &PathFd, real: &Path, write: bool, create: bool) -> io::Result<File> {
     let rest = real.strip_prefix(&grant.real).map_err(io::Error::other)?;
     let open = |how: OpenHow| {
         let plain = ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS;

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use difc_core::run::{InstanceId, SecurityContext};
-use difc_sandbox::aside;
+use difc_sandbox::deferred_close;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
 use crate::answer::Refusal;
@@ -288,7 +288,7 @@ impl Instances {
         if let State::Connected(guest) = std::mem::replace(&mut instance.state, remains)
             && !guest.staged.is_empty()
         {
-            aside::close(guest.staged);
+            deferred_close::close(guest.staged);
         }
         instance.identity.drop_public_section();
         instance.child.iter().for_each(Child::wake_parent);

@@ -14,7 +14,7 @@ use difc_core::run::InstanceId;
 use difc_guest_sys::extents::Extents;
 use difc_guest_sys::sys::memory;
 use difc_guest_sys::wire::{RegionInfo, Right, unit_size};
-use difc_sandbox::aside::Memory;
+use difc_sandbox::deferred_close::Memory;
 use difc_sandbox::files::own_link;
 use nix::fcntl::{FallocateFlags, fallocate};
 

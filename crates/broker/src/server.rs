@@ -10,7 +10,7 @@ use difc_guest_sys::bell::{self, Ringer};
 use difc_guest_sys::channel::Lifeline;
 use difc_guest_sys::status::Status;
 use difc_guest_sys::wire::Notice;
-use difc_sandbox::aside::Aside;
+use difc_sandbox::deferred_close::DeferredClose;
 
 /// A caller needs a second channel to an instance only if it failed to open the first. This keeps
 /// a hostile one from occupying the callee with new channels.
@@ -35,7 +35,7 @@ struct Channel {
     /// Whether the callee may have an earlier channel from the same caller.
     replaces: bool,
     /// The connection that the caller has passed, until the callee takes it.
-    passed: Option<Aside<OwnedFd>>,
+    passed: Option<DeferredClose<OwnedFd>>,
 }
 
 /// What the watchdog remembers of a server. Times are on the monotonic clock.
@@ -116,7 +116,10 @@ impl Server {
         self.notices.pop_front()
     }
 
-    pub(crate) fn passed_by(&mut self, caller: InstanceId) -> Option<&mut Option<Aside<OwnedFd>>> {
+    pub(crate) fn passed_by(
+        &mut self,
+        caller: InstanceId,
+    ) -> Option<&mut Option<DeferredClose<OwnedFd>>> {
         self.channels
             .get_mut(&caller)
             .map(|channel| &mut channel.passed)

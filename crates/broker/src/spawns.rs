@@ -15,7 +15,7 @@ use difc_guest_sys::bell::Listener;
 use difc_guest_sys::run::{MAX_MESSAGE, Reply, SpawnOption};
 use difc_guest_sys::wire;
 use difc_sandbox::Bindings;
-use difc_sandbox::aside::Memory;
+use difc_sandbox::deferred_close::Memory;
 use syscalls::Sysno;
 
 use crate::answer::{Granted, Refusal, denied, done, legal, plain_run};

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 
 use difc_core::run::{InstanceId, Rules};
-use difc_sandbox::{aside, background};
+use difc_sandbox::{background, deferred_close};
 use nix::sys::eventfd::EventFd;
 
 use crate::answer::{Refusal, legal};
@@ -94,7 +94,7 @@ impl<C: Send + 'static> BlockingTasks<C> {
             self.running.remove(&id);
             match instances.connected(id) {
                 Some(_) => wanted.push((id, completion)),
-                None => aside::close(completion),
+                None => deferred_close::close(completion),
             }
         }
         wanted

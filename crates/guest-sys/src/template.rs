@@ -13,25 +13,25 @@ pub const TEMPLATE_VAR: &str = "DIFC_TEMPLATE";
 /// A template's frame.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant's text covers its fields")]
-pub enum Report {
+pub enum FromTemplate {
     /// I am process `pid`, have this socket as descriptor `socket`, and want to take my checkpoint.
-    /// Answered by [`Order::Refused`] or [`Order::Accepted`].
+    /// Answered by [`ToTemplate::Refused`] or [`ToTemplate::Accepted`].
     Checkpoint {
         version: u32,
         pid: i32,
         socket: RawFd,
     },
-    /// I can make my first copy. Answered by [`Order::Copy`].
+    /// I can make my first copy. Answered by [`ToTemplate::Copy`].
     Ready,
     /// My copy has ended with this wait status. If that left me `clean`, I can make another.
-    /// Answered by [`Order::Copy`], or by being killed.
+    /// Answered by [`ToTemplate::Copy`], or by being killed.
     Ended { status: i32, clean: bool },
 }
 
 /// The monitor's frame.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant's text covers its fields")]
-pub enum Order {
+pub enum ToTemplate {
     /// Copies of this process could not be kept apart, for this reason.
     Refused(String),
     /// Each copy has to open `files` afresh. Comes with the scratch folder, if there is one.

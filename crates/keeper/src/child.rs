@@ -168,7 +168,7 @@ impl Image<'_> {
         for cell in self
             .filter
             .iter()
-            .filter(|it| it.get().k == OWN_PID.cast_unsigned())
+            .filter(|cell| cell.get().k == OWN_PID.cast_unsigned())
         {
             cell.set(libc::sock_filter { k, ..cell.get() });
         }

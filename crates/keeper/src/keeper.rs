@@ -20,7 +20,7 @@ const OWN_STACK: usize = 32 << 10;
 
 /// What the keeper may read until its first message.
 #[derive(Debug)]
-pub struct Orders<'a> {
+pub struct Setup<'a> {
     pub image: Image<'a>,
     /// The keeper's end of its socket to the host.
     pub link: RawFd,
@@ -35,7 +35,7 @@ pub struct Orders<'a> {
     pub pidfd: Cell<RawFd>,
 }
 
-impl Orders<'_> {
+impl Setup<'_> {
     /// The first failure is the one that counts.
     fn fail(&self, failure: Failure) {
         let slot = &self.image.results.failure;
@@ -44,21 +44,21 @@ impl Orders<'_> {
 }
 
 /// # Safety
-/// `orders` points to [`Orders`] that live until the first message. The process shares the host's
+/// `setup` points to [`Setup`] that live until the first message. The process shares the host's
 /// memory and descriptors, and has every signal blocked.
-pub unsafe extern "C" fn run(orders: *mut c_void) -> c_int {
+pub unsafe extern "C" fn run(setup: *mut c_void) -> c_int {
     // SAFETY: the caller's contract.
-    let orders = unsafe { &*orders.cast::<Orders<'_>>() };
-    let (link, scratch) = (orders.link, orders.scratch);
-    let own_entries = orders.image.own_proc;
+    let setup = unsafe { &*setup.cast::<Setup<'_>>() };
+    let (link, scratch) = (setup.link, setup.scratch);
+    let own_entries = setup.image.own_proc;
     // SAFETY: the path is a C string.
     let make = |path: &CStr| unsafe { call!(mkdirat, libc::AT_FDCWD, path.as_ptr(), 0o700) };
     if let Some(Err(errno)) = scratch.map(make) {
-        orders.fail(Step::Scratch.failed()(errno));
+        setup.fail(Step::Scratch.failed()(errno));
         return 0;
     }
-    let first = grant_scratch(orders).and_then(|()| start_child(orders));
-    match first.and_then(|first| Watch::new(orders, first)) {
+    let first = grant_scratch(setup).and_then(|()| start_child(setup));
+    match first.and_then(|first| Watch::new(setup, first)) {
         Ok(watch) => {
             raw::send(link, [STARTED, watch.first]);
             if !own_entries.is_empty() {
@@ -69,7 +69,7 @@ pub unsafe extern "C" fn run(orders: *mut c_void) -> c_int {
             watch.until_the_end();
         }
         // The host learns of this from the exit, after the cleaning up.
-        Err(errno) => orders.fail(Step::Process.failed()(errno)),
+        Err(errno) => setup.fail(Step::Process.failed()(errno)),
     }
     sweep::end_descendants();
     if let Some(scratch) = scratch {
@@ -78,18 +78,18 @@ pub unsafe extern "C" fn run(orders: *mut c_void) -> c_int {
     0
 }
 
-fn grant_scratch(orders: &Orders<'_>) -> Result<()> {
-    let Some(path) = orders.scratch else {
+fn grant_scratch(setup: &Setup<'_>) -> Result<()> {
+    let Some(path) = setup.scratch else {
         return Ok(());
     };
     let flags = libc::O_PATH | libc::O_DIRECTORY | libc::O_NOFOLLOW;
     let folder = ManuallyDrop::new(raw::open(libc::AT_FDCWD, path, flags)?).0;
-    orders.image.results.scratch.set(Some(folder));
-    let allow = |rights| landlock::allow_beneath(orders.image.ruleset, folder, rights);
-    orders.scratch_rights.map_or(Ok(()), allow)
+    setup.image.results.scratch.set(Some(folder));
+    let allow = |rights| landlock::allow_beneath(setup.image.ruleset, folder, rights);
+    setup.scratch_rights.map_or(Ok(()), allow)
 }
 
-fn start_child(orders: &Orders<'_>) -> Result<i32> {
+fn start_child(setup: &Setup<'_>) -> Result<i32> {
     // If the host ignores SIGCHLD, the kernel would discard the exit statuses.
     signals::reset(libc::SIGCHLD);
     // The child borrows the rest of our stack, since we are suspended until it execs. An array
@@ -98,9 +98,9 @@ fn start_child(orders: &Orders<'_>) -> Result<i32> {
     let top = (&raw mut here).wrapping_byte_sub(OWN_STACK).cast();
     let shared = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
     let flags = shared | libc::CLONE_PIDFD | libc::SIGCHLD;
-    let image = (&raw const orders.image).cast_mut().cast();
+    let image = (&raw const setup.image).cast_mut().cast();
     // The kernel fills this in before the child runs, so the host has it even if we are killed.
-    let pidfd = orders.pidfd.as_ptr();
+    let pidfd = setup.pidfd.as_ptr();
     // SAFETY: the name is a C string, and `child::run` gets the `Image` that it expects.
     unsafe {
         call!(prctl, libc::PR_SET_NAME, c"keeper".as_ptr())?;
@@ -120,26 +120,26 @@ struct Watch {
 }
 
 impl Watch {
-    fn new(orders: &Orders<'_>, first: i32) -> Result<Self> {
+    fn new(setup: &Setup<'_>, first: i32) -> Result<Self> {
         // SAFETY: this process owns no descriptor but the link, and the other calls take numbers or a C string.
         let host = unsafe {
-            raw::unshare_all_but(orders.link)?;
+            raw::unshare_all_but(setup.link)?;
             // Out of reach of what is sent to the host's group, SIGKILL included.
             call!(setsid)?;
             call!(chdir, c"/".as_ptr())?;
-            let host = Fd(call!(pidfd_open, orders.host, 0)?);
-            if call!(getppid)? != orders.host {
+            let host = Fd(call!(pidfd_open, setup.host, 0)?);
+            if call!(getppid)? != setup.host {
                 return Err(Errno::ESRCH);
             }
             host
         };
         Ok(Self {
             first,
-            link: orders.link,
+            link: setup.link,
             host,
-            host_pid: orders.host,
+            host_pid: setup.host,
             sigchld: signals::descriptor(libc::SIGCHLD)?,
-            foreground: orders.foreground,
+            foreground: setup.foreground,
         })
     }
 

@@ -1,7 +1,7 @@
 //! What runs in a process that shares the host's memory, and is not a thread of it.
 //!
 //! That is the [`keeper`] of each instance, the instance's first process [until `exec`](child), and
-//! the [`witness`]. Such a process has the thread-local storage of the thread that started it, and
+//! the [`sentinel`]. Such a process has the thread-local storage of the thread that started it, and
 //! may outlive a host that held any lock. So this crate has no `std` and no allocator, and calls
 //! libc only for `clone`. It makes its own system calls, since a build can switch rustix to libc.
 //!
@@ -26,7 +26,7 @@ pub mod sweep;
 pub mod child;
 
 pub mod keeper;
-pub mod witness;
+pub mod sentinel;
 
 pub use syscalls::{Errno, Sysno};
 

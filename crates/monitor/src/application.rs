@@ -26,7 +26,7 @@ use crate::job::{self, RunOptions};
 use crate::plan::Blueprint;
 use crate::resolve::{Resolution, is_own_stream, walk};
 use crate::support::{self, unenforced};
-use difc_sandbox::files::Place;
+use difc_sandbox::files::PathFd;
 
 /// A policy, with its paths held open and everything about it decided.
 ///
@@ -56,7 +56,7 @@ impl Application {
         let file = std::path::absolute(path)
             .ok()
             .map(|path| walk(&path))
-            .filter(|it| it.real.is_file());
+            .filter(|way| way.real.is_file());
         // A policy that comes through a pipe has no folder of its own.
         let folder = path.parent().filter(|_| {
             file.is_some() && !path.starts_with("/dev/fd") && path != Path::new("/dev/stdin")
@@ -112,10 +112,10 @@ impl Application {
         folder: &Path,
         file: Option<Resolved>,
     ) -> Result<Self, Error> {
-        let opened = Place::open(folder)
+        let opened = PathFd::open(folder)
             .map_err(|errno| Error::cannot(format!("open `{}`", folder.display()), errno))?;
         let mut resolution = Resolution::new(&policy, opened)?;
-        resolution.layout.policy_file = file.as_ref().map(|it| it.real.clone());
+        resolution.layout.policy_file = file.as_ref().map(|way| way.real.clone());
         resolution.policy_file = file;
         let mut diagnostics = std::mem::take(&mut resolution.found);
         diagnostics.extend(look_alikes(&policy, source));
@@ -160,7 +160,7 @@ impl Application {
     }
 
     /// The file that a domain executes.
-    pub(crate) fn executable(&self, domain: &str) -> Result<&Place, Error> {
+    pub(crate) fn executable(&self, domain: &str) -> Result<&PathFd, Error> {
         let program = self.resolution.programs.get(domain);
         let file = program.and_then(|program| program.files.first());
         let missing =
@@ -345,9 +345,13 @@ impl Application {
 /// The warnings of `claims` take the place of any that say the same, or less.
 fn with_warnings_of(claims: &[Claim], others: Diagnostics) -> Diagnostics {
     let own = Vec::from_iter(claim_warnings(claims));
-    let said = HashSet::<_>::from_iter(own.iter().map(|it| (it.message.clone(), it.span())));
-    let is_new =
-        |it: &Diagnostic| it.is_error() || !said.contains(&(it.message.clone(), it.span()));
+    let said = HashSet::<_>::from_iter(
+        own.iter()
+            .map(|found| (found.message.clone(), found.span())),
+    );
+    let is_new = |found: &Diagnostic| {
+        found.is_error() || !said.contains(&(found.message.clone(), found.span()))
+    };
     others.into_iter().filter(is_new).chain(own).collect()
 }
 

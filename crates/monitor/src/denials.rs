@@ -7,7 +7,7 @@ use difc_policy::Diagnostic;
 
 use crate::decision::{Act, Decision, Seen, grant_line};
 use crate::error::Error;
-use crate::observer::{Observer, Report};
+use crate::observer::{MessageSink, Observer};
 use crate::plan::Plan;
 use crate::supervise::Event;
 
@@ -32,13 +32,13 @@ pub(crate) struct Denials {
 }
 
 impl Observer for Denials {
-    fn see(&mut self, event: &Event, plans: &[Plan], report: Report<'_>) -> Result<(), Error> {
+    fn see(&mut self, event: &Event, plans: &[Plan], report: MessageSink<'_>) -> Result<(), Error> {
         let Event::Decided(who, decision) = event else {
             return Ok(());
         };
         let seen = self.seen.entry(who.domain).or_default();
         let denial = (!decision.allowed).then(|| decision.clone());
-        let Some(decision) = &denial.and_then(|it| seen.admit(it, REMEMBERED_BYTES)) else {
+        let Some(decision) = &denial.and_then(|denial| seen.admit(denial, REMEMBERED_BYTES)) else {
             return Ok(());
         };
         let name = &plans[who.domain].name.value;
@@ -56,7 +56,7 @@ impl Observer for Denials {
         Ok(())
     }
 
-    fn end(&mut self, _: ExitStatus, report: Report<'_>) -> Result<(), Error> {
+    fn end(&mut self, _: ExitStatus, report: MessageSink<'_>) -> Result<(), Error> {
         let summaries = [
             (&self.probes, "what programs usually do without"),
             (&self.crowded, "more in the same folders"),

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use difc_core::spec::Region;
 use difc_policy::{Diagnostic, Name, Policy};
 use difc_sandbox::Bindings;
-use difc_sandbox::files::{Place, own_link};
+use difc_sandbox::files::{PathFd, own_link};
 
 use crate::error::{Error, ErrorKind, reason};
 use crate::replace;
@@ -89,7 +89,7 @@ pub(crate) fn problems(policy: &Policy, resolution: &Resolution) -> Vec<Diagnost
     policy.regions.iter().filter_map(problem).collect()
 }
 
-fn unusable(region: &Name, file: &Place, why: &str, help: Option<&str>) -> Diagnostic {
+fn unusable(region: &Name, file: &PathFd, why: &str, help: Option<&str>) -> Diagnostic {
     let mut problem = Diagnostic::error(format!(
         "region `{}` cannot use `{}`: {why}",
         region.value,
@@ -106,7 +106,7 @@ fn in_memory(size: u64) -> usize {
 #[derive(Debug)]
 struct Mirror {
     region: String,
-    file: Arc<Place>,
+    file: Arc<PathFd>,
     len: usize,
     hasher: RandomState,
     /// Of each chunk, as the file last had it.
@@ -114,7 +114,7 @@ struct Mirror {
 }
 
 impl Mirror {
-    fn open(region: &Region, file: &Arc<Place>, written: bool) -> Result<Self, Error> {
+    fn open(region: &Region, file: &Arc<PathFd>, written: bool) -> Result<Self, Error> {
         let refuse = |why: &str, help| {
             Error::new(ErrorKind::Policy, unusable(&region.name, file, why, help))
         };

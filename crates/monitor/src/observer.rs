@@ -11,14 +11,14 @@ use crate::plan::Plan;
 use crate::supervise::Event;
 
 /// Tells the user something.
-pub(crate) type Report<'a> = &'a mut dyn FnMut(Diagnostic);
+pub(crate) type MessageSink<'a> = &'a mut dyn FnMut(Diagnostic);
 
 /// An error from any method ends the run. Only `flush` may wait.
 pub(crate) trait Observer: Send {
-    fn see(&mut self, event: &Event, plans: &[Plan], report: Report<'_>) -> Result<(), Error>;
+    fn see(&mut self, event: &Event, plans: &[Plan], report: MessageSink<'_>) -> Result<(), Error>;
 
     /// Every process is gone. The launcher may die of Ctrl-C right after this.
-    fn end(&mut self, status: ExitStatus, report: Report<'_>) -> Result<(), Error>;
+    fn end(&mut self, status: ExitStatus, report: MessageSink<'_>) -> Result<(), Error>;
 
     /// In place of `end`: difc has failed at part of its work.
     fn fail(&mut self, _: &Error) {}

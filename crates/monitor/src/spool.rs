@@ -124,7 +124,7 @@ mod tests {
     fn what_does_not_fit_is_counted() {
         let spool = Spool::default();
         assert_eq!(
-            (0..CAPACITY + 3).filter(|it| spool.push(*it)).count(),
+            (0..CAPACITY + 3).filter(|item| spool.push(*item)).count(),
             CAPACITY
         );
         assert!(!spool.flush(Duration::ZERO));

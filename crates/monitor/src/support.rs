@@ -33,7 +33,7 @@ pub(crate) fn unenforced(policy: &Policy) -> Vec<Diagnostic> {
         for address in domain
             .accept
             .iter()
-            .filter(|it| !matches!(it.value, Address::Port(_)))
+            .filter(|address| !matches!(address.value, Address::Port(_)))
         {
             note("anything but a port in `accept`", address.span);
         }

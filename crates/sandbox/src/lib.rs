@@ -2,7 +2,7 @@
 //!
 //! A [`Sandbox`] binds the grants of one domain to open files. [`Sandbox::spawn`] turns them into a
 //! Landlock ruleset and a seccomp filter, and starts the program beneath a keeper. The calls that the
-//! kernel cannot judge alone are answered in [`routed`]. Nothing here adds a grant of its own.
+//! kernel cannot judge alone are answered in [`unotify`]. Nothing here adds a grant of its own.
 //!
 //! This crate serves difc's other crates, and may change with them in any release.
 
@@ -25,15 +25,15 @@ pub mod background;
 pub mod kernel;
 pub mod limits;
 
-pub mod aside;
+pub mod deferred_close;
 pub mod files;
 pub mod net;
 
 pub mod confine;
 pub mod observe;
 
-pub mod routed;
 pub mod streams;
+pub mod unotify;
 
 mod sandbox;
 

@@ -13,7 +13,7 @@ pub const PER_DOMAIN: usize = 10;
 /// For what is open only briefly, and for the sockets that the monitor makes for a guest.
 const SPARE: u64 = 32;
 
-/// Whether `wanted` descriptors may be held at a guest's wish. Those must never take the last ones,
+/// Whether `wanted` descriptors may be held at a guest's request. Those must never take the last ones,
 /// which the host and the other instances need.
 pub fn can_spare(wanted: usize) -> bool {
     make_room(wanted + PER_DOMAIN).is_ok()

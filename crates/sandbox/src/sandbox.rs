@@ -13,7 +13,7 @@ use nix::errno::Errno;
 
 use crate::confine::filter::Filter;
 use crate::error::{Error, ErrorKind};
-use crate::files::{FileTree, Place};
+use crate::files::{FileTree, PathFd};
 use crate::net::Network;
 use crate::observe::Watch;
 
@@ -22,7 +22,7 @@ use crate::observe::Watch;
 pub struct Bindings {
     spec: Verified,
     /// By real path, which is how the `Spec` names them.
-    files: HashMap<PathBuf, Arc<Place>>,
+    files: HashMap<PathBuf, Arc<PathFd>>,
     system: Arc<[FileTree]>,
     /// The launcher's variables.
     env: Arc<BTreeMap<OsString, OsString>>,
@@ -30,13 +30,13 @@ pub struct Bindings {
 
 impl Bindings {
     /// `files` are those that were opened to make the `Spec`. One that it does not name gives nothing.
-    pub fn new(spec: &Verified, files: impl IntoIterator<Item = Arc<Place>>) -> Self {
+    pub fn new(spec: &Verified, files: impl IntoIterator<Item = Arc<PathFd>>) -> Self {
         let mut files = HashMap::from_iter(files.into_iter().map(|file| (file.real.clone(), file)));
         for resource in spec.domains.iter().flat_map(Domain::resources) {
             if let Resource::Device(path) = resource
                 && !files.contains_key(path)
             {
-                files.extend(Place::open(path).map(|device| (path.clone(), Arc::new(device))));
+                files.extend(PathFd::open(path).map(|device| (path.clone(), Arc::new(device))));
             }
         }
         let system = spec
@@ -55,11 +55,11 @@ impl Bindings {
         &self.spec
     }
 
-    pub fn file(&self, real: &Path) -> Option<&Arc<Place>> {
+    pub fn file(&self, real: &Path) -> Option<&Arc<PathFd>> {
         self.files.get(real)
     }
 
-    fn required(&self, real: &Path) -> Result<&Arc<Place>, Error> {
+    fn required(&self, real: &Path) -> Result<&Arc<PathFd>, Error> {
         self.file(real)
             .ok_or_else(|| Error::cannot(format!("open `{}`", real.display()), Errno::ENOENT))
     }
@@ -73,7 +73,7 @@ impl Bindings {
         path: &ParamPath,
         params: &Params,
         optional: bool,
-    ) -> Result<Option<Arc<Place>>, Error> {
+    ) -> Result<Option<Arc<PathFd>>, Error> {
         let rest = PathBuf::from(params.apply(&path.rest));
         let shown = path.folder.join(&rest);
         match self.required(&path.folder)?.reach(&rest, path.create) {
@@ -95,11 +95,11 @@ pub struct Sandbox {
     bindings: Arc<Bindings>,
     index: usize,
     pub(crate) params: Params,
-    pub(crate) cwd: Option<Arc<Place>>,
+    pub(crate) cwd: Option<Arc<PathFd>>,
     pub(crate) readable: Vec<FileTree>,
     pub(crate) writable: Vec<FileTree>,
     pub(crate) system: Option<Arc<[FileTree]>>,
-    pub(crate) devices: Vec<Arc<Place>>,
+    pub(crate) devices: Vec<Arc<PathFd>>,
     pub(crate) own_proc: bool,
     pub(crate) scratch: bool,
     pub(crate) network: Arc<Network>,
@@ -163,7 +163,7 @@ impl Sandbox {
         Ok(this)
     }
 
-    fn add(&mut self, files: &Files, root: &Arc<Place>) {
+    fn add(&mut self, files: &Files, root: &Arc<PathFd>) {
         let list = if files.mode.moves(Direction::Out) {
             &mut self.writable
         } else {

@@ -84,7 +84,7 @@ fn a_signal_to_every_process_of_the_binary_is_passed_on() {
             "grep -ls '^PPid:.{launcher}$' /proc/[0-9]*/status | cut -d/ -f3"
         ))
         .stdout;
-    assert_eq!(children.lines().count(), 2, "a keeper and the witness");
+    assert_eq!(children.lines().count(), 2, "a keeper and the sentinel");
     for each in children
         .lines()
         .map(|pid| Pid::from_raw(pid.parse().unwrap()))

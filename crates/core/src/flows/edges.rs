@@ -185,8 +185,8 @@ impl Builder<'_> {
                     let beneath = self
                         .sockets
                         .iter()
-                        .filter(|it| *it != path && it.starts_with(path));
-                    holes.extend(beneath.map(|it| it.to_path_buf()));
+                        .filter(|socket| *socket != path && socket.starts_with(path));
+                    holes.extend(beneath.map(|socket| socket.to_path_buf()));
                 }
                 if holes.is_empty() {
                     self.target(&link.target)
@@ -255,7 +255,7 @@ impl Builder<'_> {
             return;
         };
         let (graph, parties) = (&self.graph, &flows.parties);
-        let shared = (0..flows.regions.len()).filter(|it| !flows.regions[*it].per_instance);
+        let shared = (0..flows.regions.len()).filter(|region| !flows.regions[*region].per_instance);
         let regions = shared.map(|region| graph.region(region));
         let sites = (0..parties.sites.len()).map(|site| graph.site(site));
         let assumed = regions.chain([graph.net(), graph.terminal()]).chain(sites);
@@ -265,14 +265,14 @@ impl Builder<'_> {
                 parties
                     .callees(None)
                     .into_iter()
-                    .map(|it| (it.value, (Via::Call, it.span))),
+                    .map(|callee| (callee.value, (Via::Call, callee.span))),
             )
             .chain(
                 parties
                     .host
                     .spawns
                     .iter()
-                    .map(|it| (it.value, (Via::Spawn, it.span))),
+                    .map(|child| (child.value, (Via::Spawn, child.span))),
             )
             .collect();
         for (peer, cause) in peers {

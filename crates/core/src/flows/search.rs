@@ -136,7 +136,7 @@ impl<'a> Query<'a> {
             graph
                 .select(flows, selection)
                 .into_iter()
-                .for_each(|it| is_source[it] = true);
+                .for_each(|vertex| is_source[vertex] = true);
             // What a region starts with is in its file as well.
             if let Selection::Region(region) = *selection
                 && let Some(file) = &flows.regions[region].file
@@ -146,12 +146,18 @@ impl<'a> Query<'a> {
         }
         for selection in except {
             let vertices = match selection {
-                Selection::Endpoint(it) => {
-                    vec![flows.site(it).map_or(graph.net(), |it| graph.site(it))]
+                Selection::Endpoint(endpoint) => {
+                    vec![
+                        flows
+                            .site(endpoint)
+                            .map_or(graph.net(), |site| graph.site(site)),
+                    ]
                 }
                 _ => graph.select(flows, selection),
             };
-            vertices.into_iter().for_each(|it| is_trusted[it] = true);
+            vertices
+                .into_iter()
+                .for_each(|vertex| is_trusted[vertex] = true);
         }
         let sources = Vec::from_iter((0..is_source.len()).filter(|&vertex| is_source[vertex]));
         let runs = flows.startable();
@@ -198,7 +204,12 @@ impl<'a> Query<'a> {
     /// Whether data from another source can get to `source`.
     fn is_fed(&self, source: usize) -> bool {
         let mut seen = self.is_closed.clone();
-        let mut pending = Vec::from_iter(self.sources.iter().copied().filter(|it| *it != source));
+        let mut pending = Vec::from_iter(
+            self.sources
+                .iter()
+                .copied()
+                .filter(|other| *other != source),
+        );
         while let Some(vertex) = pending.pop() {
             if vertex == source {
                 return true;

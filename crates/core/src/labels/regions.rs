@@ -70,12 +70,13 @@ impl Audiences {
     }
 
     pub fn right(&self, domain: usize, region: usize) -> Right {
-        self.seat(domain, region).map_or(Right::None, |it| it.right)
+        self.seat(domain, region)
+            .map_or(Right::None, |seat| seat.right)
     }
 
     pub fn attainable(&self, domain: usize, region: usize) -> Right {
         self.seat(domain, region)
-            .map_or(Right::None, |it| it.attainable)
+            .map_or(Right::None, |seat| seat.attainable)
     }
 
     fn seat(&self, domain: usize, region: usize) -> Option<Seat> {
@@ -137,7 +138,7 @@ impl Index {
             .categories
             .secrecy()
             .iter()
-            .map(|it| vec![cleared(Member::Category(it))]);
+            .map(|category| vec![cleared(Member::Category(category))]);
         let scarce = object
             .tags
             .secrecy()
@@ -150,7 +151,7 @@ impl Index {
         let satisfied = offered
             .map(Some)
             .chain([None])
-            .filter_map(|it| self.demanding.get(&it));
+            .filter_map(|key| self.demanding.get(&key));
         let by_integrity: Vec<&[usize]> = satisfied.map(Vec::as_slice).collect();
 
         let options = by_category.chain(by_tag).chain([by_integrity]);

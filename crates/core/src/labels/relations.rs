@@ -113,8 +113,8 @@ impl Parties {
                 .categories
                 .may_spawn(&child.categories)
                 .map(|denial| match denial {
-                    categories::Denial::Flow(it) => {
-                        Reason::Flow(Direction::Out, it.map(Member::Category))
+                    categories::Denial::Flow(crossing) => {
+                        Reason::Flow(Direction::Out, crossing.map(Member::Category))
                     }
                     categories::Denial::NotOwned(category) => {
                         Reason::Unheld(Member::Category(category))

@@ -59,7 +59,7 @@ impl Reason {
     /// Why a domain may not change its label, or pass a capability.
     pub fn of_own(denial: tags::Denial) -> Self {
         match denial {
-            tags::Denial::Flow(it) => Self::Flow(Direction::Out, it.map(Member::Tag)),
+            tags::Denial::Flow(crossing) => Self::Flow(Direction::Out, crossing.map(Member::Tag)),
             tags::Denial::Lacks(capability) => Self::Needs(capability),
             tags::Denial::Foreign(tag) | tags::Denial::Endpoint { tag, .. } => {
                 Self::Unheld(Member::Tag(tag))
@@ -96,8 +96,12 @@ impl<'a> Party<'a> {
         let categories = categories
             .held()
             .members()
-            .map(|it| it.map(Member::Category));
-        categories.chain(tags.held().members().map(|it| it.map(Member::Tag)))
+            .map(|crossing| crossing.map(Member::Category));
+        categories.chain(
+            tags.held()
+                .members()
+                .map(|crossing| crossing.map(Member::Tag)),
+        )
     }
 
     pub fn levels(self) -> impl Iterator<Item = levels::Level> {
@@ -121,7 +125,7 @@ impl<'a> Party<'a> {
         let (categories, tags) = self.holders();
         match member {
             Member::Category(it @ Category::Secrecy(_)) => categories.held().secrecy().contains(it),
-            Member::Category(it) => categories.held().integrity().contains(it),
+            Member::Category(category) => categories.held().integrity().contains(category),
             Member::Tag(tag) => tags.held().secrecy().contains(tag),
         }
     }
@@ -133,9 +137,10 @@ fn crossings<'a>(
     to: Party<'a>,
 ) -> impl Iterator<Item = Verdict<Crossing<Member>>> {
     let ((from_categories, from_tags), (to_categories, to_tags)) = (from.holders(), to.holders());
-    let categories =
-        flow(from_categories, to_categories).map(|each| each.map(|it| it.map(Member::Category)));
-    categories.chain(flow(from_tags, to_tags).map(|each| each.map(|it| it.map(Member::Tag))))
+    let categories = flow(from_categories, to_categories)
+        .map(|each| each.map(|crossing| crossing.map(Member::Category)));
+    categories
+        .chain(flow(from_tags, to_tags).map(|each| each.map(|crossing| crossing.map(Member::Tag))))
 }
 
 impl Parties {
@@ -232,7 +237,8 @@ impl Parties {
             .iter()
             .map(|needed| self.order.may_access(subject.level, needed));
         let flows = crossings(Party::Object(&worst), Party::Object(object));
-        let flows = flows.map(|verdict| verdict.map(|it| Reason::Flow(Direction::Out, it)));
+        let flows =
+            flows.map(|verdict| verdict.map(|crossing| Reason::Flow(Direction::Out, crossing)));
         levels
             .map(|verdict| verdict.map(Reason::Level))
             .chain(flows)

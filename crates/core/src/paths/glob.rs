@@ -34,10 +34,13 @@ impl Glob {
         let text = pattern.to_string_lossy();
         let (mut tokens, mut rest) = (
             Vec::new(),
-            Some(&*text).filter(|it| it.contains(['*', '?']))?,
+            Some(&*text).filter(|pattern| pattern.contains(['*', '?']))?,
         );
         while let Some(first) = rest.chars().next() {
-            if rest.starts_with("**/") && tokens.last().is_none_or(|it| *it == Token::Literal('/'))
+            if rest.starts_with("**/")
+                && tokens
+                    .last()
+                    .is_none_or(|last| *last == Token::Literal('/'))
             {
                 tokens.push(Token::SkipFolders);
             }
@@ -65,7 +68,7 @@ impl Glob {
                 for (position, token) in self.0.iter().enumerate() {
                     match token {
                         _ if !at[position] => {}
-                        Token::Literal(it) => next[position + 1] |= *it == char,
+                        Token::Literal(literal) => next[position + 1] |= *literal == char,
                         Token::AnyChar => next[position + 1] |= char != '/',
                         Token::Star | Token::DoubleStar => {
                             at[position + 1] = true;

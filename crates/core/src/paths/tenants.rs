@@ -14,7 +14,7 @@ pub struct Folders(pub HashSet<PathBuf>);
 impl Folders {
     /// Whether a real path is at or beneath a name that a tenant can take.
     pub fn holds(&self, real: &Path) -> bool {
-        real.ancestors().skip(1).any(|it| self.0.contains(it))
+        real.ancestors().skip(1).any(|above| self.0.contains(above))
     }
 
     /// A real path, with `*` for each tenant's name in it.
@@ -38,7 +38,7 @@ impl Folders {
 
     /// A real path, up to the first tenant's name in it.
     pub fn above<'a>(&self, real: &'a Path) -> &'a Path {
-        let folders = real.ancestors().filter(|it| self.0.contains(*it));
+        let folders = real.ancestors().filter(|above| self.0.contains(*above));
         folders.last().unwrap_or(real)
     }
 

@@ -11,8 +11,10 @@ use crate::models::{Right, Verdict};
 /// # Errors
 /// Unless `id` is in charge, or if another instance has mapped one with more.
 pub fn set_ceiling(run: &mut Run, id: InstanceId, tag: &str, ceiling: Right) -> Outcome {
-    revise(run, tag, |it| it.set_ceiling(id.into(), ceiling))
-        .map_err(prefixed(format!("cannot limit `{tag}`")))
+    revise(run, tag, |authority| {
+        authority.set_ceiling(id.into(), ceiling)
+    })
+    .map_err(prefixed(format!("cannot limit `{tag}`")))
 }
 
 /// Lends the authority over a tag to one instance, or with `None` takes it back.
@@ -23,7 +25,11 @@ pub fn set_ceiling(run: &mut Run, id: InstanceId, tag: &str, ceiling: Right) -> 
 pub fn lend(run: &mut Run, id: InstanceId, tag: &str, delegate: Option<InstanceId>) -> Outcome {
     let allowed = delegate.map_or(Ok(()), |delegate| run.instances.may_delegate(id, delegate));
     allowed
-        .and_then(|()| revise(run, tag, |it| it.lend(id.into(), delegate.map(Into::into))))
+        .and_then(|()| {
+            revise(run, tag, |authority| {
+                authority.lend(id.into(), delegate.map(Into::into))
+            })
+        })
         .map_err(prefixed(format!(
             "cannot change who is in charge of `{tag}`"
         )))

@@ -93,7 +93,7 @@ impl Run {
             }
             let next = context.with(|subject| {
                 let (label, owns) = (subject.categories.label(), subject.categories.owns());
-                let kept = owns.iter().filter(|it| !disowned.contains(it));
+                let kept = owns.iter().filter(|category| !disowned.contains(category));
                 subject.categories = categories::Principal::new(label.clone(), kept);
                 for capability in dropped {
                     // Refused only if it is named twice.
@@ -119,9 +119,13 @@ impl Run {
                 // The host has every capability.
                 let host =
                     || tags::Principal::new(subject.tags.label().clone(), capabilities.clone());
-                let giver = giver.subject().map_or_else(host, |it| it.tags.clone());
+                let giver = giver
+                    .subject()
+                    .map_or_else(host, |giving| giving.tags.clone());
                 let each = capabilities.iter();
-                verdict = each.map(|it| giver.pass(*it, &mut subject.tags)).collect();
+                verdict = each
+                    .map(|capability| giver.pass(*capability, &mut subject.tags))
+                    .collect();
             });
             let (this, that) = (
                 run.rules.noun(giver.domain()),
@@ -193,17 +197,18 @@ impl Run {
             if added
                 .levels
                 .iter()
-                .any(|it| it != parties.domains[domain].level)
+                .any(|level| level != parties.domains[domain].level)
             {
                 return denied("an instance has the level of its domain");
             }
-            let child = declared.with(|it| {
-                let label = it.categories.label().union(&added.categories);
-                let owns = it.categories.owns().iter().chain(owned);
-                it.categories = categories::Principal::new(label, owns);
-                let label = it.tags.label().union(&added.tags);
-                let held = it.tags.capabilities().iter().chain(capabilities);
-                it.tags = tags::Principal::new(label, held).with_global(parties.global.clone());
+            let child = declared.with(|subject| {
+                let label = subject.categories.label().union(&added.categories);
+                let owns = subject.categories.owns().iter().chain(owned);
+                subject.categories = categories::Principal::new(label, owns);
+                let label = subject.tags.label().union(&added.tags);
+                let held = subject.tags.capabilities().iter().chain(capabilities);
+                subject.tags =
+                    tags::Principal::new(label, held).with_global(parties.global.clone());
             });
             if let Some((parent, child)) = parent.subject().zip(child.subject()) {
                 self.rules.require(
@@ -233,11 +238,11 @@ impl Run {
             (own.secrecy, own.integrity) = (file.secrecy, file.integrity);
         } else {
             own.secrecy.extend(file.secrecy);
-            own.integrity.retain(|it| file.integrity.contains(it));
+            own.integrity.retain(|tag| file.integrity.contains(tag));
         }
         // Those of families stay as they are.
-        own.secrecy.retain(|it| !it.contains(':'));
-        own.integrity.retain(|it| !it.contains(':'));
+        own.secrecy.retain(|tag| !tag.contains(':'));
+        own.integrity.retain(|tag| !tag.contains(':'));
         self.set_label(id, &own)?;
         files::may_open(&self.rules, self.instances.context(id)?, real, write).map(drop)
     }
@@ -253,7 +258,7 @@ impl Run {
         let next = self
             .instances
             .context(id)?
-            .with(|it| verdict = rule(&mut it.tags));
+            .with(|subject| verdict = rule(&mut subject.tags));
         self.rules.require(
             verdict.map(Reason::of_own),
             &self.rules.noun(next.domain()),

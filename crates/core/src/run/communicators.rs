@@ -112,7 +112,11 @@ impl Communicators {
         random: u64,
     ) -> Outcome<String> {
         let domain = instances.context(id)?.domain();
-        let count = self.open.values().filter(|it| it.domain == domain).count();
+        let count = self
+            .open
+            .values()
+            .filter(|queue| queue.domain == domain)
+            .count();
         self.rules
             .within(domain, count + 1, quota::COMMUNICATORS, "communicators")?;
         let communicator = Communicator {
@@ -139,13 +143,13 @@ impl Communicators {
     ) -> Outcome {
         let this = instances.context(id)?;
         let open = || {
-            let Some(it) = self.open.get(name) else {
+            let Some(queue) = self.open.get(name) else {
                 return denied("there is none of that name");
             };
-            if it.side(end).holder.is_some() {
+            if queue.side(end).holder.is_some() {
                 return denied("that end has been opened already");
             }
-            let other = face(instances, it.side(end.other())).filter(|_| it.two_way);
+            let other = face(instances, queue.side(end.other())).filter(|_| queue.two_way);
             other.map_or(Ok(()), |that| {
                 self.rules
                     .may_pass(this, &that)
@@ -153,7 +157,7 @@ impl Communicators {
             })
         };
         open().map_err(prefixed(format!("cannot open communicator `{name}`")))?;
-        self.edit(name, |it| it.sides[end as usize].holder = Some(id));
+        self.edit(name, |queue| queue.sides[end as usize].holder = Some(id));
         Ok(())
     }
 
@@ -170,15 +174,15 @@ impl Communicators {
         end: End,
         message: Vec<u8>,
     ) -> Outcome {
-        let (it, this) = self.own_end(instances, id, name, end)?;
-        if !it.two_way && end == End::Read {
+        let (queue, this) = self.own_end(instances, id, name, end)?;
+        if !queue.two_way && end == End::Read {
             return denied("this end only receives");
         }
-        let far = it.side(end.other());
-        let previous = far.inbox.back().map(|it| &it.sender);
+        let far = queue.side(end.other());
+        let previous = far.inbox.back().map(|queued| &queued.sender);
         let size = message.len() + this.size_beyond(previous);
-        let bytes = size + far.inbox.iter().map(|it| it.size).sum::<usize>();
-        let outcome = if it.cut {
+        let bytes = size + far.inbox.iter().map(|queued| queued.size).sum::<usize>();
+        let outcome = if queue.cut {
             denied("the communicator was cut by a change of label")
         } else if far.closed.is_some() {
             denied("the other end is closed")
@@ -188,10 +192,10 @@ impl Communicators {
             face(instances, far).map_or(Ok(()), |that| self.rules.may_pass(&this, &that))
         };
         if outcome.is_err() {
-            return if it.two_way { outcome } else { Ok(()) };
+            return if queue.two_way { outcome } else { Ok(()) };
         }
-        self.edit(name, |it| {
-            it.sides[end.other() as usize].inbox.push_back(Queued {
+        self.edit(name, |queue| {
+            queue.sides[end.other() as usize].inbox.push_back(Queued {
                 sender: this,
                 message,
                 size,
@@ -212,22 +216,22 @@ impl Communicators {
         name: &str,
         end: End,
     ) -> Outcome<Delivery> {
-        let (it, this) = self.own_end(instances, id, name, end)?;
-        if !it.two_way && end == End::Write {
+        let (queue, this) = self.own_end(instances, id, name, end)?;
+        if !queue.two_way && end == End::Write {
             return denied("this end only sends");
         }
         let flows = |sender: &SecurityContext| self.rules.may_pass(sender, &this).is_ok();
-        let (inbox, far) = (&it.side(end).inbox, it.side(end.other()));
-        let first = inbox.iter().position(|it| flows(&it.sender));
+        let (inbox, far) = (&queue.side(end).inbox, queue.side(end.other()));
+        let first = inbox.iter().position(|queued| flows(&queued.sender));
         // That the sender has closed is a message like any other.
-        let is_over = it.cut || far.closed.as_ref().is_some_and(flows);
+        let is_over = queue.cut || far.closed.as_ref().is_some_and(flows);
         let mut delivery = if is_over {
             Delivery::Closed
         } else {
             Delivery::Empty
         };
-        self.edit(name, |it| {
-            let inbox = &mut it.sides[end as usize].inbox;
+        self.edit(name, |queue| {
+            let inbox = &mut queue.sides[end as usize].inbox;
             inbox.drain(..first.unwrap_or(inbox.len()));
             if let Some(queued) = inbox.pop_front() {
                 delivery = Delivery::Message(queued.message);
@@ -275,7 +279,7 @@ impl Communicators {
         )
         .map_err(prefixed("cannot label the communicator"))?;
         let carrying = self.carrying(instances, id);
-        self.edit(name, |it| it.sides[end as usize].label = Some(label));
+        self.edit(name, |queue| queue.sides[end as usize].label = Some(label));
         self.cut_if_unsafe(instances, carrying);
         Ok(())
     }
@@ -291,17 +295,17 @@ impl Communicators {
         name: &str,
         end: End,
     ) -> Outcome {
-        let (it, this) = self.own_end(instances, id, name, end)?;
-        let far = it.side(end.other());
-        let hears = (it.two_way || end == End::Write) && far.closed.is_none();
+        let (queue, this) = self.own_end(instances, id, name, end)?;
+        let far = queue.side(end.other());
+        let hears = (queue.two_way || end == End::Write) && far.closed.is_none();
         if hears
             && face(instances, far).is_some_and(|that| self.rules.may_pass(&this, &that).is_ok())
         {
             self.news.push((name.into(), end.other()));
         }
-        self.edit(name, |it| {
-            it.sides[end as usize].closed = Some(this);
-            it.sides[end as usize].inbox.clear();
+        self.edit(name, |queue| {
+            queue.sides[end as usize].closed = Some(this);
+            queue.sides[end as usize].inbox.clear();
         });
         self.release(instances, None);
         Ok(())
@@ -323,10 +327,10 @@ impl Communicators {
 
     /// Forgets those with no open end, once both were used or their creator has ended.
     fn release(&mut self, instances: &Instances, leaving: Option<InstanceId>) {
-        self.open.retain(|_, it| {
-            let has_creator = Some(it.creator) != leaving && instances.runs(it.creator);
-            let is_awaited = has_creator && it.sides.iter().any(|side| side.holder.is_none());
-            is_awaited || it.open_ends().next().is_some()
+        self.open.retain(|_, queue| {
+            let has_creator = Some(queue.creator) != leaving && instances.runs(queue.creator);
+            let is_awaited = has_creator && queue.sides.iter().any(|side| side.holder.is_none());
+            is_awaited || queue.open_ends().next().is_some()
         });
     }
 
@@ -335,9 +339,9 @@ impl Communicators {
         id: InstanceId,
         next: &SecurityContext,
     ) -> Outcome {
-        self.ends_of(id).try_for_each(|(name, it, end)| {
-            let label = it.side(end).label.as_ref();
-            (label.map_or(Ok(()), |label| self.end_is_safe(next, it, end, label))).map_err(
+        self.ends_of(id).try_for_each(|(name, queue, end)| {
+            let label = queue.side(end).label.as_ref();
+            (label.map_or(Ok(()), |label| self.end_is_safe(next, queue, end, label))).map_err(
                 prefixed(format!("its end of communicator `{name}` is in the way")),
             )
         })
@@ -347,7 +351,7 @@ impl Communicators {
     pub(super) fn carrying(&self, instances: &Instances, id: InstanceId) -> Vec<String> {
         let ends = self
             .ends_of(id)
-            .filter(|(_, it, _)| self.carries(instances, it));
+            .filter(|(_, queue, _)| self.carries(instances, queue));
         ends.map(|(name, ..)| name.clone()).collect()
     }
 
@@ -356,9 +360,9 @@ impl Communicators {
             if self
                 .open
                 .get(&name)
-                .is_some_and(|it| !self.carries(instances, it))
+                .is_some_and(|queue| !self.carries(instances, queue))
             {
-                self.edit(&name, |it| it.cut = true);
+                self.edit(&name, |queue| queue.cut = true);
                 self.news.push((name.clone(), End::Read));
                 if self.open[&name].two_way {
                     self.news.push((name, End::Write));
@@ -367,28 +371,31 @@ impl Communicators {
         }
     }
 
-    fn carries(&self, instances: &Instances, it: &Communicator) -> bool {
-        let faces = face(instances, it.side(End::Write)).zip(face(instances, it.side(End::Read)));
-        it.open_ends().count() == 2
+    fn carries(&self, instances: &Instances, queue: &Communicator) -> bool {
+        let faces =
+            face(instances, queue.side(End::Write)).zip(face(instances, queue.side(End::Read)));
+        queue.open_ends().count() == 2
             && faces.is_some_and(|(writer, reader)| {
                 self.rules.may_pass(&writer, &reader).is_ok()
-                    && (!it.two_way || self.rules.may_pass(&reader, &writer).is_ok())
+                    && (!queue.two_way || self.rules.may_pass(&reader, &writer).is_ok())
             })
     }
 
     fn end_is_safe(
         &self,
         holder: &SecurityContext,
-        it: &Communicator,
+        queue: &Communicator,
         end: End,
         label: &tags::Label,
     ) -> Outcome {
         let mode = match end {
-            _ if it.two_way => Mode::Both,
+            _ if queue.two_way => Mode::Both,
             End::Write => Mode::Send,
             End::Read => Mode::Read,
         };
-        let categories = holder.subject().map(|it| it.categories.label().clone());
+        let categories = holder
+            .subject()
+            .map(|subject| subject.categories.label().clone());
         let object = Object {
             tags: label.clone(),
             categories: categories.unwrap_or_default(),
@@ -405,9 +412,9 @@ impl Communicators {
         name: &str,
         end: End,
     ) -> Outcome<(&Communicator, SecurityContext)> {
-        let it = self.open.get(name);
-        let it = it.filter(|it| it.open_ends().any(|open| open == (end, id)));
-        let found = it.and_then(|it| Some((it, face(instances, it.side(end))?)));
+        let queue = self.open.get(name);
+        let queue = queue.filter(|queue| queue.open_ends().any(|open| open == (end, id)));
+        let found = queue.and_then(|queue| Some((queue, face(instances, queue.side(end))?)));
         found.map_or_else(
             || denied(format!("it does not hold that end of `{name}`")),
             Ok,
@@ -415,9 +422,9 @@ impl Communicators {
     }
 
     fn ends_of(&self, id: InstanceId) -> impl Iterator<Item = (&String, &Communicator, End)> {
-        self.open.iter().flat_map(move |(name, it)| {
-            let own = it.open_ends().filter(move |(_, holder)| *holder == id);
-            own.map(move |(end, _)| (name, it, end))
+        self.open.iter().flat_map(move |(name, queue)| {
+            let own = queue.open_ends().filter(move |(_, holder)| *holder == id);
+            own.map(move |(end, _)| (name, queue, end))
         })
     }
 
@@ -435,6 +442,6 @@ fn face(instances: &Instances, side: &Side) -> Option<SecurityContext> {
     }
     let holder = instances.context(side.holder?).ok()?;
     Some(side.label.clone().map_or(holder.clone(), |label| {
-        holder.with(|it| it.tags = tags::Principal::new(label, []))
+        holder.with(|subject| subject.tags = tags::Principal::new(label, []))
     }))
 }

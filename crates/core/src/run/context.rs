@@ -48,11 +48,11 @@ impl SecurityContext {
         let other = other.and_then(Self::subject);
         let own = self
             .subject()
-            .filter(|it| !other.is_some_and(|other| std::ptr::eq(*it, other)));
-        own.map_or(0, |it| {
-            let privileges =
-                it.categories.owns().iter().count() + it.tags.capabilities().iter().count();
-            (it.at_launch().members().count() + privileges) * size_of::<Capability>()
+            .filter(|subject| !other.is_some_and(|other| std::ptr::eq(*subject, other)));
+        own.map_or(0, |subject| {
+            let privileges = subject.categories.owns().iter().count()
+                + subject.tags.capabilities().iter().count();
+            (subject.at_launch().members().count() + privileges) * size_of::<Capability>()
         })
     }
 
@@ -73,6 +73,6 @@ impl SecurityContext {
 
     pub(super) fn params(&self) -> &Params {
         static NONE: Params = Params(BTreeMap::new());
-        self.subject().map_or(&NONE, |it| &it.params)
+        self.subject().map_or(&NONE, |subject| &subject.params)
     }
 }

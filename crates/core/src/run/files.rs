@@ -34,7 +34,10 @@ pub fn may_open(
     may_use_zone(rules, this, (zone, write))?;
     Ok(FilePermit {
         grant: grant.to_owned(),
-        may_create: write && real.parent().is_some_and(|it| zones.cell(it) == zone),
+        may_create: write
+            && real
+                .parent()
+                .is_some_and(|folder| zones.cell(folder) == zone),
         held: (zone, write),
     })
 }

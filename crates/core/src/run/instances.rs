@@ -179,7 +179,10 @@ impl Instances {
 
     pub(super) fn may_delegate(&self, id: InstanceId, receiver: InstanceId) -> Outcome {
         let (this, that) = (self.context(id)?, self.context(receiver)?);
-        if this.subject().is_some_and(|it| !lists(&it.delegates, that)) {
+        if this
+            .subject()
+            .is_some_and(|subject| !lists(&subject.delegates, that))
+        {
             let (this, that) = (
                 self.rules.noun(this.domain()),
                 self.rules.noun(that.domain()),
@@ -195,7 +198,8 @@ impl Instances {
     /// If it does neither.
     pub fn of_domain(&self, id: InstanceId, domain: usize) -> Outcome<Vec<InstanceId>> {
         let (this, that) = (self.context(id)?, &self.rules.declared[domain]);
-        let listed = |it: &Subject| lists(&it.controls, that) || lists(&it.delegates, that);
+        let listed =
+            |subject: &Subject| lists(&subject.controls, that) || lists(&subject.delegates, that);
         if !this.subject().is_none_or(listed) {
             let (this, that) = (
                 self.rules.noun(this.domain()),
@@ -223,7 +227,7 @@ impl Instances {
                 subject.potential.capabilities(),
                 &parties.global,
             ];
-            subject.unbounded || capabilities.iter().any(|it| it.iter().next().is_some())
+            subject.unbounded || capabilities.iter().any(|set| set.iter().next().is_some())
         })
     }
 
@@ -243,7 +247,7 @@ impl Instances {
 
     /// The same for an instance with which `id` has or lately had a channel, and none for others.
     pub fn held_by_peer(&self, id: InstanceId, peer: InstanceId, region: usize) -> Right {
-        let departed = || self.departed.iter().find(|(it, _)| *it == peer);
+        let departed = || self.departed.iter().find(|(other, _)| *other == peer);
         let live = (self.running.get(&peer)).or_else(|| departed().map(|(_, live)| live));
         live.filter(|live| id == peer || live.peers.contains(&id))
             .map_or(Right::None, |live| self.held_by(live, region))

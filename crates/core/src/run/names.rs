@@ -100,11 +100,11 @@ impl Names {
             used.extend(subject.at_launch().members().map(Crossing::member));
             used.extend(subject.categories.owns().iter().map(Member::Category));
             let capabilities = subject.tags.capabilities().iter();
-            used.extend(capabilities.map(|it| Member::Tag(it.tag())));
+            used.extend(capabilities.map(|capability| Member::Tag(capability.tag())));
         }
 
         self.minted
-            .retain(|_, it| it.domain.is_none() || used.contains(&it.member));
+            .retain(|_, minted| minted.domain.is_none() || used.contains(&minted.member));
     }
 
     fn minted(&self, name: &str) -> Option<Member> {
@@ -199,7 +199,10 @@ impl Names {
 
     pub(super) fn authority(&self, name: &str) -> Outcome<(Tag, &Authority)> {
         let tag = self.tag(name)?;
-        let minted = self.minted.get(&tag.0).map(|it| (tag, &it.authority));
+        let minted = self
+            .minted
+            .get(&tag.0)
+            .map(|minted| (tag, &minted.authority));
         minted.map_or_else(|| denied("a declared tag has no creator"), Ok)
     }
 

@@ -130,8 +130,8 @@ impl Regions {
         }
         self.rules
             .may_access(creator, Mode::Send, Party::Object(&object), "the region")?;
-        let sizes = self.made.values().filter(|it| it.domain == domain);
-        let sizes = sizes.map(|it| it.size).chain([size]);
+        let sizes = self.made.values().filter(|made| made.domain == domain);
+        let sizes = sizes.map(|made| made.size).chain([size]);
         self.rules
             .within(domain, sizes.clone().count(), quota::REGIONS, "regions")?;
         let total = sizes.fold(0, usize::saturating_add);
@@ -152,10 +152,11 @@ impl Regions {
     /// Forgets the regions that nobody has mapped, and that were destroyed or whose creator has
     /// ended, and gives their indices.
     pub fn release(&mut self, instances: &Instances) -> Vec<usize> {
-        let is_over = |it: &Made| it.destroyed || !instances.runs(it.creator);
+        let is_over = |made: &Made| made.destroyed || !instances.runs(made.creator);
         let over = self.made.iter().filter(|(_, made)| is_over(made));
         let over = over.map(|(index, _)| *index);
-        let released = Vec::from_iter(over.filter(|it| instances.holders(*it).next().is_none()));
+        let released =
+            Vec::from_iter(over.filter(|index| instances.holders(*index).next().is_none()));
         for index in &released {
             self.made.remove(index);
         }
@@ -173,10 +174,11 @@ impl Regions {
         // Most pairs have no seat, and need no reason.
         let most = instances
             .context(id)
-            .map_or(Right::None, |it| self.seat(it.domain(), region));
+            .map_or(Right::None, |context| self.seat(context.domain(), region));
         let mut rights = [Right::ReadWrite, Right::Read].into_iter();
-        let best = rights
-            .find(|it| *it <= most && self.may_map(instances, names, id, region, *it).is_ok());
+        let best = rights.find(|right| {
+            *right <= most && self.may_map(instances, names, id, region, *right).is_ok()
+        });
         best.unwrap_or(Right::None).max(instances.held(id, region))
     }
 
@@ -251,16 +253,26 @@ impl Regions {
                 self.rules.may_write_for(this, &holder.context)?;
             }
         }
-        for (_, made) in self.made.iter_mut().filter(|(it, _)| regions.contains(it)) {
+        for (_, made) in self
+            .made
+            .iter_mut()
+            .filter(|(index, _)| regions.contains(index))
+        {
             made.destroyed = true;
         }
         Ok(())
     }
 
     pub(super) fn with_tag(&self, tag: Tag) -> impl Iterator<Item = usize> {
-        let carries = move |made: &Made| made.object.tags.members().any(|it| it.member() == tag);
+        let carries = move |made: &Made| {
+            made.object
+                .tags
+                .members()
+                .any(|crossing| crossing.member() == tag)
+        };
         let regions = self.made.iter();
-        regions.filter_map(move |(index, it)| (!it.destroyed && carries(it)).then_some(*index))
+        regions
+            .filter_map(move |(index, made)| (!made.destroyed && carries(made)).then_some(*index))
     }
 
     pub fn labels(&self, region: usize) -> Option<Labels> {

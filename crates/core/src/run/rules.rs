@@ -167,11 +167,13 @@ impl Rules {
         let name = |member| Name::new(names.member_name(member));
         let tag = |tag| name(Member::Tag(tag));
         Labels {
-            level: level.and_then(|it| names.level_name(it)).map(Name::new),
+            level: level
+                .and_then(|level| names.level_name(level))
+                .map(Name::new),
             label: Vec::from_iter(
                 categories
                     .members()
-                    .map(|it| name(Member::Category(it.member()))),
+                    .map(|crossing| name(Member::Category(crossing.member()))),
             ),
             secrecy: tags.secrecy().iter().map(tag).collect(),
             integrity: tags.integrity().iter().map(tag).collect(),
@@ -185,9 +187,9 @@ impl Rules {
         };
         let (names, categories) = (&self.flows.vocabulary, &subject.categories);
         let owned = categories.owns().iter();
-        let owned = owned.map(|it| names.member_name(Member::Category(it)));
+        let owned = owned.map(|category| names.member_name(Member::Category(category)));
         let capabilities = subject.tags.capabilities().iter();
-        let capabilities = capabilities.map(|it| names.capability_name(it));
+        let capabilities = capabilities.map(|capability| names.capability_name(capability));
         let mut labels = self.labels(
             Some(subject.level),
             categories.label(),
@@ -195,7 +197,7 @@ impl Rules {
         );
         let mut privileges = Vec::from_iter(owned.chain(capabilities));
         let tags = labels.secrecy.iter_mut().chain(&mut labels.integrity);
-        for name in tags.map(|it| &mut it.value).chain(&mut privileges) {
+        for name in tags.map(|tag| &mut tag.value).chain(&mut privileges) {
             tenants::unfold(&self.flows, context, name);
         }
         (labels, privileges)
@@ -203,5 +205,7 @@ impl Rules {
 }
 
 pub(super) fn lists(domains: &[Spanned<usize>], other: &SecurityContext) -> bool {
-    domains.iter().any(|it| Some(it.value) == other.domain())
+    domains
+        .iter()
+        .any(|listed| Some(listed.value) == other.domain())
 }

@@ -14,7 +14,7 @@ use crate::paths::{ANY, Params};
 /// parent and its children whatever their tenants, and the proof of a `between` does not.
 pub(super) fn agree(ours: &Params, theirs: &Params) -> Outcome {
     let differs =
-        |(name, value): &(&String, &String)| ours.get(name).is_some_and(|it| it != *value);
+        |(name, value): &(&String, &String)| ours.get(name).is_some_and(|own| own != *value);
     let Some((name, _)) = theirs.0.iter().find(differs) else {
         return Ok(());
     };
@@ -57,11 +57,11 @@ pub(super) fn keep_apart(
 ) -> Outcome {
     agree(&bindings(flows, this), &bindings(flows, that))?;
     for (family, tag) in flows.vocabulary.families() {
-        let has_all = |it: &SecurityContext| {
-            let (party, tag) = (it.party(), Member::Tag(tag));
+        let has_all = |context: &SecurityContext| {
+            let (party, tag) = (context.party(), Member::Tag(tag));
             party.is_some_and(|party| party.carries(tag) && !party.waives(tag))
         };
-        let is_mixed = match [this, that].map(|it| tenant(flows, it, family)) {
+        let is_mixed = match [this, that].map(|context| tenant(flows, context, family)) {
             [Some(_), None] => mode.moves(Direction::In) && has_all(that),
             [None, Some(_)] => mode.moves(Direction::Out) && has_all(this),
             _ => false,
@@ -103,8 +103,13 @@ pub(super) fn split_off_family_capabilities(
     let held = this
         .subject()
         .into_iter()
-        .flat_map(|it| it.tags.capabilities().iter());
-    let kept = held.filter(|it| flows.vocabulary.families().any(|(_, tag)| tag == it.tag()));
+        .flat_map(|subject| subject.tags.capabilities().iter());
+    let kept = held.filter(|capability| {
+        flows
+            .vocabulary
+            .families()
+            .any(|(_, tag)| tag == capability.tag())
+    });
     (rest.cloned().collect(), kept.collect())
 }
 
@@ -121,13 +126,13 @@ pub(super) fn split_off_families(
     rest.integrity.retain(|name| !is_kept(&own.integrity, name));
     let held = this
         .subject()
-        .map(|it| it.tags.label().clone())
+        .map(|subject| subject.tags.label().clone())
         .unwrap_or_default();
     let [secrecy, integrity] = [held.secrecy(), held.integrity()].map(|side| {
         flows
             .vocabulary
             .families()
-            .map(|it| it.1)
+            .map(|family| family.1)
             .filter(|tag| side.contains(*tag))
     });
     (rest, tags::Label::new(secrecy, integrity))

@@ -115,10 +115,13 @@ impl Spec {
                 "{that} has the tag `{}`, and {this} does not",
                 self.vocabulary.member_name(tag)
             ),
-            Reason::Needs(it) => format!("{this} lacks `{}`", self.vocabulary.capability_name(it)),
-            Reason::Lacks(it) => format!(
+            Reason::Needs(capability) => format!(
+                "{this} lacks `{}`",
+                self.vocabulary.capability_name(capability)
+            ),
+            Reason::Lacks(capability) => format!(
                 "{that} has `{}`, and {this} does not",
-                self.vocabulary.capability_name(it)
+                self.vocabulary.capability_name(capability)
             ),
         }
     }

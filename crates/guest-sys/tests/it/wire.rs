@@ -137,27 +137,27 @@ fn the_replies_of_version_1_are_frozen() {
 
 #[test]
 fn the_frames_of_a_template_are_frozen() {
-    use difc_guest_sys::template::{Order, Report};
+    use difc_guest_sys::template::{FromTemplate, ToTemplate};
     frozen(
-        Report::Checkpoint {
+        FromTemplate::Checkpoint {
             version: 1,
             pid: 2,
             socket: 3,
         },
         b"\0\x01\x04\x06",
     );
-    frozen(Report::Ready, b"\x01");
+    frozen(FromTemplate::Ready, b"\x01");
     frozen(
-        Report::Ended {
+        FromTemplate::Ended {
             status: 9,
             clean: true,
         },
         b"\x02\x12\x01",
     );
-    frozen(Order::Refused("a".into()), b"\0\x01a");
-    frozen(Order::Accepted { files: vec![4] }, b"\x01\x01\x08");
-    frozen(Order::Copy, b"\x02");
-    frozen(Order::Kill, b"\x03");
+    frozen(ToTemplate::Refused("a".into()), b"\0\x01a");
+    frozen(ToTemplate::Accepted { files: vec![4] }, b"\x01\x01\x08");
+    frozen(ToTemplate::Copy, b"\x02");
+    frozen(ToTemplate::Kill, b"\x03");
 }
 
 #[test]

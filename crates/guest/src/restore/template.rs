@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use difc_guest_sys::sys::socket;
 use difc_guest_sys::sys::template::{self as sys, Diverted, Layer};
-use difc_guest_sys::template::{Order, Report};
+use difc_guest_sys::template::{FromTemplate, ToTemplate};
 use difc_guest_sys::wire;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -74,7 +74,7 @@ pub(super) fn fork() -> io::Result<Option<i32>> {
 }
 
 impl Line<'_> {
-    fn receive(&mut self) -> Result<(Order, Vec<OwnedFd>)> {
+    fn receive(&mut self) -> Result<(ToTemplate, Vec<OwnedFd>)> {
         let fds = socket::receive(self.socket, &mut self.packet)?;
         match wire::decode(&self.packet) {
             Some(order) => Ok((order, fds)),
@@ -83,7 +83,7 @@ impl Line<'_> {
         }
     }
 
-    fn ask(&mut self, report: &Report) -> Result<(Order, Vec<OwnedFd>)> {
+    fn ask(&mut self, report: &FromTemplate) -> Result<(ToTemplate, Vec<OwnedFd>)> {
         let mut room = [0; 32];
         socket::send(
             self.socket,
@@ -93,7 +93,7 @@ impl Line<'_> {
         loop {
             match self.receive()? {
                 // For the copy that has just ended.
-                (Order::Kill, _) => {}
+                (ToTemplate::Kill, _) => {}
                 answer => return Ok(answer),
             }
         }
@@ -105,7 +105,7 @@ impl Line<'_> {
         if waitid(Id::All, peek | WaitPidFlag::__WALL).is_ok() {
             return Err(refused("the process has a child; wait for it first"));
         }
-        let report = Report::Checkpoint {
+        let report = FromTemplate::Checkpoint {
             version: wire::VERSION,
             pid: nix::unistd::getpid().as_raw(),
             socket: self.socket.as_raw_fd(),
@@ -113,11 +113,13 @@ impl Line<'_> {
         let mut attempts = 1..ATTEMPTS;
         loop {
             match self.ask(&report)? {
-                (Order::Accepted { files }, mut fds) => {
+                (ToTemplate::Accepted { files }, mut fds) => {
                     return Ok((files, fds.pop()));
                 }
-                (Order::Refused(why), _) if attempts.next().is_none() => return Err(refused(&why)),
-                (Order::Refused(_), _) => std::thread::sleep(BETWEEN_ATTEMPTS),
+                (ToTemplate::Refused(why), _) if attempts.next().is_none() => {
+                    return Err(refused(&why));
+                }
+                (ToTemplate::Refused(_), _) => std::thread::sleep(BETWEEN_ATTEMPTS),
                 _ => return Err(unexpected()),
             }
         }
@@ -126,9 +128,9 @@ impl Line<'_> {
 
 impl Template<'_> {
     fn run(mut self) -> Result<OwnedFd> {
-        let mut report = Report::Ready;
+        let mut report = FromTemplate::Ready;
         loop {
-            let (Order::Copy, mut streams) = self.line.ask(&report)? else {
+            let (ToTemplate::Copy, mut streams) = self.line.ask(&report)? else {
                 return Err(unexpected());
             };
             let control = (!streams.is_empty())
@@ -145,7 +147,7 @@ impl Template<'_> {
             let (status, alone) = self.wait_for(copy)?;
             // If not, the keeper does the cleaning, and the program is executed afresh.
             let clean = alone && self.clean().is_ok();
-            report = Report::Ended { status, clean };
+            report = FromTemplate::Ended { status, clean };
         }
     }
 

@@ -19,7 +19,7 @@ pub(crate) use self::sealed::Room;
 pub use self::sealed::sha256;
 use self::sealed::{Sealed, Share};
 use crate::error::reason;
-use difc_sandbox::files::{Place, own_link};
+use difc_sandbox::files::{PathFd, own_link};
 
 /// A program that is what the policy says, and what its peers are told of it.
 #[derive(Debug)]
@@ -53,8 +53,8 @@ impl<'a> Attester<'a> {
     pub(crate) fn check(
         &mut self,
         domain: &Domain,
-        original: &Place,
-        report: Option<&Place>,
+        original: &PathFd,
+        report: Option<&PathFd>,
     ) -> Result<Attestation, Diagnostic> {
         let (name, shown) = (domain.name.as_str(), original.real.display());
         let program = self.copy(original).map_err(|error| {
@@ -93,14 +93,14 @@ impl<'a> Attester<'a> {
         })
     }
 
-    fn copy(&mut self, original: &Place) -> io::Result<Arc<Sealed>> {
+    fn copy(&mut self, original: &PathFd) -> io::Result<Arc<Sealed>> {
         Ok(Arc::clone(match self.copies.entry(original.identity()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(Arc::new(Sealed::new(original)?)),
         }))
     }
 
-    fn read(file: &Place) -> Result<Report, String> {
+    fn read(file: &PathFd) -> Result<Report, String> {
         if !file.is_file() {
             return Err("it is not a regular file".into());
         }
@@ -137,7 +137,8 @@ fn covers(report: &Report, domain: &Domain) -> Result<(), String> {
         return Err("it requires `syscalls = \"compute\"`, with nothing more allowed".into());
     }
     let stated = report::limits(domain);
-    let exceeded = |(name, most): &(&String, &u64)| stated.get(*name).is_none_or(|it| it > most);
+    let exceeded =
+        |(name, most): &(&String, &u64)| stated.get(*name).is_none_or(|limit| limit > most);
     match report.limits.iter().find(exceeded) {
         Some((name, most)) => Err(format!("it requires a limit `{name}` of at most {most}")),
         None => Ok(()),

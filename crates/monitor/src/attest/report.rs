@@ -46,11 +46,14 @@ pub(crate) fn limits(domain: &Domain) -> BTreeMap<String, u64> {
             .unwrap_or(u64::MAX)
     };
     let amounts = [
-        ("memory", limits.memory.map(|it| it.value)),
+        ("memory", limits.memory.map(|bytes| bytes.value)),
         ("cpu", limits.cpu.map(millis)),
         ("wall", limits.wall.map(millis)),
-        ("files", limits.files.map(|it| it.value.into())),
-        ("processes", limits.processes.map(|it| it.value.into())),
+        ("files", limits.files.map(|count| count.value.into())),
+        (
+            "processes",
+            limits.processes.map(|count| count.value.into()),
+        ),
     ];
     let stated = |(name, amount): (&str, Option<u64>)| Some((name.to_owned(), amount?));
     amounts.into_iter().filter_map(stated).collect()

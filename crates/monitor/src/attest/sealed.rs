@@ -15,8 +15,8 @@ use nix::sys::stat::{Mode, fchmod};
 use sha2::{Digest, Sha256};
 
 use crate::error::Error;
-use difc_sandbox::aside::Memory;
-use difc_sandbox::files::{Place, own_link};
+use difc_sandbox::deferred_close::Memory;
+use difc_sandbox::files::{PathFd, own_link};
 
 /// The copy lives in memory, and a domain may have written the original.
 const MAX_PROGRAM_BYTES: u64 = 512 << 20;
@@ -38,9 +38,10 @@ pub(crate) struct Share(Arc<Room>, u64);
 
 impl Room {
     /// `None` if a copy of `program` would pass the quota.
-    pub(crate) fn take(self: Arc<Self>, program: &Place) -> Option<Share> {
+    pub(crate) fn take(self: Arc<Self>, program: &PathFd) -> Option<Share> {
         let len = program.size();
-        let add = |taken: u64| Some(taken + len).filter(|it| *it <= quota::PROGRAM_BYTES as u64);
+        let add =
+            |taken: u64| Some(taken + len).filter(|total| *total <= quota::PROGRAM_BYTES as u64);
         self.0.fetch_update(Relaxed, Relaxed, add).ok()?;
         Some(Share(self, len))
     }
@@ -53,7 +54,7 @@ impl Drop for Share {
 }
 
 impl Sealed {
-    pub(super) fn new(program: &Place) -> io::Result<Self> {
+    pub(super) fn new(program: &PathFd) -> io::Result<Self> {
         if !program.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
@@ -89,7 +90,7 @@ impl Sealed {
 #[doc(hidden)]
 pub fn sha256(path: impl AsRef<Path>) -> Result<String, Error> {
     let path = path.as_ref();
-    let measure = || match Place::open(path)? {
+    let measure = || match PathFd::open(path)? {
         place if place.is_file() => digest(&File::open(own_link(place.as_fd()))?),
         _ => Err(io::Error::other("it is not a regular file")),
     };

@@ -32,11 +32,11 @@ pub(super) fn open(path: &Path, analysis: &Analysis) -> Result<File, Error> {
         domains.iter().map(|domain| domain.name.as_str()).find(may)
     };
 
-    let links = whole.ancestors().filter(|it| it.is_symlink());
+    let links = whole.ancestors().filter(|above| above.is_symlink());
     let mut names = links
         .filter_map(|link| located(link).ok())
         .chain([real.clone()]);
-    if let Some(name) = names.find_map(|it| who_may(Action::Write, &it)) {
+    if let Some(name) = names.find_map(|name| who_may(Action::Write, &name)) {
         return refuse(&format!("`{name}` could write or replace it"));
     }
     // One domain chooses names in it, so another that read it would have a channel.
@@ -50,15 +50,16 @@ pub(super) fn open(path: &Path, analysis: &Analysis) -> Result<File, Error> {
             .regions
             .iter()
             .flat_map(|region| &region.file);
-        let mut mapped = regions.filter_map(|it| analysis.layout().real(it)?.metadata().ok());
+        let mut mapped = regions.filter_map(|file| analysis.layout().real(file)?.metadata().ok());
         let descriptors = std::fs::read_dir("/proc/self/fd").map_err(failed)?;
-        let mut inherited = descriptors.flatten().filter_map(|it| {
-            it.file_name()
+        let mut inherited = descriptors.flatten().filter_map(|entry| {
+            entry
+                .file_name()
                 .to_str()?
                 .parse()
                 .ok()
                 .filter(|&fd| is_inherited(fd))?;
-            it.path().metadata().ok()
+            entry.path().metadata().ok()
         });
         if file.nlink() > 1 {
             return refuse("it has another name, which a grant may cover");

@@ -1,7 +1,7 @@
 //! The audit log: the supervisor's events as JSON Lines.
 
 mod guard;
-mod ration;
+mod rate_limit;
 mod writer;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -13,10 +13,10 @@ use std::time::{Duration, Instant, SystemTime};
 use difc_policy::{Analysis, ascii_json};
 use serde_json::{Value, json};
 
-use self::ration::{Rations, Verdict};
+use self::rate_limit::{Allowance, RateLimit};
 use self::writer::Writer;
 use crate::error::Error;
-use crate::observer::{Observer, Report};
+use crate::observer::{MessageSink, Observer};
 use crate::plan::Plan;
 use crate::supervise::Event;
 
@@ -27,7 +27,7 @@ const VERSION: u32 = 1;
 pub(crate) struct Audit {
     writer: Writer,
     path: PathBuf,
-    rations: Rations,
+    rate_limit: RateLimit,
 }
 
 impl Audit {
@@ -42,7 +42,7 @@ impl Audit {
         let audit = Self {
             writer: writer.map_err(|error| Error::cannot("start a thread", error))?,
             path: path.into(),
-            rations: Rations::new(Instant::now()),
+            rate_limit: RateLimit::new(Instant::now()),
         };
         let policy = analysis
             .layout()
@@ -79,7 +79,10 @@ impl Audit {
 }
 
 fn message(error: &Error) -> Option<&str> {
-    error.diagnostics().first().map(|it| it.message.as_str())
+    error
+        .diagnostics()
+        .first()
+        .map(|problem| problem.message.as_str())
 }
 
 fn ending(status: ExitStatus) -> Value {
@@ -87,7 +90,7 @@ fn ending(status: ExitStatus) -> Value {
 }
 
 impl Observer for Audit {
-    fn see(&mut self, event: &Event, plans: &[Plan], _: Report<'_>) -> Result<(), Error> {
+    fn see(&mut self, event: &Event, plans: &[Plan], _: MessageSink<'_>) -> Result<(), Error> {
         let micros = |time: libc::timeval| time.tv_sec * 1_000_000 + time.tv_usec;
         let (name, who, record) = match event {
             Event::Started(who) => {
@@ -96,7 +99,7 @@ impl Observer for Audit {
             }
             Event::Exited(who, exit) => {
                 let mut record = ending(exit.status);
-                record["offence"] = exit.offence.map(|it| it.to_string()).into();
+                record["offence"] = exit.offence.map(|offence| offence.to_string()).into();
                 ("exit", who, record)
             }
             Event::Used(who, usage) => {
@@ -137,7 +140,7 @@ impl Observer for Audit {
                 ("not_replaced", who, json!({ "message": message(error) }))
             }
             Event::Gone(who) => {
-                self.rations.forget(*who);
+                self.rate_limit.forget(*who);
                 return Ok(());
             }
             Event::Serving(_)
@@ -153,19 +156,19 @@ impl Observer for Audit {
             Self::line(name, record)
         };
         let line = line_of(name, record);
-        match self.rations.spend(event, line.len(), Instant::now()) {
-            Verdict::Record => self.writer.append(line),
-            Verdict::Overflow { allowed } => {
+        match self.rate_limit.spend(event, line.len(), Instant::now()) {
+            Allowance::Record => self.writer.append(line),
+            Allowance::Overflow { allowed } => {
                 let mut record = decided("overflow", "", allowed);
                 (record["probe"], record["remedy"]) = (false.into(), Value::Null);
                 self.writer.append(line_of("decision", record));
             }
-            Verdict::Omit => {}
+            Allowance::Omit => {}
         }
         Ok(())
     }
 
-    fn end(&mut self, status: ExitStatus, _: Report<'_>) -> Result<(), Error> {
+    fn end(&mut self, status: ExitStatus, _: MessageSink<'_>) -> Result<(), Error> {
         self.write("end", ending(status));
         Ok(())
     }

@@ -15,15 +15,19 @@ fn folders(pam: &Pam) -> Vec<PathBuf> {
     let library = pam.library().unwrap_or_default();
     // pam_wrapper is the way to try a service without root.
     let is_wrapped = library.to_string_lossy().contains("libpam_wrapper")
-        && env::var("PAM_WRAPPER").is_ok_and(|it| it.starts_with('1'));
+        && env::var("PAM_WRAPPER").is_ok_and(|value| value.starts_with('1'));
     if is_wrapped {
         return Vec::from_iter(
-            env::var_os("PAM_WRAPPER_SERVICE_DIR").and_then(|it| std::path::absolute(it).ok()),
+            env::var_os("PAM_WRAPPER_SERVICE_DIR")
+                .and_then(|folder| std::path::absolute(folder).ok()),
         );
     }
     // Which of a vendor's folders it reads is fixed when it is built.
     let code = std::fs::read(library).unwrap_or_default();
-    let is_built_in = |folder: &&str| code.windows(folder.len()).any(|it| it == folder.as_bytes());
+    let is_built_in = |folder: &&str| {
+        code.windows(folder.len())
+            .any(|window| window == folder.as_bytes())
+    };
     let vendors = ["/usr/lib/pam.d", "/usr/etc/pam.d"]
         .into_iter()
         .filter(is_built_in);
@@ -61,7 +65,7 @@ pub(super) fn guard(
         .flat_map(std::fs::read_dir)
         .flatten()
         .flatten()
-        .map(|it| it.path());
+        .map(|entry| entry.path());
     let ways = folders.iter().cloned().chain(files).map(|path| walk(&path));
     let paths = ways.flat_map(|way| way.links.into_iter().chain([way.real]));
     forbid_writers(paths.map(|path| (path, span)), policy, resolution)

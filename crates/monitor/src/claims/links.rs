@@ -73,7 +73,7 @@ impl<'a> Links<'a> {
         if let Some(metadata) = file
             .symlink_metadata()
             .ok()
-            .filter(|it| it.is_file() && !self.system.covers(file))
+            .filter(|metadata| metadata.is_file() && !self.system.covers(file))
         {
             self.note(file.into(), &metadata, true);
         }
@@ -88,8 +88,12 @@ impl<'a> Links<'a> {
         {
             is_whole &= self.walk(grant, false);
         }
-        let partial = self.hard.values().filter(|it| !is_whole && is_partial(it));
-        self.unchecked.extend(partial.map(|it| it.found[0].clone()));
+        let partial = self
+            .hard
+            .values()
+            .filter(|names| !is_whole && is_partial(names));
+        self.unchecked
+            .extend(partial.map(|names| names.found[0].clone()));
     }
 
     /// False if a part was left unread. Only where it `matters` is a new link noted.
@@ -99,7 +103,7 @@ impl<'a> Links<'a> {
             pending.extend(self.note(root.into(), &metadata, matters));
         }
         while let Some(folder) = pending.pop() {
-            if VIRTUAL.iter().any(|it| folder.starts_with(it))
+            if VIRTUAL.iter().any(|root| folder.starts_with(root))
                 || !self.listed.insert(folder.clone())
             {
                 continue;
@@ -210,7 +214,9 @@ impl<'a> Links<'a> {
 
     /// The names that were found for a file that has several.
     pub(super) fn names_of(&self, file: &Path) -> &[PathBuf] {
-        let key = file.symlink_metadata().map(|it| (it.dev(), it.ino()));
+        let key = file
+            .symlink_metadata()
+            .map(|metadata| (metadata.dev(), metadata.ino()));
         key.ok()
             .and_then(|key| self.hard.get(&key))
             .map_or(&[], |names| &names.found)
@@ -229,7 +235,7 @@ impl<'a> Links<'a> {
         let overlaps = |root: &&PathBuf| {
             self.unchecked
                 .iter()
-                .any(|it| it.starts_with(root) || root.starts_with(it))
+                .any(|unchecked| unchecked.starts_with(root) || root.starts_with(unchecked))
         };
         roots.iter().find(overlaps).map(AsRef::as_ref)
     }

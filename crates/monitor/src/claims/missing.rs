@@ -77,13 +77,13 @@ pub(super) fn check(claim: &mut Claim, analysis: &Analysis, resolution: &Resolut
     // A label in a write grant need not exist, so it can be misspelt too.
     for file in &analysis.policy().files {
         let labels = file.labels.secrecy.iter().chain(&file.labels.label);
-        let mut selectors = labels.flat_map(|it| {
+        let mut selectors = labels.flat_map(|name| {
             [
-                format!("tag:{}", it.value),
-                format!("category:{}", it.value),
+                format!("tag:{}", name.value),
+                format!("category:{}", name.value),
             ]
         });
-        if selectors.any(|it| never.from.iter().any(|end| end.to_string() == it))
+        if selectors.any(|selector| never.from.iter().any(|end| end.to_string() == selector))
             && let Some(warning) = problem(&file.path, file.path.span)
         {
             claim.add_gap(warning);
@@ -95,7 +95,7 @@ pub(super) fn check(claim: &mut Claim, analysis: &Analysis, resolution: &Resolut
 fn exists(real: &Path, analysis: &Analysis) -> bool {
     let mut found = vec![PathBuf::new()];
     for name in real {
-        if name == "*" && found.iter().all(|it| analysis.holds_tenants(it)) {
+        if name == "*" && found.iter().all(|folder| analysis.holds_tenants(folder)) {
             let entries = found.iter().flat_map(std::fs::read_dir).flatten().flatten();
             found = entries
                 .take(MOST_TENANTS)
@@ -118,5 +118,5 @@ fn is_made(real: &Path, analysis: &Analysis) -> bool {
     };
     let made = analysis.policy().mentions().into_iter().filter(makes);
     made.filter_map(|named| analysis.layout().real(named.path))
-        .any(|it| it.starts_with(real))
+        .any(|path| path.starts_with(real))
 }

@@ -38,7 +38,7 @@ pub(crate) fn examine(
             let files = proof.files();
             links.look_in(&files);
             let code = code::trusted_by(claim, analysis, resolution);
-            code.iter().for_each(|it| links.look_at(&it.path));
+            code.iter().for_each(|source| links.look_at(&source.path));
             open.push((claim, proof, files, code));
         }
     }
@@ -52,7 +52,7 @@ pub(crate) fn examine(
     programs.for_each(|file| links.look_at(&file.real));
     let all_files = Vec::from_iter(open.iter().flat_map(|(_, _, files, _)| files).cloned());
     let accesses = analysis.file_accesses(None);
-    links.find_other_names(accesses.iter().map(|it| it.path));
+    links.find_other_names(accesses.iter().map(|access| access.path));
     let mut same = links.hard();
     same.extend(mounts::aliases(analysis));
     for (claim, proof, files, code) in open {
@@ -133,10 +133,10 @@ pub(crate) fn to_json(claims: &[Claim]) -> Value {
         let never = &claim.never;
         json!({
             "text": never.to_string(),
-            "from": Vec::from_iter(never.from.iter().map(|it| it.to_string())),
-            "to": Vec::from_iter(never.to.iter().map(|it| it.to_string())),
+            "from": Vec::from_iter(never.from.iter().map(|end| end.to_string())),
+            "to": Vec::from_iter(never.to.iter().map(|end| end.to_string())),
             "between": never.between.as_deref(),
-            "except_through": Vec::from_iter(never.except_through.iter().map(|it| it.to_string())),
+            "except_through": Vec::from_iter(never.except_through.iter().map(|end| end.to_string())),
             "outcome": claim.outcome(),
             "gaps": claim.gaps,
             "assumptions": claim.assumptions,

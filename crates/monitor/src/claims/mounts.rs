@@ -27,10 +27,14 @@ pub(crate) fn guard_mounts(analysis: &Analysis) -> Result<(), Diagnostic> {
         let Alias::Same(point, source) = alias else {
             continue;
         };
-        let is_above = |real: &Path| source.parent().is_some_and(|it| it.starts_with(real));
+        let is_above = |real: &Path| {
+            source
+                .parent()
+                .is_some_and(|folder| folder.starts_with(real))
+        };
         let grant = writes
             .iter()
-            .find(|it| analysis.layout().real(&it.path).is_some_and(is_above));
+            .find(|grant| analysis.layout().real(&grant.path).is_some_and(is_above));
         if let Some(grant) = grant
             .filter(|_| points.contains(&point) && !points.contains(&source) && source.is_dir())
         {
@@ -60,7 +64,11 @@ pub(super) fn aliases(analysis: &Analysis) -> Vec<Alias> {
         by_device.entry(&mount.device).or_default().push(mount);
     }
     by_device.retain(|_, same| same.len() > 1);
-    let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+    let identity = |path: &Path| {
+        path.metadata()
+            .ok()
+            .map(|metadata| (metadata.dev(), metadata.ino()))
+    };
     let points = by_device
         .values()
         .flatten()
@@ -68,8 +76,8 @@ pub(super) fn aliases(analysis: &Analysis) -> Vec<Alias> {
     let mut aliases = Vec::new();
     for path in analysis.boundaries().chain(points) {
         // A later mount covers an earlier one at the same point.
-        let above = mounts.iter().filter(|it| path.starts_with(&it.point));
-        let Some(own) = above.max_by_key(|it| it.point.as_os_str().len()) else {
+        let above = mounts.iter().filter(|mount| path.starts_with(&mount.point));
+        let Some(own) = above.max_by_key(|mount| mount.point.as_os_str().len()) else {
             continue;
         };
         let inside = own.root.join(path.strip_prefix(&own.point).unwrap_or(path));

@@ -7,7 +7,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{AddressFamily, SockaddrLike, SockaddrStorage, getsockname};
 
 use super::OtherNames;
-use difc_sandbox::files::{Place, own_link};
+use difc_sandbox::files::{PathFd, own_link};
 use difc_sandbox::sys::process;
 
 /// Adds to each claim the assumptions that it makes of this process's streams.
@@ -38,11 +38,11 @@ fn aliases(number: RawFd, names: &OtherNames) -> Option<Vec<Alias>> {
     let fd = process::inherited_descriptor(number).ok()?;
     let family = getsockname::<SockaddrStorage>(fd.as_raw_fd())
         .ok()
-        .and_then(|it| it.family());
+        .and_then(|address| address.family());
     let nodes = if matches!(family, Some(AddressFamily::Inet | AddressFamily::Inet6)) {
         vec![Node::Net]
     } else {
-        let place = Place::open(&own_link(fd.as_fd())).ok()?;
+        let place = PathFd::open(&own_link(fd.as_fd())).ok()?;
         let is_named = !place.real.starts_with("/proc")
             && (place.is_file() || !place.real.starts_with("/dev"));
         is_named

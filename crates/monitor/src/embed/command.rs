@@ -10,7 +10,7 @@ use difc_broker::{Demand, capture};
 use difc_core::paths::{ParamError, Params};
 use difc_policy::Diagnostic;
 
-use super::thread::{Order, Remote};
+use super::thread::{HostRequest, Remote};
 
 use crate::error::{Error, ErrorKind};
 use crate::supervise::Offence;
@@ -129,7 +129,7 @@ Error::new(ErrorKind::Denied, problem) })?;
         };
 
         let ((started, id), (exited, exit)) = (mpsc::channel(), mpsc::channel());
-        self.remote.send(Order::Run {
+        self.remote.send(HostRequest::Run {
             demand: Box::new(demand),
             started,
             exited,
@@ -137,7 +137,7 @@ Error::new(ErrorKind::Denied, problem) })?;
         let id = id.recv().map_err(|_| Error::ended())??;
         let printed = capture::collect(&pipes, self.max_output);
         if !matches!(printed, Ok(Some(_))) {
-            self.remote.send(Order::Kill(id));
+            self.remote.send(HostRequest::Kill(id));
         }
         let exit = exit.recv().map_err(|_| Error::ended())?;
 
@@ -170,11 +170,12 @@ Error::new(ErrorKind::Denied, problem) })?;
     fn permitted(&self) -> Result<usize, Error> {
         let (name, blueprint) = (&self.domain, &self.remote.blueprint);
         let denied = |why: String| Err(Error::new(ErrorKind::Denied, Diagnostic::error(why)));
-        match blueprint
-            .rights
-            .position(name)
-            .filter(|domain| blueprint.rights.spawns(None).any(|it| it == *domain))
-        {
+        match blueprint.rights.position(name).filter(|domain| {
+            blueprint
+                .rights
+                .spawns(None)
+                .any(|listed| listed == *domain)
+        }) {
             None => denied(format!("`[host]` does not list `{name}` in `spawns`")),
             Some(domain) if !self.input.is_empty() && !blueprint.plans[domain].takes_input() => {
                 denied(format!("the policy gives `{name}` another standard input"))

@@ -17,7 +17,7 @@ use difc_policy::{Signal, Vars};
 pub use self::command::Command;
 use self::events::Log;
 pub use self::events::{Event, EventKind, Events};
-use self::thread::{Order, Remote};
+use self::thread::{HostRequest, Remote};
 use crate::{Application, Error};
 
 /// A running application, whose domains this program can call.
@@ -59,7 +59,12 @@ impl Monitor {
         let started = application
             .blueprint(true, std::iter::empty())
             .and_then(|blueprint| {
-                for warning in application.at_launch().1.iter().filter(|it| it.urgent) {
+                for warning in application
+                    .at_launch()
+                    .1
+                    .iter()
+                    .filter(|warning| warning.urgent)
+                {
                     tracing::warn!("{}", difc_policy::printable(&warning.message));
                 }
                 thread::start(blueprint)
@@ -138,7 +143,7 @@ impl Monitor {
     /// Passes a signal on to every domain that lists it in `signals`. The monitor catches none itself.
     pub fn signal(&self, signal: Signal) {
         if let Some(number) = crate::service::number(signal) {
-            self.remote.send(Order::Signal(number));
+            self.remote.send(HostRequest::Signal(number));
         }
     }
 
@@ -163,7 +168,7 @@ impl Monitor {
             std::mem::forget(thread);
             return Err(error);
         }
-        self.remote.send(Order::End);
+        self.remote.send(HostRequest::End);
         thread.join().unwrap_or_else(|_| Err(Error::ended()))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use difc_policy::Diagnostic;
 
 use super::Monitor;
-use super::thread::Order;
+use super::thread::HostRequest;
 use crate::{Error, ErrorKind};
 
 impl Monitor {
@@ -66,7 +66,8 @@ impl Monitor {
             .and_then(|domain| rights.may_be_restored(domain).map(|()| domain))
             .map_err(|why| Error::new(ErrorKind::Denied, Diagnostic::error(why)))?;
         let (gone, ids) = mpsc::channel();
-        self.remote.send(Order::Restore { domain, only, gone });
+        self.remote
+            .send(HostRequest::Restore { domain, only, gone });
         Ok(ids.into_iter().collect())
     }
 }

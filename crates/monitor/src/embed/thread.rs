@@ -22,7 +22,7 @@ use crate::supervise::{DELIVERY, Event, Exit, Start, Supervisor};
 use difc_sandbox::background;
 
 /// What the host's threads ask of the supervisor's.
-pub(super) enum Order {
+pub(super) enum HostRequest {
     Run {
         demand: Box<Demand<Plan>>,
         started: mpsc::Sender<Result<InstanceId, Error>>,
@@ -44,7 +44,7 @@ pub(super) enum Order {
 pub(super) struct Remote {
     owner: Owner,
     pub blueprint: Arc<Blueprint>,
-    orders: mpsc::Sender<Order>,
+    requests: mpsc::Sender<HostRequest>,
     bell: Arc<EventFd>,
 }
 
@@ -60,8 +60,8 @@ impl Remote {
         Ok(())
     }
 
-    pub(super) fn send(&self, order: Order) {
-        if !self.owner.has_forked() && self.orders.send(order).is_ok() {
+    pub(super) fn send(&self, request: HostRequest) {
+        if !self.owner.has_forked() && self.requests.send(request).is_ok() {
             let _ = self.bell.write(1);
         }
     }
@@ -69,7 +69,7 @@ impl Remote {
 
 struct Run {
     blueprint: Arc<Blueprint>,
-    orders: mpsc::Receiver<Order>,
+    requests: mpsc::Receiver<HostRequest>,
     bell: Arc<EventFd>,
     log: Arc<Log>,
     logger: Logger,
@@ -86,17 +86,17 @@ struct Run {
 pub(super) fn start(blueprint: Blueprint) -> Result<Monitor, Error> {
     let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
     let bell = Arc::new(bell.map_err(|errno| Error::cannot("create an eventfd", errno))?);
-    let (sender, orders) = mpsc::channel();
+    let (sender, requests) = mpsc::channel();
     let remote = Remote {
         owner: Owner::this(),
         blueprint: Arc::new(blueprint),
-        orders: sender,
+        requests: sender,
         bell: Arc::clone(&bell),
     };
     let (log, shared_session) = (Arc::<Log>::default(), Arc::<OnceLock<_>>::default());
     let run = Run {
         blueprint: Arc::clone(&remote.blueprint),
-        orders,
+        requests,
         bell,
         log: Arc::clone(&log),
         logger: Logger::new(),
@@ -122,7 +122,7 @@ pub(super) fn start(blueprint: Blueprint) -> Result<Monitor, Error> {
             })
         }
         failure => {
-            remote.send(Order::End);
+            remote.send(HostRequest::End);
             let greeting = failure.ok().and_then(Result::err).map(io::Error::other);
             let greeting = greeting.map_or_else(Error::ended, |error| {
                 Error::cannot("reach the monitor", error)
@@ -207,17 +207,17 @@ impl Run {
             }
             Event::Readable => {
                 let _ = self.bell.read();
-                while let Ok(order) = self.orders.try_recv() {
-                    self.obey(order, supervisor);
+                while let Ok(request) = self.requests.try_recv() {
+                    self.on_request(request, supervisor);
                 }
             }
             Event::Stopped(_) | Event::Used(..) | Event::Retired(..) => {}
         }
     }
 
-    fn obey(&mut self, order: Order, supervisor: &mut Supervisor) {
-        match order {
-            Order::Run {
+    fn on_request(&mut self, request: HostRequest, supervisor: &mut Supervisor) {
+        match request {
+            HostRequest::Run {
                 demand,
                 started,
                 exited,
@@ -228,10 +228,10 @@ impl Run {
                 }
                 let _ = started.send(id);
             }
-            Order::Kill(id) => supervisor.kill(id, Duration::ZERO, None),
-            Order::Signal(signal) => supervisor.signal_listers(signal),
-            Order::Restore { domain, only, gone } => {
-                let instances = supervisor.instances().iter().map(|it| it.who());
+            HostRequest::Kill(id) => supervisor.kill(id, Duration::ZERO, None),
+            HostRequest::Signal(signal) => supervisor.signal_listers(signal),
+            HostRequest::Restore { domain, only, gone } => {
+                let instances = supervisor.instances().iter().map(|instance| instance.who());
                 let chosen =
                     |who: &Who| who.domain == domain && only.is_none_or(|id| id == who.instance.0);
                 for who in Vec::from_iter(instances.filter(chosen)) {
@@ -239,7 +239,7 @@ impl Run {
                     self.restores.push((who.instance, gone.clone()));
                 }
             }
-            Order::End => {
+            HostRequest::End => {
                 self.ending = true;
                 supervisor.end_all();
             }

@@ -131,7 +131,7 @@ impl<'a, 'o> Job<'a, 'o> {
             (Err(error), Some(_)) => error
                 .diagnostics()
                 .iter()
-                .for_each(|it| self.say(it.clone())),
+                .for_each(|problem| self.say(problem.clone())),
         }
     }
 
@@ -191,7 +191,7 @@ impl<'a, 'o> Job<'a, 'o> {
         let is_ending = self.signals.ended_by.is_some() || self.failure.is_some();
         status::remarks(&event, &blueprint, is_ending)
             .into_iter()
-            .for_each(|it| self.say(it));
+            .for_each(|remark| self.say(remark));
         if self.status.success() {
             self.status = status::after(&event, &blueprint).unwrap_or(self.status);
         }
@@ -219,7 +219,8 @@ impl<'a, 'o> Job<'a, 'o> {
         } else if let Some(signal) = self.signals.ended_by {
             self.systemd.reach(Phase::Stopping);
             let Blueprint { plans, main, .. } = &*self.blueprint;
-            let mut deciding = (0..plans.len()).filter(|it| main.is_none_or(|main| main == *it));
+            let mut deciding =
+                (0..plans.len()).filter(|domain| main.is_none_or(|main| main == *domain));
             if self.status.success() && deciding.any(|domain| supervisor.is_waiting(domain)) {
                 self.status = ExitStatus::from_raw(signal);
             }
@@ -258,7 +259,7 @@ impl<'a, 'o> Job<'a, 'o> {
         if self.messages.flush(GLANCE) && is_flushed {
             return true;
         }
-        if self.signals.hear_the_end() {
+        if self.signals.poll_for_end() {
             self.give_up.get_or_insert(Instant::now() + DELIVERY);
         }
         if self.give_up.is_some_and(|until| Instant::now() >= until) {

@@ -19,7 +19,7 @@ use self::course::Job;
 use crate::audit::Audit;
 use crate::denials::Denials;
 use crate::error::Error;
-use crate::observer::{Observer, Report};
+use crate::observer::{MessageSink, Observer};
 use crate::plan::Blueprint;
 use crate::spool::Spool;
 
@@ -71,7 +71,7 @@ pub(crate) fn run_observed(
     analysis: &Analysis,
     describe: &dyn Fn(&mut serde_json::Value),
     options: &RunOptions,
-    report: Report<'_>,
+    report: MessageSink<'_>,
 ) -> Result<ExitStatus, Error> {
     let begin = |path| Audit::begin(path, analysis, describe, options.trace);
     let mut audit = options.audit.as_deref().map(begin).transpose()?;
@@ -99,7 +99,7 @@ pub(crate) fn run(
     blueprint: Blueprint,
     options: &RunOptions,
     observers: &mut [&mut dyn Observer],
-    report: Report<'_>,
+    report: MessageSink<'_>,
 ) -> Result<ExitStatus, Error> {
     let messages = Spool::default();
     let mut job = Job::start(blueprint, options, observers, &messages)?;

@@ -12,8 +12,8 @@ use crate::error::Error;
 use crate::plan::{Blueprint, Plan};
 use crate::supervise::{Instance, Supervisor};
 use difc_sandbox::procfs;
+use difc_sandbox::sys::sentinel::PgrpSentinel;
 use difc_sandbox::sys::signals::{self, SignalState};
-use difc_sandbox::sys::witness::Witness;
 
 /// Signals that are about the launcher itself.
 const OWN: [Signal; 9] = [
@@ -34,7 +34,7 @@ const STOPS: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 pub(super) struct Forwarder {
     pub inherited: SignalState,
     fd: SignalFd,
-    witness: Option<Witness>,
+    sentinel: Option<PgrpSentinel>,
     /// Whether Ctrl-C was typed.
     interrupted: bool,
     /// The last signal that asked for the end.
@@ -60,7 +60,7 @@ impl Forwarder {
         Ok(Self {
             inherited,
             fd,
-            witness: None,
+            sentinel: None,
             interrupted: false,
             ended_by: None,
             to_stop: Vec::new(),
@@ -70,8 +70,8 @@ impl Forwarder {
 
     /// From now on, what is sent to our process group reaches the domains in it by itself.
     pub(super) fn launched(&mut self) -> Result<(), Error> {
-        self.witness =
-            Some(Witness::start().map_err(|errno| Error::cannot("start a process", errno))?);
+        self.sentinel =
+            Some(PgrpSentinel::start().map_err(|errno| Error::cannot("start a process", errno))?);
         Ok(())
     }
 
@@ -129,7 +129,7 @@ impl Forwarder {
     }
 
     /// The same, once no domain is left.
-    pub(super) fn hear_the_end(&mut self) -> bool {
+    pub(super) fn poll_for_end(&mut self) -> bool {
         let pending = std::iter::from_fn(|| self.fd.read_signal().ok()?);
         let signals = pending.map(|info| info.ssi_signo.cast_signed());
         let last = signals.filter(|signal| ENDING.contains(signal)).last();
@@ -150,13 +150,14 @@ impl Forwarder {
     }
 
     fn group_was_sent(&self, signal: i32) -> bool {
-        let Some(witness) = &self.witness else {
+        let Some(sentinel) = &self.sentinel else {
             return false;
         };
-        // A later stop wipes out the witness's SIGCONT, and passing ours on would undo that stop.
-        let both_have =
-            |stop| [witness.pid(), Pid::this()].map(|it| procfs::is_pending(it, stop)) == [true; 2];
-        witness.saw(signal) || signal == libc::SIGCONT && STOPS.into_iter().any(both_have)
+        // A later stop wipes out the sentinel's SIGCONT, and passing ours on would undo that stop.
+        let both_have = |stop| {
+            [sentinel.pid(), Pid::this()].map(|pid| procfs::is_pending(pid, stop)) == [true; 2]
+        };
+        sentinel.saw(signal) || signal == libc::SIGCONT && STOPS.into_iter().any(both_have)
     }
 
     /// Stops the launcher with `signal` if every domain in the foreground is stopped, and returns
@@ -180,11 +181,11 @@ impl Forwarder {
         others
             .iter()
             .for_each(|instance| instance.signal(libc::SIGSTOP));
-        // A stop signal may have cancelled our copy of an earlier SIGCONT, but not the witness's.
+        // A stop signal may have cancelled our copy of an earlier SIGCONT, but not the sentinel's.
         let _ = self
-            .witness
+            .sentinel
             .as_ref()
-            .map(|witness| witness.saw(libc::SIGCONT));
+            .map(|sentinel| sentinel.saw(libc::SIGCONT));
         if all_stopped() {
             suffer(stop);
         }

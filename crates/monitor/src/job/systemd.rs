@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use difc_policy::Diagnostic;
 
 use crate::error::reason;
-use crate::observer::Report;
+use crate::observer::MessageSink;
 
 /// How often, and for how long, a notice is tried while the socket is full.
 const RETRY_EVERY: Duration = Duration::from_millis(10);
@@ -48,7 +48,7 @@ impl Notifier {
     }
 
     /// Sends what it can without waiting, and says when to try the rest.
-    pub(super) fn send(&mut self, report: Report<'_>) -> Option<Duration> {
+    pub(super) fn send(&mut self, report: MessageSink<'_>) -> Option<Duration> {
         while let Some(&(notice, last)) = self.unsent.front() {
             match notify(notice) {
                 Ok(()) => {}

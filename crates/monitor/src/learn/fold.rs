@@ -74,7 +74,7 @@ impl Folder<'_> {
                 .any(|name| name.to_str().is_some_and(is_secret))
             && !["/etc", "/dev", "/run"]
                 .iter()
-                .any(|it| folder.starts_with(it))
+                .any(|root| folder.starts_with(root))
     }
 
     pub(super) fn fold(&self, acts: &[Act]) -> Grants {
@@ -87,9 +87,9 @@ impl Folder<'_> {
             // TOML holds only UTF-8.
             let mut path = path
                 .ancestors()
-                .find(|it| it.to_str().is_some())
+                .find(|above| above.to_str().is_some())
                 .unwrap_or(path);
-            let is_bundle = |it: &&Path| BUNDLES.iter().any(|name| it.ends_with(name));
+            let is_bundle = |above: &&Path| BUNDLES.iter().any(|name| above.ends_with(name));
             if key == "read" {
                 path = path.ancestors().filter(is_bundle).last().unwrap_or(path);
             }
@@ -115,14 +115,14 @@ impl Folder<'_> {
         }
         let used = read.clone();
         grants.write = outermost(write);
-        read.retain(|path| !path.ancestors().any(|it| grants.write.contains(it)));
+        read.retain(|path| !path.ancestors().any(|above| grants.write.contains(above)));
         let with_secrets = |path: PathBuf| {
             let is_untouched = |name: &String| {
                 let secret = path.join(name);
                 !used
                     .iter()
                     .chain(&grants.write)
-                    .any(|it| it.starts_with(&secret))
+                    .any(|path| path.starts_with(&secret))
             };
             let secrets = entries(&path)
                 .filter(|name| is_secret(name))

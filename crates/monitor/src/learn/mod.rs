@@ -21,7 +21,7 @@ use self::text::Draft;
 use crate::decision::{Act, Decision};
 use crate::error::{Error, ErrorKind};
 use crate::job;
-use crate::observer::{Observer, Report};
+use crate::observer::{MessageSink, Observer};
 use crate::plan::Plan;
 use crate::supervise::Event;
 use crate::{Application, RunOptions};
@@ -123,7 +123,7 @@ struct Learner<'a> {
 }
 
 impl Observer for Learner<'_> {
-    fn see(&mut self, event: &Event, _: &[Plan], _: Report<'_>) -> Result<(), Error> {
+    fn see(&mut self, event: &Event, _: &[Plan], _: MessageSink<'_>) -> Result<(), Error> {
         if let Event::Decided(_, decision) = event {
             let is_needed = !decision.allowed && !decision.probe;
             self.needs.extend(is_needed.then(|| decision.clone()));
@@ -131,7 +131,7 @@ impl Observer for Learner<'_> {
         Ok(())
     }
 
-    fn end(&mut self, status: ExitStatus, report: Report<'_>) -> Result<(), Error> {
+    fn end(&mut self, status: ExitStatus, report: MessageSink<'_>) -> Result<(), Error> {
         let (output, shown) = (&self.options.output, self.options.output.display());
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
         let home = home.as_deref();

@@ -8,7 +8,7 @@ use nix::errno::Errno;
 
 use super::Resolution;
 use crate::error::reason;
-use difc_sandbox::files::Place;
+use difc_sandbox::files::PathFd;
 
 impl Resolution {
     /// Whether a run makes the folder `real`, for itself or on the way to another.
@@ -33,9 +33,9 @@ impl Resolution {
         match path.role {
             _ if path.optional => true,
             PathRole::Except => true,
-            PathRole::Output | PathRole::Socket => {
-                real.parent().is_some_and(|it| self.will_create(all, it))
-            }
+            PathRole::Output | PathRole::Socket => real
+                .parent()
+                .is_some_and(|parent| self.will_create(all, parent)),
             PathRole::Label | PathRole::Never if all.iter().any(is_foreseen) => true,
             PathRole::Region => false,
             _ => self.will_create(all, real),
@@ -47,7 +47,7 @@ impl Resolution {
     pub(crate) fn for_launch(&self, policy: &Policy) -> Result<Self, Diagnostic> {
         let (mut complete, mut named) = (self.clone(), policy.paths());
         // An earlier run may have saved a region, which puts a new file in the place of the old one.
-        for region in named.iter().filter(|it| it.role == PathRole::Region) {
+        for region in named.iter().filter(|path| path.role == PathRole::Region) {
             let Some(old) = self.places.get(region.path) else {
                 continue;
             };
@@ -59,14 +59,17 @@ impl Resolution {
                 names.for_each(|place| *place = Arc::clone(&new));
             }
         }
-        named.retain(|it| {
+        named.retain(|path| {
             matches!(
-                it.role,
+                path.role,
                 PathRole::Read | PathRole::Write | PathRole::Cwd | PathRole::Tenants
             )
         });
-        named.sort_by_key(|it| !it.create);
-        for named in named.iter().filter(|it| !self.places.contains_key(it.path)) {
+        named.sort_by_key(|path| !path.create);
+        for named in named
+            .iter()
+            .filter(|path| !self.places.contains_key(path.path))
+        {
             let real = self.layout.real(named.path).unwrap_or(named.path);
             match reach(real, named.create) {
                 Ok(place) => drop(complete.places.insert(named.path.into(), Arc::new(place))),
@@ -83,6 +86,6 @@ impl Resolution {
 }
 
 /// `real` is the path that was checked, so a symlink in it now has been planted since.
-fn reach(real: &Path, create: bool) -> nix::Result<Place> {
-    Place::open(Path::new("/"))?.reach(real, create)
+fn reach(real: &Path, create: bool) -> nix::Result<PathFd> {
+    PathFd::open(Path::new("/"))?.reach(real, create)
 }

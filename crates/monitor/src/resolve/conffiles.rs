@@ -10,24 +10,24 @@ use difc_policy::Diagnostic;
 use md5::{Digest, Md5};
 
 use super::System;
-use difc_sandbox::files::Place;
+use difc_sandbox::files::PathFd;
 
 const STATUS: &str = "/var/lib/dpkg/status";
 const SUFFIXES: [&str; 6] = ["", "rc", ".conf", ".cfg", ".d", ".rc"];
 
 #[derive(Debug, Default)]
 pub(super) struct Settings {
-    pub pristine: Vec<(PathBuf, Place)>,
+    pub pristine: Vec<(PathBuf, PathFd)>,
     pub changed: Vec<PathBuf>,
 }
 
 /// For the program that was found at `named`.
-pub(super) fn of((named, program): &(PathBuf, Place), system: &System) -> Settings {
+pub(super) fn of((named, program): &(PathBuf, PathFd), system: &System) -> Settings {
     let mut settings = Settings::default();
     // `mvn` is /usr/share/maven/bin/mvn, and has /etc/maven.
     let package = ["/usr/share", "/usr/lib"]
         .iter()
-        .find_map(|it| program.real.strip_prefix(it).ok()?.iter().next());
+        .find_map(|root| program.real.strip_prefix(root).ok()?.iter().next());
     let names = [named.file_name(), program.real.file_name(), package]
         .into_iter()
         .flatten();
@@ -35,7 +35,7 @@ pub(super) fn of((named, program): &(PathBuf, Place), system: &System) -> Settin
         names.flat_map(|name| SUFFIXES.map(|suffix| format!("{}{suffix}", name.display())));
     let entries = entries
         .filter(|entry| system.etc.contains(entry))
-        .map(|it| Path::new("/etc").join(it));
+        .map(|entry| Path::new("/etc").join(entry));
     let entries = Vec::from_iter(entries.filter(|entry| !system.covers(entry)));
     if entries.is_empty() || !program.real.starts_with("/usr") {
         return settings;
@@ -51,9 +51,9 @@ pub(super) fn of((named, program): &(PathBuf, Place), system: &System) -> Settin
         let path = Path::new(path);
         let is_wanted =
             entries.iter().any(|entry| path.starts_with(entry)) && !system.withholds(path);
-        let place = is_wanted.then(|| Place::open(path).ok()).flatten();
-        if let Some(place) =
-            place.filter(|it| it.is_file() && it.is_public() && !system.covers(&it.real))
+        let place = is_wanted.then(|| PathFd::open(path).ok()).flatten();
+        if let Some(place) = place
+            .filter(|place| place.is_file() && place.is_public() && !system.covers(&place.real))
         {
             match fs::read(path)
                 .is_ok_and(|bytes| sum.starts_with(&hex::encode(Md5::digest(bytes))))

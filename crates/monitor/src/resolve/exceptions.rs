@@ -16,12 +16,15 @@ impl Resolution {
         for grant in policy
             .domains
             .iter()
-            .flat_map(|it| it.read.iter().chain(&it.write))
+            .flat_map(|domain| domain.read.iter().chain(&domain.write))
         {
-            let doubts = grant
-                .except
-                .iter()
-                .filter_map(|it| Some(self.doubt(grant, it)?.at(it.span, "").urgent()));
+            let doubts = grant.except.iter().filter_map(|exception| {
+                Some(
+                    self.doubt(grant, exception)?
+                        .at(exception.span, "")
+                        .urgent(),
+                )
+            });
             self.found.extend(Vec::from_iter(doubts));
         }
     }
@@ -44,7 +47,11 @@ impl Resolution {
             );
             let way = self.layout.paths.get(named)?;
             if root.starts_with(&real)
-                || way.links.iter().chain([&real]).any(|it| holes.contains(it))
+                || way
+                    .links
+                    .iter()
+                    .chain([&real])
+                    .any(|step| holes.contains(step))
             {
                 return None;
             }
@@ -69,8 +76,8 @@ impl Resolution {
         let in_grant = from_policy
             .strip_prefix(&root)
             .ok()
-            .filter(|it| *it != written);
-        if in_grant.is_some_and(|it| finds(it).is_some()) {
+            .filter(|rest| *rest != written);
+        if in_grant.is_some_and(|rest| finds(rest).is_some()) {
             Some(Diagnostic::error(message).help("`except` is relative to the grant's `path`"))
         } else if text.starts_with(['!', '~', '$']) || text.contains(['[', '{', '\\', ',']) {
             Some(

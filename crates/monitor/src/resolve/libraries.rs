@@ -16,7 +16,7 @@ use elf::endian::AnyEndian;
 
 use super::ld_cache::{LOADER_CACHE, cached, read_cache};
 use super::system::System;
-use difc_sandbox::files::{Place, own_link};
+use difc_sandbox::files::{PathFd, own_link};
 
 const PRELOAD_LIST: &str = "/etc/ld.so.preload";
 /// The libraries that supply the symbols of a filter library.
@@ -39,7 +39,7 @@ struct Needs {
 }
 
 impl Needs {
-    fn read(place: &Place) -> Option<Self> {
+    fn read(place: &PathFd) -> Option<Self> {
         let file = File::open(own_link(place.is_file().then_some(place)?.as_fd())).ok()?;
         let mut elf = ElfStream::<AnyEndian, _>::open_stream(&file).ok()?;
         let text = |offset: u64| -> Option<OsString> {
@@ -123,7 +123,7 @@ fn expand(text: &[u8], origin: &Path) -> Vec<PathBuf> {
         let longer = paths.iter().flat_map(|path| {
             values
                 .iter()
-                .map(move |it| [path, it.as_bytes(), rest].concat())
+                .map(move |value| [path, value.as_bytes(), rest].concat())
         });
         paths = longer.take(MAX_NAMES).collect();
     }
@@ -147,14 +147,14 @@ pub(super) struct Loader<'a> {
 #[derive(Debug, Default)]
 pub(super) struct Libraries {
     /// Each with the path that names it.
-    pub files: Vec<(PathBuf, Place)>,
+    pub files: Vec<(PathBuf, PathFd)>,
     /// The folders that the program, its libraries or its variables add to the search.
     pub folders: Vec<PathBuf>,
 }
 
 impl Loader<'_> {
     /// Only shared objects count, so a program cannot get at other files by asking for them.
-    pub(super) fn needed(&self, program: &Place) -> Libraries {
+    pub(super) fn needed(&self, program: &PathFd) -> Libraries {
         let mut found = Libraries::default();
         let Some(mut needs) = Needs::read(program).filter(|needs| !needs.files.is_empty()) else {
             return found;
@@ -165,12 +165,12 @@ impl Loader<'_> {
             listed.clone_from(&system.cached_elsewhere);
         } else {
             defaults.extend(DEFAULT_FOLDERS.map(PathBuf::from));
-            defaults.extend(["/lib", "/usr/lib"].map(|it| Path::new(it).join(multiarch())));
+            defaults.extend(["/lib", "/usr/lib"].map(|root| Path::new(root).join(multiarch())));
             listed.extend(cached(&read_cache()).map(PathBuf::from));
             let files = [LOADER_CACHE, PRELOAD_LIST].map(PathBuf::from).into_iter();
             found
                 .files
-                .extend(files.filter_map(|path| Some((path.clone(), Place::open(&path).ok()?))));
+                .extend(files.filter_map(|path| Some((path.clone(), PathFd::open(&path).ok()?))));
             preload.extend(std::fs::read_to_string(PRELOAD_LIST).map(OsString::from));
         }
         let names = preload
@@ -178,12 +178,12 @@ impl Loader<'_> {
             .flat_map(|list| list.as_bytes().split(|byte| b": \t\n".contains(byte)));
         needs.files.extend(
             names
-                .filter(|it| !it.is_empty())
-                .map(|it| OsStr::from_bytes(it).into()),
+                .filter(|name| !name.is_empty())
+                .map(|name| OsStr::from_bytes(name).into()),
         );
         let origin = program.real.parent().unwrap_or(self.cwd).to_owned();
         found.folders = self.folders(
-            self.library_path.filter(|it| !it.is_empty()),
+            self.library_path.filter(|list| !list.is_empty()),
             b":;",
             &origin,
         );
@@ -223,7 +223,7 @@ impl Loader<'_> {
                     if tried.len() >= MAX_NAMES * 64 || !tried.insert(path.clone()) {
                         continue;
                     }
-                    let Ok(place) = Place::open(&path) else {
+                    let Ok(place) = PathFd::open(&path) else {
                         continue;
                     };
                     let is_covered = self.system.is_some_and(|set| set.covers(&place.real));
@@ -255,13 +255,13 @@ impl Loader<'_> {
         let folders = items
             .flat_map(|item| expand(item, origin))
             .take(MAX_NAMES)
-            .map(|it| self.cwd.join(it));
+            .map(|folder| self.cwd.join(folder));
         let with_variants = |folder: PathBuf| {
             let variants = std::fs::read_dir(folder.join("glibc-hwcaps"))
                 .into_iter()
                 .flatten()
                 .flatten();
-            variants.take(8).map(|it| it.path()).chain([folder])
+            variants.take(8).map(|entry| entry.path()).chain([folder])
         };
         folders.flat_map(with_variants).collect()
     }
@@ -293,7 +293,7 @@ mod tests {
                 preload: &[],
                 system: None,
             };
-            let files = loader.needed(&Place::open(&program).unwrap()).files;
+            let files = loader.needed(&PathFd::open(&program).unwrap()).files;
             files.iter().any(|(path, _)| path.ends_with("libx.so"))
         };
         assert!(is_granted());

@@ -29,7 +29,7 @@ use self::program::Search;
 pub(crate) use self::system::System;
 use crate::attest::{Attestation, Attester};
 use crate::error::{Error, ErrorKind};
-use difc_sandbox::files::Place;
+use difc_sandbox::files::PathFd;
 use difc_sandbox::kernel::Kernel;
 use difc_sandbox::limits::make_room;
 
@@ -40,11 +40,11 @@ const SYSTEM_PLACES: usize = 100;
 #[derive(Clone, Debug)]
 pub(crate) struct Resolution {
     pub layout: Layout,
-    pub folder: Arc<Place>,
+    pub folder: Arc<PathFd>,
     /// The way to the policy file, if there is one.
     pub policy_file: Option<Resolved>,
     /// By the path as named. What need not exist yet may be absent.
-    pub places: HashMap<PathBuf, Arc<Place>>,
+    pub places: HashMap<PathBuf, Arc<PathFd>>,
     /// By the domain's name.
     pub programs: HashMap<String, Arc<Program>>,
     /// By the domain's name, the programs that were measured and found right.
@@ -57,7 +57,7 @@ pub(crate) struct Resolution {
 }
 
 impl Resolution {
-    pub(crate) fn new(policy: &Policy, folder: Place) -> Result<Self, Error> {
+    pub(crate) fn new(policy: &Policy, folder: PathFd) -> Result<Self, Error> {
         // An estimate that is too high is no reason to refuse.
         let named = policy.paths();
         let room = make_room(SYSTEM_PLACES + named.len() + policy.domains.len());
@@ -86,7 +86,7 @@ impl Resolution {
             .system
             .readable
             .iter()
-            .map(|it| it.real.clone())
+            .map(|place| place.real.clone())
             .collect();
         resolution
             .layout
@@ -111,7 +111,7 @@ impl Resolution {
     }
 
     /// Every file that is held open.
-    pub(crate) fn files(&self) -> impl Iterator<Item = Arc<Place>> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = Arc<PathFd>> {
         let programs = self.programs.values().flat_map(|program| &program.files);
         let shared = self.system.readable.iter().chain([&self.folder]);
         shared.chain(programs).chain(self.places.values()).cloned()
@@ -140,7 +140,7 @@ impl Resolution {
     /// Where a word leads, if it is the path of something.
     pub(crate) fn existing(&self, word: &OsStr) -> Option<Resolved> {
         let path = self.folder.real.join(word);
-        Some(resolved(&Place::open(&path).ok()?, &path))
+        Some(resolved(&PathFd::open(&path).ok()?, &path))
     }
 
     fn attest(&mut self, policy: &Policy) {
@@ -173,7 +173,7 @@ impl Resolution {
                 continue;
             }
             let absolute = self.folder.real.join(path);
-            let resolved = match Place::open(&absolute) {
+            let resolved = match PathFd::open(&absolute) {
                 Ok(place) => {
                     let resolved = resolved(&place, &absolute);
                     self.places.insert(path.into(), Arc::new(place));
@@ -235,7 +235,7 @@ impl Resolution {
             fixed("/dev/shm"),
         ]
         .into_iter()
-        .filter_map(|path| Place::open(&path?).ok())
+        .filter_map(|path| PathFd::open(&path?).ok())
         .filter(|place| place.is_folder() && !self.system.covers(&place.real))
         .map(|place| place.real)
         .filter(|path| access(path, AccessFlags::W_OK | AccessFlags::X_OK).is_ok())
@@ -272,7 +272,7 @@ impl Resolution {
                 library_path: stated(domain, "LD_LIBRARY_PATH"),
                 preload: ["LD_PRELOAD", "LD_AUDIT"]
                     .iter()
-                    .filter_map(|it| stated(domain, it))
+                    .filter_map(|name| stated(domain, name))
                     .collect(),
                 system: domain.has_system(),
             };
@@ -289,7 +289,8 @@ impl Resolution {
                     files.clone_from(&program.resolved);
                     let granted = domain.read.iter().chain(&domain.write);
                     let granted = Vec::from_iter(
-                        granted.filter_map(|it| Some(&self.layout.paths.get(&*it.path)?.real)),
+                        granted
+                            .filter_map(|grant| Some(&self.layout.paths.get(&*grant.path)?.real)),
                     );
                     let mut lost = program.changed_settings.iter();
                     let lost =
@@ -302,8 +303,9 @@ impl Resolution {
                             .iter()
                             .all(|(name, _)| name.value != "LD_LIBRARY_PATH")
                     {
-                        self.found
-                            .extend(problems::origin_of_pinned(program).map(|it| it.at(span, "")));
+                        self.found.extend(
+                            problems::origin_of_pinned(program).map(|warning| warning.at(span, "")),
+                        );
                     }
                     self.programs
                         .insert(domain.name.value.clone(), Arc::clone(program));
@@ -324,7 +326,7 @@ pub(crate) fn walk(path: &Path) -> Resolved {
 }
 
 /// How `named`, from which `place` was opened, leads there.
-pub(crate) fn resolved(place: &Place, named: &Path) -> Resolved {
+pub(crate) fn resolved(place: &PathFd, named: &Path) -> Resolved {
     let links = if place.real == named {
         Vec::new()
     } else {

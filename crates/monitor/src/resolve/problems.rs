@@ -81,7 +81,8 @@ impl Resolution {
             PathRole::Label if creatable.iter().any(|grant| real.starts_with(grant)) => {
                 let warning =
                     suggest_sibling(Diagnostic::warning(message).at(named.span, ""), real);
-                return unexpanded(named).or(Some(warning.urgent()).filter(|it| it.help.is_some()));
+                return unexpanded(named)
+                    .or(Some(warning.urgent()).filter(|warning| warning.help.is_some()));
             }
             // Also for a label, since a misspelt one would leave the real file without.
             _ => Diagnostic::error(message),
@@ -125,11 +126,11 @@ impl Resolution {
 /// A pinned program runs from memory, so the loader may take the system's library for its own.
 pub(super) fn origin_of_pinned(program: &Program) -> Option<Diagnostic> {
     let folder = program.library_folders.iter().find(|folder| {
-        let origin = program.resolved.first().and_then(|it| it.real.parent());
-        origin.is_some_and(|it| folder.starts_with(it))
+        let origin = program.resolved.first().and_then(|file| file.real.parent());
+        origin.is_some_and(|origin| folder.starts_with(origin))
             && program.resolved[1..]
                 .iter()
-                .any(|it| it.real.parent() == Some(&walk(folder).real))
+                .any(|file| file.real.parent() == Some(&walk(folder).real))
     })?;
     let warning = Diagnostic::warning("`$ORIGIN` does not find the libraries of a pinned program");
     Some(
@@ -157,7 +158,7 @@ fn shell_syntax(named: &Path) -> Option<&'static str> {
         || text
             .split('$')
             .skip(1)
-            .any(|it| it.starts_with(char::is_alphabetic))
+            .any(|rest| rest.starts_with(char::is_alphabetic))
     {
         Some("no shell expands a path: write `${HOME}`, `${PWD}` or a variable of `[vars]`")
     } else {
@@ -191,7 +192,7 @@ pub(crate) fn explain_missing(problem: Diagnostic, named: &Path, real: &Path) ->
 fn suggest_sibling(problem: Diagnostic, missing: &Path) -> Diagnostic {
     let missing = missing
         .ancestors()
-        .take_while(|it| !it.exists())
+        .take_while(|above| !above.exists())
         .last()
         .unwrap_or(missing);
     let (name, others) = siblings(missing).unwrap_or_default();

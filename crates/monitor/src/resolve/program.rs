@@ -16,7 +16,7 @@ use super::conffiles;
 use super::libraries::Loader;
 use super::system::System;
 use crate::error::{ErrorKind, reason};
-use difc_sandbox::files::{Place, own_link};
+use difc_sandbox::files::{PathFd, own_link};
 
 /// How much of a `#!` line the kernel reads.
 const SHEBANG_BYTES: u64 = 256;
@@ -29,7 +29,7 @@ pub(crate) struct Program {
     /// What is executed. Symlinks stay, because programs act on the name that they are run by.
     pub path: PathBuf,
     /// The program, its interpreters, its libraries, and its settings as its package has them.
-    pub files: Vec<Arc<Place>>,
+    pub files: Vec<Arc<PathFd>>,
     pub resolved: Vec<Resolved>,
     /// The folders that it, its libraries or its variables have the loader search.
     pub library_folders: Vec<PathBuf>,
@@ -121,7 +121,7 @@ impl Search {
     }
 
     /// Looks for an executable as a shell does.
-    fn find(&self, name: &OsStr, folder: &Path) -> Result<(PathBuf, Place), Missing> {
+    fn find(&self, name: &OsStr, folder: &Path) -> Result<(PathBuf, PathFd), Missing> {
         let list = self.path.as_os_str();
         let folders = if has_slash(name) {
             vec![folder.to_owned()]
@@ -130,7 +130,7 @@ impl Search {
         };
         let mut refusal = None;
         for path in folders.into_iter().map(|folder| folder.join(name)) {
-            match Place::open(&path) {
+            match PathFd::open(&path) {
                 Ok(place) if place.is_file() && access(&path, AccessFlags::X_OK).is_ok() => {
                     return Ok((path, place));
                 }
@@ -156,7 +156,7 @@ impl Search {
     }
 
     /// What a script's first line names: an interpreter, or `env` and what that is to run.
-    fn interpreters(&self, script: &Place) -> Result<Vec<(PathBuf, Place)>, Missing> {
+    fn interpreters(&self, script: &PathFd) -> Result<Vec<(PathBuf, PathFd)>, Missing> {
         let mut head = Vec::new();
         // A program can be executable without being readable. It is no script then.
         let _ = File::open(own_link(script.as_fd()))

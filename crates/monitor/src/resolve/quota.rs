@@ -35,11 +35,11 @@ impl Quota {
         let tighter = |old: Option<u64>, new: Option<u64>| old.into_iter().chain(new).min();
         for (controllers, own) in memberships
             .lines()
-            .filter_map(|it| it.split_once(':')?.1.split_once(':'))
+            .filter_map(|line| line.split_once(':')?.1.split_once(':'))
         {
             let (hierarchy, memory, cpu): (_, _, &[&str]) = match controllers
                 .split(',')
-                .find(|it| ["", "memory", "cpu"].contains(it))
+                .find(|name| ["", "memory", "cpu"].contains(name))
             {
                 Some("") => ("", Some("memory.max"), &["cpu.max"]),
                 Some("memory") => ("memory", Some("memory.limit_in_bytes"), &[]),
@@ -50,9 +50,11 @@ impl Quota {
                 let folder = root.join(hierarchy).join(above);
                 let read = |name: &str| fs::read_to_string(folder.join(name)).unwrap_or_default();
                 let bytes = memory.and_then(|name| read(name).trim().parse().ok());
-                quota.memory = tighter(quota.memory, bytes.filter(|it| *it < UNLIMITED));
+                quota.memory = tighter(quota.memory, bytes.filter(|limit| *limit < UNLIMITED));
                 let share = String::from_iter(cpu.iter().map(|name| read(name)));
-                let mut numbers = share.split_whitespace().map(|it| it.parse::<u64>().ok());
+                let mut numbers = share
+                    .split_whitespace()
+                    .map(|word| word.parse::<u64>().ok());
                 let share = numbers.next().flatten().zip(numbers.next().flatten());
                 quota.cpus = tighter(
                     quota.cpus,
@@ -65,7 +67,7 @@ impl Quota {
             let names = || FILES.split_whitespace();
             quota.files = folders
                 .iter()
-                .flat_map(|it| names().map(move |name| it.join(name)))
+                .flat_map(|folder| names().map(move |name| folder.join(name)))
                 .collect();
         }
         quota

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::ld_cache;
 use super::quota::Quota;
-use difc_sandbox::files::Place;
+use difc_sandbox::files::PathFd;
 
 /// Under each of [`PREFIXES`].
 const SOFTWARE: &str = "bin sbin lib lib32 lib64 libx32 libexec share include go";
@@ -48,7 +48,7 @@ const MACHINE: &str = "
 /// The members of the set that this machine has.
 #[derive(Debug, Default)]
 pub(crate) struct System {
-    pub readable: Vec<Arc<Place>>,
+    pub readable: Vec<Arc<PathFd>>,
     /// What is in those, and not everyone may read. A guest of root's could read it otherwise.
     pub private: Vec<PathBuf>,
     /// What difc's cgroups allow.
@@ -68,13 +68,13 @@ impl System {
             let bytes = path.as_os_str().as_encoded_bytes();
             ["/lib/", "/usr/lib/", "/lib32/", "/lib64/"]
                 .iter()
-                .any(|it| bytes.starts_with(it.as_bytes()))
+                .any(|root| bytes.starts_with(root.as_bytes()))
         };
         let mut set = Self {
             quota: Quota::find(),
             etc: names_in(Path::new("/etc")),
             cached_elsewhere: ld_cache::cached(&cache)
-                .filter(|it| !is_usual(it))
+                .filter(|library| !is_usual(library))
                 .map(Into::into)
                 .collect(),
             withheld,
@@ -89,8 +89,11 @@ impl System {
             .chain(set.in_etc(CONFIGURATION))
             .chain(MACHINE.split_whitespace().map(Into::into));
         set.readable = always.filter_map(|path| public(&path)).collect();
-        set.cached_elsewhere
-            .retain(|it| !set.readable.iter().any(|place| it.starts_with(&place.real)));
+        set.cached_elsewhere.retain(|library| {
+            !set.readable
+                .iter()
+                .any(|place| library.starts_with(&place.real))
+        });
         let more = set
             .in_etc(PACKAGES)
             .into_iter()
@@ -98,7 +101,7 @@ impl System {
             .chain(set.quota.files.iter().cloned());
         let more = Vec::from_iter(
             more.filter_map(|path| public(&path))
-                .filter(|it| !set.withholds(&it.real)),
+                .filter(|place| !set.withholds(&place.real)),
         );
         let readable = &mut set.readable;
         readable.extend(more);
@@ -106,7 +109,7 @@ impl System {
         readable.sort_by(|a, b| a.real.as_os_str().cmp(b.real.as_os_str()));
         readable.dedup_by(|inner, outer| inner.real.starts_with(&outer.real));
         // The certificates are many, and public by their nature.
-        let is_settings = |place: &&Arc<Place>| {
+        let is_settings = |place: &&Arc<PathFd>| {
             place.is_folder() && place.real.starts_with("/etc") && !place.real.ends_with("certs")
         };
         for folder in readable
@@ -122,18 +125,20 @@ impl System {
     /// The paths in /etc that a list names, as far as their first part exists.
     fn in_etc(&self, list: &str) -> Vec<PathBuf> {
         let matching = |names: &BTreeSet<String>, part: &str| match part.strip_suffix('*') {
-            Some(stem) => Vec::from_iter(names.iter().filter(|it| it.starts_with(stem)).cloned()),
+            Some(stem) => {
+                Vec::from_iter(names.iter().filter(|name| name.starts_with(stem)).cloned())
+            }
             None => Vec::from_iter(names.get(part).cloned()),
         };
         let mut all = Vec::new();
         for mut parts in list.split_whitespace().map(|entry| entry.split('/')) {
             let first = matching(&self.etc, parts.next().unwrap_or_default());
-            let first = Vec::from_iter(first.iter().map(|it| Path::new("/etc").join(it)));
+            let first = Vec::from_iter(first.iter().map(|name| Path::new("/etc").join(name)));
             all.extend(parts.fold(first, |folders, part| {
                 let beneath = |folder: &PathBuf| match part.ends_with('*') {
                     true => matching(&names_in(folder), part)
                         .iter()
-                        .map(|it| folder.join(it))
+                        .map(|name| folder.join(name))
                         .collect(),
                     false => vec![folder.join(part)],
                 };
@@ -146,7 +151,7 @@ impl System {
     pub(super) fn withholds(&self, real: &Path) -> bool {
         self.withheld
             .iter()
-            .any(|it| real.starts_with(it) || it.starts_with(real))
+            .any(|withheld| real.starts_with(withheld) || withheld.starts_with(real))
     }
 
     pub(crate) fn covers(&self, real: &Path) -> bool {
@@ -163,16 +168,16 @@ fn names_in(folder: &Path) -> BTreeSet<String> {
         .collect()
 }
 
-fn public(path: &Path) -> Option<Arc<Place>> {
-    Place::open(path)
+fn public(path: &Path) -> Option<Arc<PathFd>> {
+    PathFd::open(path)
         .ok()
-        .filter(Place::is_public)
+        .filter(PathFd::is_public)
         .map(Arc::new)
 }
 
 fn find_private(folder: &Path, found: &mut Vec<PathBuf>) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    for entry in entries.filter(|it| !it.file_type().is_ok_and(|it| it.is_symlink())) {
+    for entry in entries.filter(|entry| !entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
         match entry.metadata() {
             Ok(file) if file.mode() & libc::S_IROTH == 0 => found.push(entry.path()),
             Ok(file) if file.is_dir() => find_private(&entry.path(), found),

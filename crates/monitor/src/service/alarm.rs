@@ -90,7 +90,7 @@ impl AsFd for Alarm {
     }
 }
 
-impl difc_sandbox::routed::ForkAlarm for Alarm {
+impl difc_sandbox::unotify::ForkAlarm for Alarm {
     fn fork_refused(&self) {
         self.raise(Limit::Processes);
     }

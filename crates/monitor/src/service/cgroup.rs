@@ -20,7 +20,7 @@ pub(crate) struct Home {
 
 impl Home {
     pub(crate) fn find() -> io::Result<Self> {
-        let read = |path| fs::read(path).map(|it| String::from_utf8_lossy(&it).into_owned());
+        let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let found = Self::parse(&read("/proc/self/cgroup")?, &read("/proc/self/mountinfo")?);
         found.ok_or_else(|| io::Error::other("no cgroup file system is mounted"))
     }
@@ -30,7 +30,7 @@ impl Home {
         let memberships = || {
             cgroups
                 .lines()
-                .filter_map(|it| it.split_once(':')?.1.split_once(':'))
+                .filter_map(|line| line.split_once(':')?.1.split_once(':'))
         };
         let (controllers, own) = memberships()
             .find(|(controllers, _)| has_pids(controllers))
@@ -71,7 +71,7 @@ pub(crate) fn guard(analysis: &Analysis) -> Result<(), Diagnostic> {
         let overlaps = |real: &Path| {
             mounts
                 .iter()
-                .any(|it| real.starts_with(it) || it.starts_with(real))
+                .any(|mount| real.starts_with(mount) || mount.starts_with(real))
         };
         matches!(named.role, Write | Output | Region | Tenants)
             && analysis.layout().real(named.path).is_some_and(overlaps)
@@ -148,7 +148,8 @@ mod tests {
     fn the_own_cgroup_is_found_in_either_hierarchy() {
         let mounts = "30 25 0:26 / /sys/fs/cgroup/unified rw shared:4 - cgroup2 cgroup2 rw\n\
                       31 25 0:27 /pod /sys/fs/cgroup/pids rw - cgroup cgroup rw,pids\n";
-        let found = |cgroups| Home::parse(cgroups, mounts).map(|it| (it.folder, it.is_unified));
+        let found =
+            |cgroups| Home::parse(cgroups, mounts).map(|home| (home.folder, home.is_unified));
         assert_eq!(
             found("0::/a.service\n"),
             Some(("/sys/fs/cgroup/unified/a.service".into(), true))

@@ -76,7 +76,11 @@ impl Meter {
 
     /// Says how long the next reading can wait.
     fn read_all(&self, alarm: &Arc<Alarm>, is_young: bool) -> Duration {
-        if self.cgroup.upgrade().is_some_and(|it| it.has_refused()) {
+        if self
+            .cgroup
+            .upgrade()
+            .is_some_and(|cgroup| cgroup.has_refused())
+        {
             alarm.raise(Limit::Processes);
         }
         let (mut pending, mut pause) = (children(&threads(self.keeper.as_raw())), LATEST);
@@ -108,13 +112,18 @@ impl Meter {
         }
         if let Some(most) = self.limits.memory {
             // A first thread that has exited shows no memory, though the others run on.
-            let used = threads.iter().find_map(|it| memory(it)).unwrap_or(0);
-            let left = most.checked_sub(used).map(|it| it / BYTES_PER_MICROSECOND);
+            let used = threads
+                .iter()
+                .find_map(|thread| memory(thread))
+                .unwrap_or(0);
+            let left = most
+                .checked_sub(used)
+                .map(|bytes| bytes / BYTES_PER_MICROSECOND);
             headroom(Limit::Memory, left.map(Duration::from_micros));
         }
         if let (Some(most), Some(thread)) = (self.limits.files, threads.first()) {
             // The size of this folder is the number of open descriptors.
-            let open = fs::metadata(format!("{thread}/fd")).map_or(0, |it| it.len());
+            let open = fs::metadata(format!("{thread}/fd")).map_or(0, |metadata| metadata.len());
             headroom(Limit::Files, (open < (*most).into()).then_some(LATEST));
         }
         pause
@@ -127,7 +136,9 @@ fn threads(pid: i32) -> Vec<String> {
         .into_iter()
         .flatten()
         .flatten();
-    entries.map(|it| it.path().display().to_string()).collect()
+    entries
+        .map(|entry| entry.path().display().to_string())
+        .collect()
 }
 
 fn text(path: String) -> Option<String> {
@@ -138,7 +149,7 @@ fn text(path: String) -> Option<String> {
 fn children(threads: &[String]) -> Vec<i32> {
     let lists = threads
         .iter()
-        .filter_map(|it| text(format!("{it}/children")));
+        .filter_map(|thread| text(format!("{thread}/children")));
     let all = String::from_iter(lists);
     all.split_whitespace().flat_map(str::parse).collect()
 }

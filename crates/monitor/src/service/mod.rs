@@ -42,7 +42,11 @@ impl Service {
     /// `None` for any value of a key that this monitor does not know.
     pub(crate) fn new(domain: &Domain, position: impl Fn(&str) -> Option<usize>) -> Option<Self> {
         let signals = match &domain.signals {
-            Some(all) => Some(all.iter().map(|it| number(**it)).collect::<Option<_>>()?),
+            Some(all) => Some(
+                all.iter()
+                    .map(|signal| number(**signal))
+                    .collect::<Option<_>>()?,
+            ),
             None => None,
         };
         let Stop { signal, grace, .. } = domain.stop.unwrap_or_default();
@@ -93,7 +97,10 @@ impl Service {
 
     /// The limit on open files, for an instance that would otherwise have `usual`.
     pub(crate) fn descriptor_limit(&self, usual: libc::rlimit64) -> libc::rlimit64 {
-        let files = self.limits.files.map(|it| usual.rlim_max.min((*it).into()));
+        let files = self
+            .limits
+            .files
+            .map(|most| usual.rlim_max.min((*most).into()));
         libc::rlimit64 {
             rlim_cur: files.unwrap_or(usual.rlim_cur),
             rlim_max: files.unwrap_or(usual.rlim_max),

@@ -12,8 +12,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, Shutdown, SockFlag, SockType};
 
-use difc_sandbox::aside::Aside;
 use difc_sandbox::background;
+use difc_sandbox::deferred_close::DeferredClose;
 
 /// As long as systemd lets a notice be.
 const NOTICE_BYTES: usize = 4096;
@@ -24,7 +24,7 @@ const STACK_BYTES: usize = 64 << 10;
 #[derive(Debug)]
 pub(crate) struct Notices {
     /// Notices that were never read may hold descriptors.
-    ours: Aside<Arc<OwnedFd>>,
+    ours: DeferredClose<Arc<OwnedFd>>,
     /// What the instance gets whenever it makes a Unix datagram socket.
     pub theirs: Arc<OwnedFd>,
     /// Rung by the thread for `READY=1`.
@@ -33,7 +33,7 @@ pub(crate) struct Notices {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Heard {
+pub(crate) struct Received {
     pub is_ready: bool,
     /// The socket is no longer to be watched, as it would be readable for ever.
     pub is_last: bool,
@@ -53,7 +53,7 @@ impl Notices {
         let (ours, theirs) = socket::socketpair(AddressFamily::Unix, kind, None, flags)?;
         let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
         Ok(Self {
-            ours: Aside::new(Arc::new(ours)),
+            ours: DeferredClose::new(Arc::new(ours)),
             theirs: Arc::new(theirs),
             bell: Arc::new(bell),
             is_left_to_thread: false,
@@ -64,33 +64,33 @@ impl Notices {
         self.ours.as_fd()
     }
 
-    /// When either is readable, there is something to [`hear`](Self::hear).
+    /// When either is readable, there is something to [`receive`](Self::receive).
     pub(crate) fn watched(&self) -> [BorrowedFd<'_>; 2] {
         [self.socket(), self.bell.as_fd()]
     }
 
     /// Never waits.
-    pub(crate) fn hear(&mut self) -> Heard {
-        let mut heard = Heard {
+    pub(crate) fn receive(&mut self) -> Received {
+        let mut received = Received {
             is_ready: self.bell.read().is_ok(),
             is_last: self.is_left_to_thread,
         };
         for _ in 0..AT_ONCE {
-            if heard.is_last {
+            if received.is_last {
                 break;
             }
             let Ok(notice) = next(&self.ours, MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT) else {
                 break;
             };
-            heard.is_ready |= notice.says_ready;
-            heard.is_last = notice.has_descriptors || notice.is_end;
+            received.is_ready |= notice.says_ready;
+            received.is_last = notice.has_descriptors || notice.is_end;
             if notice.has_descriptors {
                 self.leave_to_thread();
             } else {
                 let _ = next(&self.ours, MsgFlags::MSG_DONTWAIT);
             }
         }
-        heard
+        received
     }
 
     fn leave_to_thread(&mut self) {

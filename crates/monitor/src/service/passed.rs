@@ -9,7 +9,7 @@ use difc_policy::Diagnostic;
 use nix::sys::socket::{SockType, UnixAddr, getsockname, getsockopt, sockopt};
 
 use crate::error::{Error, ErrorKind};
-use difc_sandbox::aside;
+use difc_sandbox::deferred_close;
 use difc_sandbox::kernel::Kernel;
 
 use difc_sandbox::sys::process;
@@ -74,7 +74,7 @@ impl Passed {
     /// Closes those of the other domains, so that their peers can see the end.
     pub(crate) fn keep_for(&mut self, is_kept: impl Fn(usize) -> bool) {
         let others = self.held.extract_if(|domain, _| !is_kept(*domain));
-        others.for_each(aside::close);
+        others.for_each(deferred_close::close);
     }
 }
 
@@ -89,7 +89,7 @@ fn original(
     let Some(name) = name else {
         // The analysis would not know that it is the network.
         return numbered
-            .find(|(it, _)| *it == number)
+            .find(|(other, _)| *other == number)
             .map_or(Ok(number), |(_, name)| {
                 Err(
                     Diagnostic::error(format!("descriptor {number} is a socket from systemd"))
@@ -98,7 +98,11 @@ fn original(
             });
     };
     // A unit with several addresses passes a socket for each, all under one name.
-    let given = Vec::from_iter(numbered.filter(|(_, it)| *it == name).map(|(fd, _)| fd));
+    let given = Vec::from_iter(
+        numbered
+            .filter(|(_, other)| *other == name)
+            .map(|(fd, _)| fd),
+    );
     let wanted = Vec::from_iter(
         domain
             .streams()

@@ -81,6 +81,6 @@ fn is_read_only_file(link: &Path) -> io::Result<bool> {
     );
     let has_a_path = file.is_file() || file.is_dir() || file.file_type().is_char_device();
     // A measured program runs from sealed memory, which has no name.
-    let is_sealed = || fs::File::open(link).is_ok_and(|it| sealed::is_sealed(&it));
+    let is_sealed = || fs::File::open(link).is_ok_and(|file| sealed::is_sealed(&file));
     Ok(open == 0o400 && has_a_path && (file.nlink() > 0 || is_sealed()))
 }

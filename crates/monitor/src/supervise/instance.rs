@@ -25,7 +25,7 @@ use crate::service::Service;
 use difc_sandbox::Spawned;
 use difc_sandbox::procfs;
 
-use difc_sandbox::sys::keeper::Report;
+use difc_sandbox::sys::keeper::KeeperEvent;
 
 /// How long a template has to kill its copy.
 const TEMPLATE_GRACE: Duration = Duration::from_secs(2);
@@ -308,12 +308,12 @@ impl Instance {
 
     pub(super) fn read_report(&mut self) -> Option<Change> {
         let status = match self.spawned.keeper.report()? {
-            Report::Stopped(signal) => return Some(Change::Stopped(signal)),
-            Report::Exited(status) => status,
-            Report::LeftBehind => return (!self.told_to_end).then_some(Change::LeftBehind),
-            Report::Gone if self.exited => return Some(Change::Gone),
+            KeeperEvent::Stopped(signal) => return Some(Change::Stopped(signal)),
+            KeeperEvent::Exited(status) => status,
+            KeeperEvent::LeftBehind => return (!self.told_to_end).then_some(Change::LeftBehind),
+            KeeperEvent::Gone if self.exited => return Some(Change::Gone),
             // The keeper was killed. It goes on reporting that it is gone.
-            Report::Gone => ExitStatus::from_raw(libc::SIGKILL),
+            KeeperEvent::Gone => ExitStatus::from_raw(libc::SIGKILL),
         };
         self.exited = true;
         let of_copy = self.template.as_ref().and_then(Template::last_status);

@@ -16,7 +16,7 @@ use difc_sandbox::streams::Wiring;
 use difc_sandbox::sys::credentials::IdWatch;
 use difc_sandbox::sys::keeper::Host;
 use difc_sandbox::sys::signals::SignalState;
-use difc_sandbox::{Launch, aside, limits};
+use difc_sandbox::{Launch, deferred_close, limits};
 
 use super::instance::{Instance, Parts, Reporters};
 use super::placement;
@@ -243,7 +243,7 @@ impl Launcher {
         self.check_ids()?;
         let mut spawned = spawned?;
         if streams.input.is_some() || !streams.outputs.is_empty() || plan.is_on_demand() {
-            aside::close((streams.stdio, streams.further));
+            deferred_close::close((streams.stdio, streams.further));
         }
         resources.watch(plan, &spawned.keeper)?;
         let reporters = Reporters {
@@ -304,7 +304,7 @@ impl Launcher {
         fds.extend(streams.input.is_none().then_some(stdin));
         let sent = template.copy(&fds);
         if (0..3).any(|number| *plan.domain().stream(number) != Stream::Null) {
-            aside::close(fds);
+            deferred_close::close(fds);
         }
         sent
     }

@@ -31,7 +31,7 @@ use self::instance::Change;
 pub(crate) use self::instance::Instance;
 use self::launch::Launcher;
 pub(crate) use self::launch::Start;
-use self::order::Order;
+use self::order::StartOrder;
 use self::poller::{Poller, Token};
 use self::slots::Slots;
 use self::workers::Workers;
@@ -51,7 +51,7 @@ pub(crate) struct Supervisor {
     instances: Vec<Instance>,
     last_id: InstanceId,
     slots: Slots,
-    order: Order,
+    order: StartOrder,
     broker: Broker<Blueprint>,
     mirrors: Mirrors,
     launcher: Launcher,
@@ -81,7 +81,7 @@ impl Supervisor {
             instances: Vec::new(),
             last_id: HOST,
             slots: Slots::new(&blueprint.plans),
-            order: Order::new(&blueprint),
+            order: StartOrder::new(&blueprint),
             broker,
             mirrors,
             launcher,
@@ -307,11 +307,11 @@ impl Supervisor {
         let instance = &mut self.instances[index];
         let (who, reached) = (instance.who(), instance.resources.reached());
         if let Some(notices) = &mut instance.resources.notices {
-            let heard = notices.hear();
-            if heard.is_last {
+            let received = notices.receive();
+            if received.is_last {
                 self.poller.remove(notices.socket());
             }
-            if heard.is_ready {
+            if received.is_ready {
                 self.ready_by(who.instance, Ready::Notify);
             }
         }

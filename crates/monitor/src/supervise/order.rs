@@ -26,7 +26,7 @@ pub(super) struct Settling {
 }
 
 #[derive(Debug)]
-pub(super) struct Order {
+pub(super) struct StartOrder {
     blueprint: Arc<Blueprint>,
     settling: Vec<Settling>,
     /// The domains that start with the run, and have not yet.
@@ -39,7 +39,7 @@ pub(super) struct Order {
     stopping: Vec<bool>,
 }
 
-impl Order {
+impl StartOrder {
     pub(super) fn new(blueprint: &Arc<Blueprint>) -> Self {
         let plans = &blueprint.plans;
         let launched = (0..plans.len()).filter(|domain| !plans[*domain].is_on_demand());
@@ -73,7 +73,7 @@ impl Order {
     /// Counts a failure, and says whether those who wait for this slot have waited long enough.
     pub(super) fn is_hopeless(&mut self, slot: Slot) -> bool {
         let is_awaited = self.unready[slot.domain].contains(&slot.index)
-            && !self.followers(|it| it == slot.domain).is_empty();
+            && !self.followers(|domain| domain == slot.domain).is_empty();
         self.failures[slot.domain] += usize::from(is_awaited);
         let instances = self.blueprint.plans[slot.domain].instances;
         is_awaited && self.failures[slot.domain] >= ATTEMPTS * instances
@@ -83,10 +83,11 @@ impl Order {
     fn followers(&self, chosen: impl Fn(usize) -> bool) -> BTreeSet<usize> {
         let mut found = BTreeSet::new();
         loop {
-            let is_blocking =
-                |it: &usize| (chosen(*it) || found.contains(it)) && !self.unready[*it].is_empty();
-            let follows = |it: &usize| {
-                self.blueprint.plans[*it]
+            let is_blocking = |domain: &usize| {
+                (chosen(*domain) || found.contains(domain)) && !self.unready[*domain].is_empty()
+            };
+            let follows = |domain: &usize| {
+                self.blueprint.plans[*domain]
                     .service
                     .after
                     .iter()

@@ -26,8 +26,8 @@ pub(super) fn choose(foreground: bool, terminal_is_set: bool) -> Placement {
 /// Whether an ancestor, such as a shell, keeps our group from being orphaned. If none does, a member
 /// can adopt the group and orphan it again, and the kernel then sends SIGHUP to all of it.
 fn is_anchored() -> bool {
-    std::iter::successors(Some(getppid()), |&it| procfs::parent(it))
-        .take_while(|it| it.as_raw() > 0)
-        .find(|&it| getpgid(Some(it)) != Ok(getpgrp()))
-        .is_some_and(|it| getsid(Some(it)) == getsid(None))
+    std::iter::successors(Some(getppid()), |&pid| procfs::parent(pid))
+        .take_while(|pid| pid.as_raw() > 0)
+        .find(|&pid| getpgid(Some(pid)) != Ok(getpgrp()))
+        .is_some_and(|pid| getsid(Some(pid)) == getsid(None))
 }

@@ -10,8 +10,8 @@ use nix::sys::stat::fstat;
 use crate::error::{Error, ErrorKind, reason};
 use crate::plan::Plan;
 use crate::service::{Alarm, Cgroup, Home, Limit, Meter, Notices, meter};
-use difc_sandbox::routed::Hooks;
 use difc_sandbox::sys::keeper::Keeper;
+use difc_sandbox::unotify::Hooks;
 
 #[derive(Debug, Default)]
 pub(crate) struct LimitResources {
@@ -24,7 +24,9 @@ impl LimitResources {
     /// Refuses a plan whose limits cannot be enforced here.
     pub(crate) fn probe(plan: &Plan) -> Result<(), Error> {
         let Limits { memory, cpu, .. } = plan.service.limits;
-        let metered = memory.map(|it| it.span).or(cpu.map(|it| it.span));
+        let metered = memory
+            .map(|limit| limit.span)
+            .or(cpu.map(|limit| limit.span));
         if let Some(span) = metered.filter(|_| !meter::is_possible()) {
             let problem = Diagnostic::error("this kernel does not list the children of a process")
                 .help("this limit needs a kernel with CONFIG_PROC_CHILDREN");
@@ -62,13 +64,16 @@ impl LimitResources {
         let sockets = descriptors.iter().map(|(_, fd)| fd);
         let listening = sockets.filter(|fd| getsockopt(fd, sockopt::AcceptConn) == Ok(true));
         Hooks {
-            notices: self.notices.as_ref().map(|it| Arc::clone(&it.theirs)),
+            notices: self
+                .notices
+                .as_ref()
+                .map(|notices| Arc::clone(&notices.theirs)),
             alone: self
                 .alarm
                 .clone()
                 .filter(|_| plan.domain().syscalls.single_process)
                 .map(|alarm| alarm as _),
-            listening: listening.flat_map(fstat).map(|it| it.st_ino).collect(),
+            listening: listening.flat_map(fstat).map(|stat| stat.st_ino).collect(),
         }
     }
 
@@ -104,7 +109,11 @@ impl LimitResources {
         let Some(alarm) = &self.alarm else {
             return Vec::new();
         };
-        if self.cgroup.as_ref().is_some_and(|it| it.has_refused()) {
+        if self
+            .cgroup
+            .as_ref()
+            .is_some_and(|cgroup| cgroup.has_refused())
+        {
             alarm.raise(Limit::Processes);
         }
         alarm.take().collect()

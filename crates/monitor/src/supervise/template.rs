@@ -14,7 +14,7 @@ use std::process::ExitStatus;
 
 use difc_broker::control::{Control, Incoming};
 use difc_guest_sys::sys::socket;
-use difc_guest_sys::template::{Order, Report};
+use difc_guest_sys::template::{FromTemplate, ToTemplate};
 use difc_guest_sys::wire;
 use difc_sandbox::Spawned;
 use difc_sandbox::files::own_link;
@@ -65,14 +65,14 @@ impl Template {
         Control::pair().map(|(line, theirs)| (Self { line, stage }, theirs))
     }
 
-    fn send(&self, order: &Order, fds: &[OwnedFd]) -> io::Result<()> {
+    fn send(&self, order: &ToTemplate, fds: &[OwnedFd]) -> io::Result<()> {
         let frame = wire::encode(order).ok_or(io::ErrorKind::ArgumentListTooLong)?;
         socket::send(self.line.as_fd(), &frame, fds)
     }
 
     /// False if there is no copy, or the template cannot be told.
     pub(super) fn kill_copy(&mut self) -> bool {
-        if self.stage == Stage::Copied && self.send(&Order::Kill, &[]).is_ok() {
+        if self.stage == Stage::Copied && self.send(&ToTemplate::Kill, &[]).is_ok() {
             self.stage = Stage::Killing;
         }
         self.stage == Stage::Killing
@@ -97,7 +97,7 @@ impl Template {
     /// Orders a copy with these descriptors.
     pub(super) fn copy(&mut self, fds: &[OwnedFd]) -> io::Result<()> {
         self.stage = Stage::Copied;
-        self.send(&Order::Copy, fds)
+        self.send(&ToTemplate::Copy, fds)
     }
 
     /// Reads one report. `process` is the template's own, unless that has exited.
@@ -107,7 +107,7 @@ impl Template {
             (_, Incoming::Closed, _) | (.., None) => News::Closed,
             (
                 Stage::Initialising,
-                Incoming::Frame(Report::Checkpoint {
+                Incoming::Frame(FromTemplate::Checkpoint {
                     version,
                     pid,
                     socket,
@@ -118,16 +118,16 @@ impl Template {
                     Ok((files, scratch)) => {
                         let _ = process.grants.template.set(process.keeper.first());
                         self.stage = Stage::Accepted;
-                        self.send(&Order::Accepted { files }, scratch.as_slice())
+                        self.send(&ToTemplate::Accepted { files }, scratch.as_slice())
                     }
-                    Err(why) => self.send(&Order::Refused(why), &[]),
+                    Err(why) => self.send(&ToTemplate::Refused(why), &[]),
                 };
                 sent.map_or(News::Deaf, |()| News::Nothing)
             }
-            (Stage::Accepted, Incoming::Frame(Report::Ready), _) => News::Ready,
+            (Stage::Accepted, Incoming::Frame(FromTemplate::Ready), _) => News::Ready,
             (
                 Stage::Copied | Stage::Killing,
-                Incoming::Frame(Report::Ended { status, clean }),
+                Incoming::Frame(FromTemplate::Ended { status, clean }),
                 _,
             ) => {
                 let status = ExitStatus::from_raw(status);

@@ -13,12 +13,12 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use super::poller::{Poller, Token};
 use crate::decision::{Decision, Reporter, Who};
 use crate::error::Error;
-use difc_sandbox::aside;
 use difc_sandbox::background;
+use difc_sandbox::deferred_close;
 use difc_sandbox::observe::Watch;
-use difc_sandbox::routed::{self, Grants};
 use difc_sandbox::streams::Relay;
 use difc_sandbox::sys::notify::Listener;
+use difc_sandbox::unotify::{self, Grants};
 
 const STACK_BYTES: usize = 256 << 10;
 /// How often, and for how long, a job tries to get a thread while none can be had.
@@ -59,7 +59,7 @@ impl Job {
             Self::Input(relay) => ("read the input", relay.run()),
             Self::Calls(listener, grants, reporter) => (
                 "serve the calls",
-                routed::serve(&listener, &grants, &*reporter).map_err(Into::into),
+                unotify::serve(&listener, &grants, &*reporter).map_err(Into::into),
             ),
         };
         result.map_err(|error| Error::cannot(format!("{what} of domain `{domain}`"), error))
@@ -125,7 +125,7 @@ impl Workers {
             self.start_by(domain, job, Instant::now() + RETRY_FOR);
         } else if job.is_output() {
             self.outputs = self.outputs.saturating_sub(1);
-            aside::close(job);
+            deferred_close::close(job);
         }
     }
 
@@ -145,7 +145,7 @@ impl Workers {
             Err((job, error)) => {
                 let _ = self.done.0.send((job.is_output(), Err(error)));
                 let _ = self.doorbell.write(1);
-                aside::close(job);
+                deferred_close::close(job);
             }
         }
     }

@@ -3,5 +3,5 @@
 pub(crate) mod bpf;
 pub mod calls;
 pub mod filter;
-pub(crate) mod ledger;
 pub(crate) mod ruleset;
+pub(crate) mod shadow;

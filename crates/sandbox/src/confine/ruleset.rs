@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use difc_core::net::DNS_PORT;
 use nix::errno::Errno;
 
-use super::ledger::Ledger;
+use super::shadow::ShadowRuleset;
 use crate::kernel::Kernel;
 use crate::net::Network;
 use crate::sys::landlock::{self, Handled, READ_DIR, READ_FILE, SCOPES};
@@ -63,7 +63,7 @@ impl Access {
 pub(crate) struct Ruleset {
     fd: OwnedFd,
     /// Kept only for an instance that is traced.
-    ledger: Option<RefCell<Ledger>>,
+    shadow: Option<RefCell<ShadowRuleset>>,
 }
 
 impl Ruleset {
@@ -85,7 +85,7 @@ impl Ruleset {
         };
         Ok(Self {
             fd: landlock::create(&handled)?,
-            ledger: traced.then(RefCell::default),
+            shadow: traced.then(RefCell::default),
         })
     }
 
@@ -102,8 +102,8 @@ impl Ruleset {
         })
     }
 
-    pub(crate) fn into_ledger(self) -> Option<Ledger> {
-        self.ledger.map(RefCell::into_inner)
+    pub(crate) fn into_ledger(self) -> Option<ShadowRuleset> {
+        self.shadow.map(RefCell::into_inner)
     }
 
     pub(crate) fn allow(
@@ -113,8 +113,8 @@ impl Ruleset {
         access: Access,
     ) -> nix::Result<()> {
         let rights = access.rights() & if is_folder { FILE_SYSTEM } else { ON_A_FILE };
-        if let Some(ledger) = &self.ledger {
-            ledger.borrow_mut().note(object, rights);
+        if let Some(shadow) = &self.shadow {
+            shadow.borrow_mut().note(object, rights);
         }
         match landlock::allow_beneath(self.fd.as_raw_fd(), object.as_raw_fd(), rights) {
             // Pipes, sockets and memfds are on no mounted file system, and need no rule.

@@ -1,9 +1,9 @@
 //! Files that are held open from the check to the launch, so that both see the same ones.
 
-mod place;
+mod path_fd;
 mod tree;
 
-pub use place::{Place, own_link, walk};
+pub use path_fd::{PathFd, own_link, walk};
 pub use tree::{FileTree, Piece, matches};
 
 /// The most that one extended attribute, or the list of them, can hold.

@@ -12,13 +12,13 @@ use difc_core::paths::{Glob, Match, Subtree};
 use nix::errno::Errno;
 use nix::sys::stat;
 
-use super::place::current_path;
-use super::{Place, own_link, walk};
+use super::path_fd::current_path;
+use super::{PathFd, own_link, walk};
 
 /// A grant on files, bound to the file or folder that was checked.
 #[derive(Clone, Debug)]
 pub struct FileTree {
-    pub root: Arc<Place>,
+    pub root: Arc<PathFd>,
     /// What is left out, relative to the root.
     holes: Vec<PathBuf>,
     /// The patterns of what else is left out, until an instance has [matched](Self::match_globs) them.
@@ -29,15 +29,15 @@ pub struct FileTree {
 #[derive(Debug)]
 pub enum Piece<'a> {
     /// With all that is beneath it.
-    Whole(&'a Place),
+    Whole(&'a PathFd),
     /// A folder on the way to what is left out, whose names may be listed.
-    Names(&'a Place),
+    Names(&'a PathFd),
 }
 
 type Visit<'a> = &'a mut dyn FnMut(Piece<'_>) -> nix::Result<()>;
 
 impl FileTree {
-    pub fn new(root: &Arc<Place>, granted: &Subtree) -> Self {
+    pub fn new(root: &Arc<PathFd>, granted: &Subtree) -> Self {
         let holes = granted
             .holes
             .iter()
@@ -137,7 +137,7 @@ impl FileTree {
             if place.is_folder() {
                 is_beneath(tree, &place.real)
                     && stat::lstat(&place.real)
-                        .is_ok_and(|it| (it.st_dev, it.st_ino) == place.identity())
+                        .is_ok_and(|stat| (stat.st_dev, stat.st_ino) == place.identity())
             } else {
                 (file.st_dev, file.st_ino) == place.identity()
             }
@@ -168,7 +168,7 @@ pub fn matches(root: &Path, globs: &[Glob]) -> impl Iterator<Item = Option<PathB
         };
         let entries = std::fs::read_dir(root.join(&path));
         match entries.and_then(|all| {
-            all.map(|it| entry(it?))
+            all.map(|found| entry(found?))
                 .collect::<std::io::Result<Vec<_>>>()
         }) {
             Ok(entries) => pending.extend(entries),
@@ -182,7 +182,7 @@ pub fn matches(root: &Path, globs: &[Glob]) -> impl Iterator<Item = Option<PathB
 /// Says whether the folder may be listed. That right reaches all beneath it, so it is withheld
 /// where a folder is left out.
 fn carve(
-    folder: &Place,
+    folder: &PathFd,
     holes: &[&Path],
     shunned: &HashSet<(u64, u64)>,
     visit: Visit<'_>,

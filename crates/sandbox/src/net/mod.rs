@@ -1,7 +1,7 @@
 //! A domain's network grants, and which addresses they come to.
 
 mod names;
-mod turns;
+mod semaphore;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use difc_core::net::{Address, Endpoint};
 
 pub use self::names::{Names, Table, look_up};
-pub use self::turns::Turns;
+pub use self::semaphore::Semaphore;
 
 /// `connect` or `listen`, sorted by form.
 #[derive(Debug, Default)]
@@ -48,12 +48,12 @@ pub struct Network {
     /// Labelled endpoints that no grant may turn out to lead to.
     fenced: Vec<Endpoint>,
     pub names: Names,
-    pub turns: Turns,
+    pub turns: Semaphore,
 }
 
 /// What the grants say of one address.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Permission {
     /// By a bare port, so that Landlock would allow it too.
     ByPort,
     /// By this endpoint, which is now at this address.
@@ -93,38 +93,48 @@ impl Network {
         list: &Addresses,
         address: SocketAddr,
         table: impl FnOnce() -> nix::Result<T>,
-    ) -> nix::Result<Verdict> {
+    ) -> nix::Result<Permission> {
         let (ip, port, asked) = (address.ip().to_canonical(), address.port(), address.into());
         if list.ports.contains(&port) {
-            return Ok(Verdict::ByPort);
+            return Ok(Permission::ByPort);
         }
-        let granted = || list.endpoints.iter().filter(|it| it.port() == port);
-        let fenced = || self.fenced.iter().filter(|it| it.port() == port);
-        let by_ip = granted().find(|it| it.covers(&asked));
+        let granted = || {
+            list.endpoints
+                .iter()
+                .filter(|endpoint| endpoint.port() == port)
+        };
+        let fenced = || {
+            self.fenced
+                .iter()
+                .filter(|endpoint| endpoint.port() == port)
+        };
+        let by_ip = granted().find(|endpoint| endpoint.covers(&asked));
         let mut relevant = granted().filter(|_| by_ip.is_none()).chain(fenced());
         let table = relevant
-            .any(|it| it.name().is_some())
+            .any(|endpoint| endpoint.name().is_some())
             .then(table)
             .transpose()?;
         let table = table.as_ref().map(AsRef::as_ref);
 
         let by_name = |current: bool| {
-            granted().find_map(|it| {
-                let now = table?.follow(it.name()?, ip)?;
-                (current == (now == ip)).then_some((it, now))
+            granted().find_map(|endpoint| {
+                let now = table?.follow(endpoint.name()?, ip)?;
+                (current == (now == ip)).then_some((endpoint, now))
             })
         };
-        let found = by_ip.map(|it| (it, ip)).or_else(|| by_name(true));
+        let found = by_ip
+            .map(|endpoint| (endpoint, ip))
+            .or_else(|| by_name(true));
         let Some((endpoint, ip)) = found.or_else(|| by_name(false)) else {
-            return Ok(Verdict::Denied);
+            return Ok(Permission::Denied);
         };
-        let is_there = |it: &&Endpoint| match it.name().zip(table) {
+        let is_there = |endpoint: &&Endpoint| match endpoint.name().zip(table) {
             Some((name, table)) => table.addresses(name).contains(&ip),
-            None => it.ip() == Some(ip),
+            None => endpoint.ip() == Some(ip),
         };
         Ok(match fenced().find(is_there) {
-            Some(labelled) => Verdict::Fenced(labelled.clone()),
-            None => Verdict::ByEndpoint(endpoint.clone(), SocketAddr::new(ip, port)),
+            Some(labelled) => Permission::Fenced(labelled.clone()),
+            None => Permission::ByEndpoint(endpoint.clone(), SocketAddr::new(ip, port)),
         })
     }
 }
@@ -149,7 +159,7 @@ mod tests {
         let judge = |address: &str| {
             network.judge(&network.connect, address.parse().unwrap(), || Ok(&table))
         };
-        let now = Ok(Verdict::ByEndpoint(
+        let now = Ok(Permission::ByEndpoint(
             endpoint,
             "127.0.0.3:1".parse().unwrap(),
         ));
@@ -157,7 +167,7 @@ mod tests {
             assert_eq!(judge(address), now);
         }
         for address in ["127.0.0.4:1", "127.0.0.3:2", "0.0.0.0:1"] {
-            assert_eq!(judge(address), Ok(Verdict::Denied));
+            assert_eq!(judge(address), Ok(Permission::Denied));
         }
     }
 }

@@ -44,8 +44,9 @@ impl Names {
         granted: impl Iterator<Item = &'a Endpoint>,
         fenced: &[Endpoint],
     ) -> Self {
-        let name = |it: &Endpoint| {
-            it.name()
+        let name = |endpoint: &Endpoint| {
+            endpoint
+                .name()
                 .filter(|name| *name != LOCALHOST)
                 .map(String::from)
         };
@@ -105,7 +106,7 @@ pub fn look_up(names: &[String]) -> Vec<(String, Vec<IpAddr>)> {
     let one = |name: &str| {
         let found = (name, 0).to_socket_addrs().into_iter().flatten();
         // Blocking resolvers answer 0.0.0.0, which the kernel takes for this machine.
-        let ips = found.map(|it| it.ip().to_canonical());
+        let ips = found.map(|address| address.ip().to_canonical());
         let mut ips: Vec<IpAddr> = ips.filter(|ip| !ip.is_unspecified()).collect();
         ips.sort_by_key(IpAddr::is_ipv6);
         ips
@@ -121,7 +122,9 @@ pub fn look_up(names: &[String]) -> Vec<(String, Vec<IpAddr>)> {
             Vec::from_iter(started.map(|(name, thread)| {
                 (
                     name,
-                    thread.and_then(|it| it.join().ok()).unwrap_or_default(),
+                    thread
+                        .and_then(|handle| handle.join().ok())
+                        .unwrap_or_default(),
                 )
             }))
         })
@@ -162,8 +165,12 @@ impl Table {
         if now.contains(&ip) {
             return Some(ip);
         }
-        self.former.iter().find(|it| it.0 == name && it.1 == ip)?;
-        now.iter().copied().find(|it| it.is_ipv4() == ip.is_ipv4())
+        self.former
+            .iter()
+            .find(|former| former.0 == name && former.1 == ip)?;
+        now.iter()
+            .copied()
+            .find(|current| current.is_ipv4() == ip.is_ipv4())
     }
 
     /// One of the granted `names` that is at `ip`.

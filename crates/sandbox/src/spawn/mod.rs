@@ -20,18 +20,18 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use self::confinement::{filter, ruleset};
 use crate::confine::filter::Filter;
-use crate::confine::ledger::Ledger;
 use crate::confine::ruleset::Access;
+use crate::confine::shadow::ShadowRuleset;
 use crate::error::{Error, ErrorKind};
-use crate::files::{FileTree, Place};
+use crate::files::{FileTree, PathFd};
 use crate::kernel::Kernel;
 use crate::observe::Watch;
-use crate::routed::{Grants, Hooks, Tracer};
 use crate::sandbox::Sandbox;
 use crate::sys::from_rustix;
 use crate::sys::keeper::{Host, Keeper, Placement, Started, failed};
 use crate::sys::notify::Listener;
 use crate::sys::signals::SignalState;
+use crate::unotify::{Grants, Hooks, Tracer};
 
 /// What one instance is started with. None of it can widen what the `Spec` grants.
 #[derive(Debug)]
@@ -165,14 +165,14 @@ impl Sandbox {
                 listener,
                 scratch,
             },
-            mut ledger,
+            mut shadow,
         ) = started?;
         let scratch = scratch
             .zip(path)
-            .map(|(folder, path)| Place::of(folder, path).map(Arc::new));
+            .map(|(folder, path)| PathFd::of(folder, path).map(Arc::new));
         let scratch = scratch.transpose().map_err(failed(Step::Scratch))?;
-        if let (Some(ledger), Some(scratch)) = (&mut ledger, &scratch) {
-            ledger.note(scratch.as_fd(), Access::Write.rights());
+        if let (Some(shadow), Some(scratch)) = (&mut shadow, &scratch) {
+            shadow.note(scratch.as_fd(), Access::Write.rights());
         }
         let own = scratch
             .iter()
@@ -187,8 +187,8 @@ impl Sandbox {
             by_address: filter.by_address,
             landlock_sees_connect: filter.unix || !filter.unix_grants,
             sockets: Default::default(),
-            tracer: ledger
-                .map(|ledger| Tracer::new(filter, ledger, self.own_proc.then(|| keeper.first()))),
+            tracer: shadow
+                .map(|shadow| Tracer::new(filter, shadow, self.own_proc.then(|| keeper.first()))),
             service: launch.hooks.clone(),
             keeper: keeper.pid(),
             shares_group: launch.placement == Placement::Shared,
@@ -219,7 +219,7 @@ impl Sandbox {
         filter: &Filter,
         scratch: Option<&Path>,
         listener: bool,
-    ) -> Result<(Started, Option<Ledger>), Failure> {
+    ) -> Result<(Started, Option<ShadowRuleset>), Failure> {
         let stdio = (0..).zip(launch.stdio.iter().map(AsFd::as_fd));
         let mut descriptors = Vec::from_iter(
             stdio

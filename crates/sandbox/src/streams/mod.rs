@@ -18,7 +18,7 @@ use nix::fcntl::{self, FcntlArg, OFlag, OpenHow, ResolveFlag};
 use nix::sys::stat::Mode;
 
 pub use self::relay::Relay;
-use crate::aside;
+use crate::deferred_close;
 use crate::error::Error;
 
 use crate::files::own_link;
@@ -145,9 +145,9 @@ impl Wiring {
         }
         // One pipe to a thread, so that its reader can hold up no other's.
         for (position, reader) in readers {
-            aside::close((reader, writers.remove(&position)));
+            deferred_close::close((reader, writers.remove(&position)));
         }
-        writers.into_values().for_each(aside::close);
+        writers.into_values().for_each(deferred_close::close);
     }
 
     /// Makes the streams of the domain at `position`. Those that lead to its spawner are /dev/null so far.

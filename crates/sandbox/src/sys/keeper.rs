@@ -8,15 +8,15 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 
 use difc_keeper::child::{Failure, Image, Step};
-use difc_keeper::keeper::{LEFT_BEHIND, Orders, STARTED, run};
+use difc_keeper::keeper::{LEFT_BEHIND, STARTED, Setup, run};
 pub use difc_keeper::placement::Placement;
 use difc_keeper::{Errno, raw, sweep};
 use nix::unistd::{self, Pid};
 
 use super::credentials::Keepers;
-use super::landing::Landing;
 use super::process;
-use super::twin::{self, Twin};
+use super::reserved_fds::ReservedFds;
+use super::shared_vm::{self, SharedVmProcess};
 
 /// How a step of a launch failed in the host.
 pub(crate) fn failed(step: Step) -> impl Fn(nix::Error) -> Failure {
@@ -26,17 +26,17 @@ pub(crate) fn failed(step: Step) -> impl Fn(nix::Error) -> Failure {
 /// What the keepers of one monitor share.
 #[derive(Debug)]
 pub struct Host {
-    landing: Landing,
+    reserved: ReservedFds,
     pub keepers: Arc<Keepers>,
 }
 
 impl Host {
     /// How many descriptors this holds.
-    pub const DESCRIPTORS: usize = Landing::DESCRIPTORS;
+    pub const DESCRIPTORS: usize = ReservedFds::DESCRIPTORS;
 
     pub fn new() -> std::io::Result<Self> {
         Ok(Self {
-            landing: Landing::new()?,
+            reserved: ReservedFds::new()?,
             keepers: Arc::default(),
         })
     }
@@ -44,7 +44,7 @@ impl Host {
 
 /// What a keeper has to say.
 #[derive(Clone, Copy, Debug)]
-pub enum Report {
+pub enum KeeperEvent {
     /// The first process was stopped by this signal.
     Stopped(i32),
     /// The first process ended. Others may still be running.
@@ -58,10 +58,10 @@ pub enum Report {
 /// The monitor's handle on a keeper. Dropping it ends the instance, and waits for that.
 #[derive(Debug)]
 pub struct Keeper {
-    twin: Twin,
+    handle: SharedVmProcess,
     first: Pid,
     pidfd: OwnedFd,
-    /// The keeper reads this until it ends, so it is declared, and dropped, after `twin`.
+    /// The keeper reads this until it ends, so it is declared, and dropped, after `handle`.
     scratch: Option<CString>,
 }
 
@@ -86,12 +86,12 @@ impl Keeper {
         foreground: bool,
         host: &mut Host,
     ) -> Result<Started, Failure> {
-        let (ours, theirs) = twin::link().map_err(failed(Step::Process))?;
+        let (ours, theirs) = shared_vm::link().map_err(failed(Step::Process))?;
         let link = Cell::new(theirs.as_raw_fd());
         let _landed = host
-            .landing
+            .reserved
             .hold(std::iter::once(&link).chain(image.descriptors.iter().map(|fd| &fd.source)));
-        let orders = Orders {
+        let setup = Setup {
             image,
             link: link.get(),
             host: Pid::this().as_raw(),
@@ -100,20 +100,20 @@ impl Keeper {
             foreground,
             pidfd: Cell::new(-1),
         };
-        let argument = (&raw const orders).cast_mut().cast();
-        // SAFETY: `run` follows the protocol. Of `orders` it keeps only the scratch path, whose
-        // bytes stay where they are until the twin has been dropped.
-        let started = unsafe { Twin::start(run, argument, ours, Some(&host.keepers)) };
-        let (twin, message) = started.map_err(failed(Step::Process))?;
+        let argument = (&raw const setup).cast_mut().cast();
+        // SAFETY: `run` follows the protocol. Of `setup` it keeps only the scratch path, whose
+        // bytes stay where they are until its handle has been dropped.
+        let started = unsafe { SharedVmProcess::start(run, argument, ours, Some(&host.keepers)) };
+        let (handle, message) = started.map_err(failed(Step::Process))?;
 
         // SAFETY: the kernel put it in our table, and nothing else owns it.
         let adopt = |fd: Option<RawFd>| fd.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
         let (pidfd, results) = (
-            adopt(Some(orders.pidfd.get()).filter(|fd| *fd != -1)),
-            &orders.image.results,
+            adopt(Some(setup.pidfd.get()).filter(|fd| *fd != -1)),
+            &setup.image.results,
         );
         if let (None, Some(pidfd)) = (message, &pidfd) {
-            // The keeper was killed, and its child may still be reading `orders`.
+            // The keeper was killed, and its child may still be reading `setup`.
             let _ = process::signal(pidfd.as_fd(), libc::SIGKILL);
             while raw::readable([pidfd.as_raw_fd()]) == [false] {}
         }
@@ -121,7 +121,7 @@ impl Keeper {
         match (results.failure.get(), message, pidfd) {
             (None, Some([STARTED, first]), Some(pidfd)) => Ok(Started {
                 keeper: Self {
-                    twin,
+                    handle,
                     first: Pid::from_raw(first),
                     pidfd,
                     scratch,
@@ -135,7 +135,7 @@ impl Keeper {
 
     /// The keeper's own process id, which stays reserved while this handle lives.
     pub fn pid(&self) -> Pid {
-        self.twin.pid()
+        self.handle.pid()
     }
 
     /// The id of the first process, for display and look-ups: it may be reused after its end.
@@ -163,26 +163,26 @@ impl Keeper {
     }
 
     /// The next report, if one is waiting. The handle's descriptor is readable when one is.
-    pub fn report(&self) -> Option<Report> {
-        match raw::receive(self.twin.link.as_raw_fd(), libc::MSG_DONTWAIT) {
-            Ok(Some([LEFT_BEHIND, _])) => Some(Report::LeftBehind),
+    pub fn report(&self) -> Option<KeeperEvent> {
+        match raw::receive(self.handle.link.as_raw_fd(), libc::MSG_DONTWAIT) {
+            Ok(Some([LEFT_BEHIND, _])) => Some(KeeperEvent::LeftBehind),
             Ok(Some([_, status])) => {
                 let status = ExitStatus::from_raw(status);
                 Some(
                     status
                         .stopped_signal()
-                        .map_or(Report::Exited(status), Report::Stopped),
+                        .map_or(KeeperEvent::Exited(status), KeeperEvent::Stopped),
                 )
             }
             Err(Errno::EAGAIN) => None,
-            Ok(None) | Err(_) => Some(Report::Gone),
+            Ok(None) | Err(_) => Some(KeeperEvent::Gone),
         }
     }
 
-    /// After [`Report::Gone`], says whether the keeper did its work. If it was killed instead,
+    /// After [`KeeperEvent::Gone`], says whether the keeper did its work. If it was killed instead,
     /// this does as much of it as can be done from here.
     pub fn finish(self) -> bool {
-        let finished = self.twin.exited_by_itself();
+        let finished = self.handle.exited_by_itself();
         if !finished {
             self.signal(libc::SIGKILL);
             // Bounded, because a survivor could go on filling the folder.
@@ -196,6 +196,6 @@ impl Keeper {
 
 impl AsFd for Keeper {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.twin.link.as_fd()
+        self.handle.link.as_fd()
     }
 }

@@ -35,7 +35,7 @@ pub fn has_mended(erratum: u32) -> bool {
 
 /// Whether the scope for signals works, which is tried on a thread that then ends.
 pub fn scopes_signals() -> nix::Result<bool> {
-    let outsider = super::witness::Witness::start()?;
+    let outsider = super::sentinel::PgrpSentinel::start()?;
     let (ruleset, pid) = (
         create(&Handled {
             files: 0,

@@ -14,13 +14,13 @@ pub mod signals;
 pub mod process;
 
 pub mod credentials;
-mod landing;
 pub mod notify;
+mod reserved_fds;
 
-mod twin;
+mod shared_vm;
 
 pub mod keeper;
-pub mod witness;
+pub mod sentinel;
 
 pub mod landlock;
 

@@ -30,7 +30,7 @@ pub fn try_filter(filter: &[libc::sock_filter], listener: bool) -> nix::Result<(
 pub enum Answer {
     Value(i32),
     /// The kernel runs the call. Its memory and descriptors may have changed since we looked.
-    Proceed,
+    Continue,
     /// The call has been answered with a descriptor.
     Sent,
     /// A signal is pending for the caller, whose handler decides whether the call starts again.
@@ -84,7 +84,7 @@ impl Listener {
         const ERESTARTSYS: i32 = 512;
         let (val, error, flags) = match answer {
             Ok(Answer::Value(value)) => (value.into(), 0, 0),
-            Ok(Answer::Proceed) => (0, 0, PROCEED),
+            Ok(Answer::Continue) => (0, 0, PROCEED),
             Ok(Answer::Interrupted) => (0, -ERESTARTSYS, 0),
             Ok(Answer::Sent) => return,
             Err(errno) => (0, -(errno as i32), 0),

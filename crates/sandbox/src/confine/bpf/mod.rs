@@ -97,7 +97,7 @@ impl Rule {
         let actions = self.cases.iter_mut().map(|(_, action)| action);
         for action in actions
             .chain([&mut self.otherwise])
-            .filter(|it| chosen(**it))
+            .filter(|action| chosen(**action))
         {
             *action = Action::Route;
         }

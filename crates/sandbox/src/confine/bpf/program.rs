@@ -113,7 +113,7 @@ impl<'a> Program<'a> {
     }
 
     fn branch(&mut self, comparison: u32, k: u32, if_true: Label, if_false: Label) -> Label {
-        let [if_true, if_false] = [if_true, if_false].map(|it| self.within(REACH, it));
+        let [if_true, if_false] = [if_true, if_false].map(|target| self.within(REACH, target));
         self.push(sock_filter {
             jt: narrow(self.distance(if_true)),
             jf: narrow(self.distance(if_false)),
@@ -261,7 +261,7 @@ pub(super) mod tests {
             for number in (0..narrow::<_, u32>(rules.len() + 3)).chain([u32::MAX]) {
                 for args in (0..16).map(|both| [both % 4, both / 4, 0, 0, 0, 0]) {
                     let rule = rules.get(number as usize);
-                    let expected = rule.map_or(Action::Fail(Errno::ENOSYS), |it| it.decide(&args));
+                    let expected = rule.map_or(Action::Fail(Errno::ENOSYS), |rule| rule.decide(&args));
                     prop_assert_eq!(evaluate(&code, number, args), expected);
                 }
             }

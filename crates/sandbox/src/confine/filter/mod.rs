@@ -242,7 +242,7 @@ impl Filter {
         }
     }
 
-    fn descriptors(&self, rules: &mut Rules, routed: Action) {
+    fn descriptors(&self, rules: &mut Rules, notify: Action) {
         rules.set([Sysno::fcntl], Fail(EINVAL));
         rules.except(Sysno::fcntl, [Test::one_of(1, calls::FCNTL)], Allow);
         rules.set([Sysno::ioctl], Fail(ENOTTY));
@@ -267,9 +267,9 @@ impl Filter {
             rules.except(
                 Sysno::fcntl,
                 [Test::one_of(1, &[libc::F_SETFL]), flag],
-                routed,
+                notify,
             );
-            rules.except(Sysno::ioctl, [Test::one_of(1, &[calls::FIOASYNC])], routed);
+            rules.except(Sysno::ioctl, [Test::one_of(1, &[calls::FIOASYNC])], notify);
         }
     }
 }

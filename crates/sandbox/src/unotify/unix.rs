@@ -123,12 +123,12 @@ impl Sockets {
     ) -> nix::Result<Answer> {
         let Where::Path(path) = given else {
             remember(&mut self.lock().own, given.clone());
-            return Ok(Answer::Proceed);
+            return Ok(Answer::Continue);
         };
         let (folder, real) = entry(caller, path)?;
         remember(&mut self.lock().own, Where::Path(real.clone()));
         if FileTree::any_holds(grants.writable.iter(), folder.as_fd())? {
-            return Ok(Answer::Proceed);
+            return Ok(Answer::Continue);
         }
         if !grants.network.listen.sockets.contains(&real) {
             return caller.refuse(Attempt::Listen(Address::Unix(real)), Errno::EACCES);
@@ -169,7 +169,7 @@ impl Sockets {
 
     /// Where a socket is that says it is bound to `path`.
     pub(super) fn path_of(&self, caller: &Caller<'_>, socket: &OwnedFd, path: &Path) -> PathBuf {
-        let inode = stat::fstat(socket).map(|it| it.st_ino);
+        let inode = stat::fstat(socket).map(|stat| stat.st_ino);
         let served = self.lock();
         match served.made.iter().find(|made| Ok(made.socket) == inode) {
             Some(made) => made.real.clone(),

@@ -13,7 +13,7 @@ use nix::unistd;
 const MAX_LINKS: usize = 40;
 
 #[derive(Debug)]
-pub struct Place {
+pub struct PathFd {
     fd: OwnedFd,
     pub real: PathBuf,
     file: FileStat,
@@ -28,7 +28,7 @@ pub(super) fn current_path(fd: BorrowedFd<'_>) -> nix::Result<PathBuf> {
     fcntl::readlink(&own_link(fd)).map(PathBuf::from)
 }
 
-impl Place {
+impl PathFd {
     /// Follows symlinks, and neither reads nor blocks, so that a FIFO or a device is safe to name.
     pub fn open(path: &Path) -> nix::Result<Self> {
         let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
@@ -128,7 +128,7 @@ impl Place {
     }
 }
 
-impl AsFd for Place {
+impl AsFd for PathFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
     }

@@ -25,7 +25,7 @@ impl Where {
         let length = usize::try_from(caller.int(2)).ok();
         let length = length.filter(|&length| length <= size_of::<libc::sockaddr_storage>());
         let bytes = caller.bytes(caller.pointer(1), length.ok_or(Errno::EINVAL)?)?;
-        Self::decode(&caller.vouched(bytes)?).ok_or(Errno::EINVAL)
+        Self::decode(&caller.id_valid(bytes)?).ok_or(Errno::EINVAL)
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
@@ -47,16 +47,16 @@ impl Where {
     pub(super) fn of(address: &SockaddrStorage) -> Self {
         let v4 = address
             .as_sockaddr_in()
-            .map(|it| (it.ip().into(), it.port()));
+            .map(|v4| (v4.ip().into(), v4.port()));
         let v6 = address
             .as_sockaddr_in6()
-            .map(|it| (it.ip().into(), it.port()));
+            .map(|v6| (v6.ip().into(), v6.port()));
         let unix = address.as_unix_addr();
-        match (v4.or(v6), unix.and_then(|it| it.path())) {
+        match (v4.or(v6), unix.and_then(|unix| unix.path())) {
             (Some((ip, port)), _) => Self::Internet(SocketAddr::new(ip, port)),
             (_, Some(path)) => Self::Path(path.into()),
             _ => unix
-                .and_then(|it| it.as_abstract())
+                .and_then(|unix| unix.as_abstract())
                 .map_or(Self::Other, |name| Self::Abstract(name.to_vec())),
         }
     }

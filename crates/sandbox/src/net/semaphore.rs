@@ -16,12 +16,12 @@ const AT_ONCE: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub struct Turns {
+pub struct Semaphore {
     taken: Mutex<usize>,
     freed: Condvar,
 }
 
-impl Turns {
+impl Semaphore {
     /// Fails with `EAGAIN` if no turn comes free.
     pub fn connect(&self, socket: &OwnedFd, address: &dyn SockaddrLike) -> nix::Result<()> {
         let lock = || self.taken.lock().unwrap_or_else(PoisonError::into_inner);
@@ -51,7 +51,7 @@ mod tests {
     /// Blocking sockets stand for races that a guest has won.
     #[test]
     fn sockets_that_block_keep_only_so_many_threads() {
-        let (folder, turns) = (tempfile::tempdir().unwrap(), Turns::default());
+        let (folder, turns) = (tempfile::tempdir().unwrap(), Semaphore::default());
         let path = folder.path().join("s");
         let server = UnixListener::bind(&path).unwrap();
         socket::listen(&server, Backlog::new(0).unwrap()).unwrap();
@@ -63,15 +63,15 @@ mod tests {
         };
         let errors = thread::scope(|scope| {
             let all = [(); AT_ONCE + 3].map(|()| scope.spawn(connect));
-            let turned_away = || all.iter().filter(|it| it.is_finished()).count() == 3;
+            let turned_away = || all.iter().filter(|thread| thread.is_finished()).count() == 3;
             let _ = (0..3000).find(|_| {
                 thread::sleep(Duration::from_millis(10));
                 turned_away()
             });
             drop(server);
-            all.map(|it| it.join().unwrap().unwrap_err())
+            all.map(|thread| thread.join().unwrap().unwrap_err())
         });
-        let count = |errno| errors.iter().filter(|it| **it == errno).count();
+        let count = |errno| errors.iter().filter(|error| **error == errno).count();
         assert_eq!([Errno::EAGAIN, Errno::ECONNREFUSED].map(count), [3, 16]);
         assert_eq!(connect(), Err(Errno::ECONNREFUSED));
     }

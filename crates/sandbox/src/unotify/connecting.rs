@@ -12,7 +12,7 @@ use nix::sys::socket::{self, AddressFamily, SockaddrLike, sockopt};
 use super::caller::Caller;
 use super::copies::{Use, progress};
 use super::{Grants, State};
-use crate::net::Turns;
+use crate::net::Semaphore;
 use crate::procfs;
 use crate::sys::notify::Answer;
 
@@ -71,7 +71,7 @@ pub(super) fn resume(caller: &Caller<'_>, state: &State) -> Option<nix::Result<A
 
 fn wait_for(
     caller: &Caller<'_>,
-    (turns, state): (&Turns, &State),
+    (turns, state): (&Semaphore, &State),
     socket: &OwnedFd,
     address: &dyn SockaddrLike,
     flags: OFlag,
@@ -104,7 +104,9 @@ fn wait_for(
             continue;
         }
         caller.before_waiting()?;
-        let left = deadline.map_or(Duration::MAX, |it| it.duration_since(Instant::now()));
+        let left = deadline.map_or(Duration::MAX, |deadline| {
+            deadline.duration_since(Instant::now())
+        });
         if !is_settled(pause(state, since).min(left.max(TICK))) {
             if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Err(on_timeout);

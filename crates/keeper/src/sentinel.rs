@@ -13,7 +13,7 @@ pub unsafe extern "C" fn run(link: *mut c_void) -> c_int {
     // SAFETY: this process owns no descriptor but the link; the name is a C string.
     unsafe {
         // Its own name keeps a signal sent to everything called difc from looking like a group's.
-        let _ = call!(prctl, libc::PR_SET_NAME, c"witness".as_ptr());
+        let _ = call!(prctl, libc::PR_SET_NAME, c"sentinel".as_ptr());
         if raw::unshare_all_but(link).is_err() {
             return 1;
         }

@@ -39,7 +39,7 @@ pub use self::service::{ForkAlarm, Hooks};
 pub(crate) use self::trace::Tracer;
 use self::unix::Sockets;
 use crate::confine::calls;
-use crate::files::{FileTree, Place};
+use crate::files::{FileTree, PathFd};
 use crate::limits;
 use crate::net::Network;
 use crate::observe::{Attempt, Observer, Watch};
@@ -59,7 +59,7 @@ pub struct Grants {
     pub(crate) system: Option<Arc<[FileTree]>>,
     pub(crate) writable: Vec<FileTree>,
     pub(crate) watch: Watch,
-    pub scratch: Option<Arc<Place>>,
+    pub scratch: Option<Arc<PathFd>>,
     pub(crate) network: Arc<Network>,
     /// Whether the monitor judges the addresses of `bind` and `connect`.
     pub(crate) by_address: bool,
@@ -168,7 +168,7 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<
         answer => answer,
     };
     match caller.call {
-        Sysno::clone if grants.template.get() == Some(&caller.thread) => Ok(Answer::Proceed),
+        Sysno::clone if grants.template.get() == Some(&caller.thread) => Ok(Answer::Continue),
         Sysno::clone => caller.refuse(Attempt::Syscall("clone".into()), Errno::EPERM),
         Sysno::socket => state.copies.create(caller),
         Sysno::bind => sockets::bind(caller, grants, state),

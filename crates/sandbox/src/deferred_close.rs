@@ -48,23 +48,23 @@ pub fn close(descriptors: impl Send + 'static) {
 fn next_item() -> Option<Box<dyn Send>> {
     let mut waiting = waiting();
     waiting.idle_threads += 1;
-    let waited = ADDED.wait_timeout_while(waiting, LINGER, |it| it.items.is_empty());
+    let waited = ADDED.wait_timeout_while(waiting, LINGER, |queue| queue.items.is_empty());
     let (mut waiting, _) = waited.unwrap_or_else(PoisonError::into_inner);
     waiting.idle_threads -= 1;
     waiting.items.pop()
 }
 
-/// Something that is [closed](close) aside when this is dropped.
+/// Something that is [closed](close) on another thread when this is dropped.
 #[derive(Debug)]
-pub struct Aside<T: Send + 'static>(Option<T>);
+pub struct DeferredClose<T: Send + 'static>(Option<T>);
 
-impl<T: Send> Aside<T> {
+impl<T: Send> DeferredClose<T> {
     pub fn new(descriptors: T) -> Self {
         Self(Some(descriptors))
     }
 }
 
-impl<T: Send> std::ops::Deref for Aside<T> {
+impl<T: Send> std::ops::Deref for DeferredClose<T> {
     type Target = T;
 
     #[expect(clippy::expect_used, reason = "only `drop` takes it")]
@@ -73,14 +73,14 @@ impl<T: Send> std::ops::Deref for Aside<T> {
     }
 }
 
-impl<T: Send> Drop for Aside<T> {
+impl<T: Send> Drop for DeferredClose<T> {
     fn drop(&mut self) {
         close(self.0.take());
     }
 }
 
 /// A memfd that a guest may have filled. Its last close frees every page, so a large one is closed
-/// aside.
+/// on another thread.
 #[derive(Debug)]
 pub struct Memory(Option<File>);
 
@@ -102,7 +102,10 @@ impl std::ops::Deref for Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         const LARGE: u64 = (4 << 20) / 512;
-        if self.metadata().is_ok_and(|it| it.blocks() > LARGE) {
+        if self
+            .metadata()
+            .is_ok_and(|metadata| metadata.blocks() > LARGE)
+        {
             close(self.0.take());
         }
     }

@@ -6,26 +6,27 @@
 
 use std::os::fd::AsRawFd;
 
-use difc_keeper::witness::run;
+use difc_keeper::sentinel::run;
 use difc_keeper::{Errno, raw};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::socket::{self, sockopt};
 use nix::sys::time::TimeVal;
 use nix::unistd::Pid;
 
-use super::twin::{self, Twin};
+use super::shared_vm::{self, SharedVmProcess};
 
 #[derive(Debug)]
-pub struct Witness(Twin);
+pub struct PgrpSentinel(SharedVmProcess);
 
-impl Witness {
+impl PgrpSentinel {
     pub fn start() -> nix::Result<Self> {
-        let (ours, theirs) = twin::link()?;
+        let (ours, theirs) = shared_vm::link()?;
         let mut link = theirs.as_raw_fd();
         socket::setsockopt(&ours, sockopt::ReceiveTimeout, &TimeVal::new(0, 200_000))?;
         // SAFETY: `run` follows the protocol, and `link` outlives its first message.
-        let (twin, _) = unsafe { Twin::start(run, (&raw mut link).cast(), ours, None) }?;
-        Ok(Self(twin))
+        let (handle, _) =
+            unsafe { SharedVmProcess::start(run, (&raw mut link).cast(), ours, None) }?;
+        Ok(Self(handle))
     }
 
     pub fn pid(&self) -> Pid {

@@ -16,8 +16,8 @@ use syscalls::Sysno;
 
 use crate::net::Names;
 use crate::observe::Attempt;
-use crate::routed::{Caller, Where, inode_at, remember};
 use crate::sys::notify::Answer;
+use crate::unotify::{Caller, Where, inode_at, remember};
 
 /// The most that a question takes.
 const MESSAGE_BYTES: u64 = 512;
@@ -124,9 +124,11 @@ fn host(asked: &str) -> Option<String> {
             .filter_map(|line| line.strip_prefix("search").or(line.strip_prefix("domain")));
         let domains = lists.flat_map(str::split_whitespace);
         domains
-            .map(|it| format!(".{}", it.trim_end_matches('.')))
+            .map(|domain| format!(".{}", domain.trim_end_matches('.')))
             .collect()
     });
-    let bare = SEARCHED.iter().find_map(|it| asked.strip_suffix(it));
+    let bare = SEARCHED
+        .iter()
+        .find_map(|suffix| asked.strip_suffix(suffix));
     host_name(bare.unwrap_or(asked))
 }

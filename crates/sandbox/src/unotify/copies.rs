@@ -134,7 +134,8 @@ impl Copies {
 pub(super) fn progress(inode: u64) -> Errno {
     const SYN_SENT: &str = "02";
     let inode = inode.to_string();
-    let tables = ["tcp", "tcp6"].map(|it| std::fs::read_to_string(format!("/proc/self/net/{it}")));
+    let tables =
+        ["tcp", "tcp6"].map(|table| std::fs::read_to_string(format!("/proc/self/net/{table}")));
     let state = tables
         .iter()
         .flatten()

@@ -45,7 +45,7 @@ pub(super) fn open(caller: &Caller<'_>, grants: &Grants, index: usize) -> nix::R
     {
         LOOPBACK_INTERFACE.into()
     } else {
-        return Ok(Answer::Proceed);
+        return Ok(Answer::Continue);
     };
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::from_bits_retain(libc::MFD_NOEXEC_SEAL);
     let mut file = File::from(memfd_create(c"hosts", flags)?);
@@ -63,7 +63,7 @@ fn hosts(caller: &Caller<'_>, grants: &Grants) -> nix::Result<Vec<u8>> {
     let is_readable = |real: &_| grants.all().any(|tree| tree.root.real == *real);
     let system = real
         .filter(is_readable)
-        .and_then(|it| std::fs::read(it).ok());
+        .and_then(|path| std::fs::read(path).ok());
     text.extend(system.unwrap_or_else(|| b"127.0.0.1 localhost\n::1 localhost\n".into()));
     Ok(text)
 }

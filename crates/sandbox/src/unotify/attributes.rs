@@ -65,18 +65,18 @@ pub(super) fn perform(caller: &Caller<'_>, grants: &Grants) -> nix::Result<Answe
     match caller.call {
         listxattr | llistxattr | flistxattr => fetch(1, &|buffer| fs::listxattr(&link, buffer)),
         getxattr | lgetxattr | fgetxattr => {
-            let name = caller.vouched(name()?)?;
+            let name = caller.id_valid(name()?)?;
             fetch(2, &|buffer| fs::getxattr(&link, &name, buffer))
         }
         removexattr | lremovexattr | fremovexattr => {
-            fs::removexattr(&link, caller.vouched(name()?)?)
+            fs::removexattr(&link, caller.id_valid(name()?)?)
                 .map(|()| 0)
                 .map_err(errno)
         }
         _ if size(3) > XATTR_BYTES => Err(Errno::E2BIG),
         _ => {
             let (name, value) =
-                caller.vouched((name()?, caller.bytes(caller.pointer(2), size(3))?))?;
+                caller.id_valid((name()?, caller.bytes(caller.pointer(2), size(3))?))?;
             let flags = XattrFlags::from_bits_retain(caller.int(4).cast_unsigned());
             fs::setxattr(&link, name, &value, flags)
                 .map(|()| 0)

@@ -14,29 +14,29 @@ use syscalls::Sysno;
 use self::lookups::Decoys;
 use crate::confine::bpf::Action;
 use crate::confine::filter::{Filter, Rules};
-use crate::confine::ledger::Ledger;
+use crate::confine::shadow::ShadowRuleset;
 use crate::net::Names;
 use crate::observe::{Attempt, Denial, SyscallRemedy};
-use crate::routed::Caller;
 use crate::sys::notify::Answer;
+use crate::unotify::Caller;
 
 /// What an instance is confined by, in a form that can be asked.
 #[derive(Debug)]
 pub(crate) struct Tracer {
     filter: Filter,
     rules: Rules,
-    ledger: Ledger,
+    shadow: ShadowRuleset,
     /// The process that may read its own entries in /proc.
     first: Option<Pid>,
     decoys: Decoys,
 }
 
 impl Tracer {
-    pub(crate) fn new(filter: Filter, ledger: Ledger, first: Option<Pid>) -> Self {
+    pub(crate) fn new(filter: Filter, shadow: ShadowRuleset, first: Option<Pid>) -> Self {
         Self {
             rules: filter.rules(true),
             filter,
-            ledger,
+            shadow,
             first,
             decoys: Decoys::default(),
         }
@@ -55,8 +55,8 @@ impl Tracer {
         if let Some(answer) = self.decoys.intercept(caller, names) {
             return Some(answer);
         }
-        files::observe(caller, &self.ledger, self.first);
-        (action == Action::Allow).then_some(Ok(Answer::Proceed))
+        files::observe(caller, &self.shadow, self.first);
+        (action == Action::Allow).then_some(Ok(Answer::Continue))
     }
 
     fn refuse(&self, caller: &Caller<'_>, errno: Errno) -> nix::Result<Answer> {
@@ -92,7 +92,7 @@ impl Tracer {
         };
         caller.observer.denied(denial);
         match caller.is_learning() {
-            true if would_help => Ok(Answer::Proceed),
+            true if would_help => Ok(Answer::Continue),
             _ if is_udp && !is_denied && !self.filter.compute => self.decoys.give(caller),
             _ => Err(errno),
         }

@@ -14,7 +14,7 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use syscalls::Sysno;
 
-use crate::files::Place;
+use crate::files::PathFd;
 use crate::observe::{Attempt, Observer, Watch};
 use crate::sys::notify::{Answer, Listener};
 use crate::sys::process;
@@ -85,7 +85,7 @@ impl<'a> Caller<'a> {
         let goes_ahead = self.is_learning() && !matches!(act, Attempt::Syscall(_));
         self.observer.denied(act.into());
         if goes_ahead {
-            Ok(Answer::Proceed)
+            Ok(Answer::Continue)
         } else {
             Err(errno)
         }
@@ -98,9 +98,9 @@ impl<'a> Caller<'a> {
         act: fn(PathBuf) -> Attempt,
         errno: Errno,
     ) -> nix::Result<Answer> {
-        match Place::open(&crate::files::own_link(object)) {
-            Ok(it) if (it.is_file() || it.is_folder()) && it.real.exists() => {
-                self.refuse(act(it.real), errno)
+        match PathFd::open(&crate::files::own_link(object)) {
+            Ok(file) if (file.is_file() || file.is_folder()) && file.real.exists() => {
+                self.refuse(act(file.real), errno)
             }
             _ => Err(errno),
         }
@@ -109,7 +109,7 @@ impl<'a> Caller<'a> {
     /// To be called before each wait. It fails if this thread may not, or the caller has gone.
     pub(super) fn before_waiting(&self) -> nix::Result<()> {
         if self.may_wait {
-            self.vouched(())
+            self.id_valid(())
         } else {
             Err(MUST_WAIT)
         }
@@ -128,7 +128,7 @@ impl<'a> Caller<'a> {
     }
 
     /// Passes on what was got through the thread's id, once sure that the id was still its own.
-    pub(super) fn vouched<T>(&self, value: T) -> nix::Result<T> {
+    pub(super) fn id_valid<T>(&self, value: T) -> nix::Result<T> {
         self.listener.still_waiting(self.id).map(|()| value)
     }
 
@@ -160,13 +160,13 @@ impl<'a> Caller<'a> {
             Mode::empty(),
         )?;
         let offset = address.try_into().map_err(|_| Errno::EFAULT)?;
-        let written = nix::sys::uio::pwrite(self.vouched(memory)?, bytes, offset);
+        let written = nix::sys::uio::pwrite(self.id_valid(memory)?, bytes, offset);
         (written == Ok(bytes.len()))
             .then_some(())
             .ok_or(Errno::EFAULT)
     }
 
-    /// An array of `long`, or `None` for a null pointer. Opening the target vouches for it.
+    /// An array of `long`, or `None` for a null pointer. Opening the target checks that the id is still valid.
     pub(super) fn longs<const N: usize>(&self, index: usize) -> nix::Result<Option<[i64; N]>> {
         if self.pointer(index) == 0 {
             return Ok(None);
@@ -223,12 +223,12 @@ impl<'a> Caller<'a> {
                 flags,
             } => self.open_path(from, &self.path(address)?, flags),
         };
-        self.vouched(object?)
+        self.id_valid(object?)
     }
 
     /// A handle on what a path leads to from the caller's working folder.
     pub(super) fn follow(&self, path: &Path) -> nix::Result<OwnedFd> {
-        self.vouched(self.open_path(libc::AT_FDCWD, path, 0)?)
+        self.id_valid(self.open_path(libc::AT_FDCWD, path, 0)?)
     }
 
     /// A path by which we reach what the caller names. It is good for reports, not for decisions.
@@ -276,7 +276,7 @@ impl<'a> Caller<'a> {
 
     /// One of the caller's open files itself, where the host lets us take it.
     pub(super) fn borrow(&self, fd: RawFd) -> nix::Result<OwnedFd> {
-        let pidfd = self.vouched(process::open_thread(self.thread)?)?;
+        let pidfd = self.id_valid(process::open_thread(self.thread)?)?;
         process::copy_descriptor(pidfd.as_fd(), fd)
     }
 

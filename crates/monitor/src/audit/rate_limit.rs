@@ -1,6 +1,6 @@
 //! How fast a domain can make the log grow.
 //!
-//! The ration is the domain's, so that a restart does not renew it. It comes back each hour, so that
+//! The allowance is the domain's, so that a restart does not renew it. It comes back each hour, so that
 //! a service which runs for months is still recorded.
 
 use std::collections::HashMap;
@@ -16,7 +16,7 @@ const DOMAIN_BYTES: usize = 16 << 20;
 /// What an instance gets whatever the others of its domain have done.
 const INSTANCE_BYTES: usize = 4 << 10;
 
-/// Each has a ration for either verdict, so that a flood of the one hides none of the others.
+/// Each has an allowance for either verdict, so that a flood of the one hides none of the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Matter {
     Call,
@@ -28,7 +28,7 @@ enum Matter {
 type Kind = (Matter, bool);
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum Allowance {
     Record,
     /// It is the instance's first of its kind to be left out in this period.
     Overflow {
@@ -38,7 +38,7 @@ pub(super) enum Verdict {
 }
 
 #[derive(Debug)]
-pub(super) struct Rations {
+pub(super) struct RateLimit {
     since: Instant,
     domains: HashMap<(usize, Kind), usize>,
     instances: HashMap<InstanceId, HashMap<Kind, Spent>>,
@@ -50,7 +50,7 @@ struct Spent {
     has_overflowed: bool,
 }
 
-impl Rations {
+impl RateLimit {
     pub(super) fn new(since: Instant) -> Self {
         Self {
             since,
@@ -60,9 +60,9 @@ impl Rations {
     }
 
     /// What becomes of an event whose record has this many bytes.
-    pub(super) fn spend(&mut self, event: &Event, bytes: usize, now: Instant) -> Verdict {
+    pub(super) fn spend(&mut self, event: &Event, bytes: usize, now: Instant) -> Allowance {
         let Some((who, kind)) = classify(event) else {
-            return Verdict::Record;
+            return Allowance::Record;
         };
         if now >= self.since + PERIOD {
             *self = Self::new(now);
@@ -75,11 +75,11 @@ impl Rations {
         } else if *shared < DOMAIN_BYTES {
             *shared += bytes;
         } else if std::mem::replace(&mut own.has_overflowed, true) {
-            return Verdict::Omit;
+            return Allowance::Omit;
         } else {
-            return Verdict::Overflow { allowed: kind.1 };
+            return Allowance::Overflow { allowed: kind.1 };
         }
-        Verdict::Record
+        Allowance::Record
     }
 
     pub(super) fn forget(&mut self, who: Who) {
@@ -115,7 +115,7 @@ mod tests {
     use crate::Authentication;
 
     #[test]
-    fn guesses_use_up_a_ration_that_only_time_renews() {
+    fn guesses_use_up_an_allowance_that_only_time_renews() {
         let attempt = |domain, instance, allowed: bool| {
             let mut record = Authentication::new("a.b".into(), "ada".into());
             record.refusal = (!allowed).then(String::new);
@@ -128,14 +128,18 @@ mod tests {
             )
         };
         let start = Instant::now();
-        let mut rations = Rations::new(start);
+        let mut rate_limit = RateLimit::new(start);
         let mut recorded = |event: Event, now| {
-            let mut verdicts = std::iter::repeat_with(|| rations.spend(&event, 1024, now));
-            let mut verdicts = Vec::from_iter(verdicts.by_ref().take(20_000));
-            verdicts.retain(|it| *it != Verdict::Omit);
-            assert!(matches!(verdicts.pop(), Some(Verdict::Overflow { .. })));
-            assert!(verdicts.iter().all(|it| *it == Verdict::Record));
-            verdicts.len()
+            let mut allowances = std::iter::repeat_with(|| rate_limit.spend(&event, 1024, now));
+            let mut allowances = Vec::from_iter(allowances.by_ref().take(20_000));
+            allowances.retain(|allowance| *allowance != Allowance::Omit);
+            assert!(matches!(allowances.pop(), Some(Allowance::Overflow { .. })));
+            assert!(
+                allowances
+                    .iter()
+                    .all(|allowance| *allowance == Allowance::Record)
+            );
+            allowances.len()
         };
         let whole = 4 + (16 << 10);
         assert_eq!(recorded(attempt(0, 2, false), start), whole);

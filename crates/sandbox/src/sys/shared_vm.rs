@@ -45,14 +45,14 @@ impl Stack {
 
 impl Drop for Stack {
     fn drop(&mut self) {
-        // SAFETY: `Twin` reaps the process that ran here before it drops this.
+        // SAFETY: `SharedVmProcess` reaps the process that ran here before it drops this.
         let _ = unsafe { mman::munmap(self.0, MAPPING.get()) };
     }
 }
 
 /// The host's handle on such a process. Dropping it hangs up the link and waits for the exit.
 #[derive(Debug)]
-pub(super) struct Twin {
+pub(super) struct SharedVmProcess {
     pid: Pid,
     pub link: OwnedFd,
     _stack: Stack,
@@ -60,7 +60,7 @@ pub(super) struct Twin {
     keepers: Option<Arc<Keepers>>,
 }
 
-/// A socket pair for [`Twin::start`].
+/// A socket pair for [`SharedVmProcess::start`].
 pub(super) fn link() -> nix::Result<(OwnedFd, OwnedFd)> {
     socket::socketpair(
         AddressFamily::Unix,
@@ -70,7 +70,7 @@ pub(super) fn link() -> nix::Result<(OwnedFd, OwnedFd)> {
     )
 }
 
-impl Twin {
+impl SharedVmProcess {
     /// Runs `entry(argument)` with every signal blocked and the host's descriptor table, and waits
     /// for its first message, which is `None` if it died instead.
     ///
@@ -109,7 +109,7 @@ impl Twin {
             .as_mut()
             .map(|registry| registry.links.insert(pid, link.as_raw_fd()));
         drop(registry);
-        let twin = Self {
+        let handle = Self {
             pid,
             link,
             _stack: stack,
@@ -117,11 +117,11 @@ impl Twin {
         };
         // SAFETY: CLONE_PIDFD made this descriptor for us.
         let pidfd = unsafe { OwnedFd::from_raw_fd(pidfd) };
-        while raw::readable([twin.link.as_raw_fd(), pidfd.as_raw_fd()]) == [false; 2] {}
-        let first = raw::receive(twin.link.as_raw_fd(), libc::MSG_DONTWAIT)
+        while raw::readable([handle.link.as_raw_fd(), pidfd.as_raw_fd()]) == [false; 2] {}
+        let first = raw::receive(handle.link.as_raw_fd(), libc::MSG_DONTWAIT)
             .ok()
             .flatten();
-        Ok((twin, first))
+        Ok((handle, first))
     }
 
     pub(super) fn pid(&self) -> Pid {
@@ -140,7 +140,7 @@ impl Twin {
     }
 }
 
-impl Drop for Twin {
+impl Drop for SharedVmProcess {
     fn drop(&mut self) {
         // Unlike closing, this is noticed even if a fork of the host holds a copy of the link.
         let _ = socket::shutdown(self.link.as_raw_fd(), Shutdown::Both);

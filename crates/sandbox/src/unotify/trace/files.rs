@@ -12,11 +12,11 @@ use difc_core::spec::is_own_entry;
 use nix::unistd::{AccessFlags, Pid, access};
 use syscalls::Sysno;
 
-use crate::confine::ledger::{Ledger, Need};
-use crate::files::{Place, own_link};
+use crate::confine::shadow::{Need, ShadowRuleset};
+use crate::files::{PathFd, own_link};
 use crate::observe::Attempt;
 use crate::procfs;
-use crate::routed::Caller;
+use crate::unotify::Caller;
 
 /// What a call does with one of its paths.
 #[derive(Clone, Copy, Debug)]
@@ -61,10 +61,10 @@ fn paths(caller: &Caller<'_>) -> Vec<(RawFd, usize, Use)> {
 }
 
 /// Reports what Landlock will deny. A call that fails for another reason is no denial.
-pub(super) fn observe(caller: &Caller<'_>, ledger: &Ledger, first: Option<Pid>) {
+pub(super) fn observe(caller: &Caller<'_>, shadow: &ShadowRuleset, first: Option<Pid>) {
     let judge = Judge {
         caller,
-        ledger,
+        shadow,
         first,
     };
     for (from, index, how) in paths(caller) {
@@ -85,7 +85,7 @@ pub(super) fn observe(caller: &Caller<'_>, ledger: &Ledger, first: Option<Pid>) 
 
 struct Judge<'a> {
     caller: &'a Caller<'a>,
-    ledger: &'a Ledger,
+    shadow: &'a ShadowRuleset,
     first: Option<Pid>,
 }
 
@@ -95,7 +95,7 @@ impl Judge<'_> {
         if flags & libc::O_PATH != 0 {
             return None;
         }
-        let Ok(place) = Place::open(path) else {
+        let Ok(place) = PathFd::open(path) else {
             return (flags & libc::O_CREAT != 0).then(|| self.entry(path))?;
         };
         let mode = flags & libc::O_ACCMODE;
@@ -118,11 +118,11 @@ impl Judge<'_> {
 
     /// The kernel opens a script's interpreter without a call that we could see.
     fn run(&self, path: &Path) -> Option<()> {
-        let program = Place::open(path).ok().filter(Place::is_file)?;
+        let program = PathFd::open(path).ok().filter(PathFd::is_file)?;
         access(&program.real, AccessFlags::X_OK).ok()?;
         self.check(&program, Need::Run, Attempt::Read);
         // Or the report would quote a file that the domain cannot read.
-        if !self.caller.is_learning() && !self.ledger.allows(&program.real, Need::Run) {
+        if !self.caller.is_learning() && !self.shadow.allows(&program.real, Need::Run) {
             return None;
         }
         // By its handle, since its name may lead elsewhere by now.
@@ -134,28 +134,33 @@ impl Judge<'_> {
         let mut head = Vec::new();
         file.ok()?.take(256).read_to_end(&mut head).ok()?;
         let mut words = head.strip_prefix(b"#!")?.split(u8::is_ascii_whitespace);
-        let interpreter = Path::new(OsStr::from_bytes(words.find(|it| !it.is_empty())?));
+        let interpreter = Path::new(OsStr::from_bytes(words.find(|word| !word.is_empty())?));
         let interpreter = self.caller.as_seen_here(libc::AT_FDCWD, interpreter);
-        self.check(&Place::open(&interpreter).ok()?, Need::Run, Attempt::Read)
+        self.check(&PathFd::open(&interpreter).ok()?, Need::Run, Attempt::Read)
     }
 
     fn entry(&self, path: &Path) -> Option<()> {
-        let (folder, name) = (Place::open(path.parent()?).ok()?, path.file_name()?);
+        let (folder, name) = (PathFd::open(path.parent()?).ok()?, path.file_name()?);
         let is_possible = folder.is_folder() && !folder.real.starts_with("/proc");
         is_possible.then(|| {
-            self.check(&folder, Need::Entry, |it| {
-                Attempt::CreateOrRemove(it.join(name))
+            self.check(&folder, Need::Entry, |parent| {
+                Attempt::CreateOrRemove(parent.join(name))
             })
         })?
     }
 
-    fn check(&self, place: &Place, need: Need, act: impl FnOnce(PathBuf) -> Attempt) -> Option<()> {
+    fn check(
+        &self,
+        place: &PathFd,
+        need: Need,
+        act: impl FnOnce(PathBuf) -> Attempt,
+    ) -> Option<()> {
         let mode = match need {
             Need::Write | Need::Entry => AccessFlags::W_OK,
             Need::Read | Need::List | Need::Run => AccessFlags::R_OK,
         };
         // This also passes over what is on no file system, such as a memfd.
-        if self.ledger.allows(&place.real, need) || access(&place.real, mode).is_err() {
+        if self.shadow.allows(&place.real, need) || access(&place.real, mode).is_err() {
             return None;
         }
         let path = self.outside_own_proc(place)?;
@@ -164,7 +169,7 @@ impl Judge<'_> {
     }
 
     /// The path to report, unless it is a part of /proc that the caller has without a grant.
-    fn outside_own_proc(&self, place: &Place) -> Option<PathBuf> {
+    fn outside_own_proc(&self, place: &PathFd) -> Option<PathBuf> {
         let Ok(beneath) = place.real.strip_prefix("/proc") else {
             return Some(place.real.clone());
         };

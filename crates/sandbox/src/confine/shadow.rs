@@ -19,9 +19,9 @@ pub(crate) enum Need {
 
 /// Rights by device and inode.
 #[derive(Debug, Default)]
-pub(crate) struct Ledger(HashMap<(u64, u64), u64>);
+pub(crate) struct ShadowRuleset(HashMap<(u64, u64), u64>);
 
-impl Ledger {
+impl ShadowRuleset {
     pub(crate) fn note(&mut self, object: BorrowedFd<'_>, rights: u64) {
         if let Ok(file) = stat::fstat(object) {
             *self.0.entry((file.st_dev, file.st_ino)).or_default() |= rights;

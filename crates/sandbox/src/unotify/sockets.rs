@@ -16,7 +16,7 @@ use super::address::{Where, in_family_of};
 use super::caller::Caller;
 use super::copies::Use;
 use super::{Grants, State, connecting, hosts};
-use crate::net::{Addresses, Verdict};
+use crate::net::{Addresses, Permission};
 use crate::observe::Attempt;
 use crate::sys::from_rustix;
 use crate::sys::notify::Answer;
@@ -26,22 +26,22 @@ fn judge(
     grants: &Grants,
     list: &Addresses,
     address: SocketAddr,
-) -> nix::Result<Verdict> {
+) -> nix::Result<Permission> {
     let network = &grants.network;
     network.judge(list, address, || hosts::table(caller, &network.names))
 }
 
 /// An address as the policy would best name it.
-fn named(grants: &Grants, address: SocketAddr, verdict: &Verdict) -> Address {
+fn named(grants: &Grants, address: SocketAddr, verdict: &Permission) -> Address {
     let names = &grants.network.names;
     let by_name = || {
         let name = names.last().name_of(names, address.ip().to_canonical())?;
         Some(Endpoint::named(name.into(), address.port()))
     };
     Address::Endpoint(match verdict {
-        Verdict::ByEndpoint(endpoint, _) if endpoint.name().is_some() => endpoint.clone(),
-        Verdict::Fenced(endpoint) => endpoint.clone(),
-        Verdict::Denied => by_name().unwrap_or_else(|| Endpoint::from(address)),
+        Permission::ByEndpoint(endpoint, _) if endpoint.name().is_some() => endpoint.clone(),
+        Permission::Fenced(endpoint) => endpoint.clone(),
+        Permission::Denied => by_name().unwrap_or_else(|| Endpoint::from(address)),
         _ => address.into(),
     })
 }
@@ -60,7 +60,7 @@ fn is_udp(caller: &Caller<'_>) -> bool {
 /// Leaves a `connect` to Landlock, where that covers every socket that the guest can have.
 pub(super) fn leave_to_landlock(grants: &Grants) -> nix::Result<Answer> {
     match grants.landlock_sees_connect {
-        true => Ok(Answer::Proceed),
+        true => Ok(Answer::Continue),
         false => Err(Errno::EACCES),
     }
 }
@@ -77,14 +77,14 @@ pub(super) fn connect(caller: &Caller<'_>, grants: &Grants, state: &State) -> ni
     };
     let list = &grants.network.connect;
     let verdict = match given.port() == DNS_PORT && grants.network.name_servers {
-        true => Verdict::ByPort,
+        true => Permission::ByPort,
         false => judge(caller, grants, list, given)?,
     };
     let act = Attempt::Connect(named(grants, given, &verdict));
     let address = match verdict {
-        Verdict::ByPort => given,
-        Verdict::ByEndpoint(_, address) => address,
-        Verdict::Fenced(_) | Verdict::Denied => {
+        Permission::ByPort => given,
+        Permission::ByEndpoint(_, address) => address,
+        Permission::Fenced(_) | Permission::Denied => {
             if caller.is_learning() {
                 state.copies.release(caller, Use::Connecting);
             }
@@ -105,7 +105,7 @@ pub(super) fn connect(caller: &Caller<'_>, grants: &Grants, state: &State) -> ni
             &socket,
             &in_family_of(given, address),
         ),
-        Err(_) if verdict == Verdict::ByPort => leave_to_landlock(grants),
+        Err(_) if verdict == Permission::ByPort => leave_to_landlock(grants),
         Err(errno) => Err(errno),
     }
 }
@@ -113,19 +113,19 @@ pub(super) fn connect(caller: &Caller<'_>, grants: &Grants, state: &State) -> ni
 pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
     state.copies.free_ports();
     if !grants.by_address {
-        return Ok(Answer::Proceed);
+        return Ok(Answer::Continue);
     }
     let given = match Where::given(caller)? {
         Where::Internet(address) if !is_udp(caller) => address,
-        Where::Internet(_) | Where::Other => return Ok(Answer::Proceed),
+        Where::Internet(_) | Where::Other => return Ok(Answer::Continue),
         unix => return grants.sockets.bind(caller, grants, state, &unix),
     };
     let network = &grants.network;
     let mut verdict = judge(caller, grants, &network.listen, given)?;
-    if verdict == Verdict::Denied && given.ip() == Ipv6Addr::UNSPECIFIED {
+    if verdict == Permission::Denied && given.ip() == Ipv6Addr::UNSPECIFIED {
         // Go, Java and Node bind `[::]` to mean every address. They get those of IPv4.
         let narrowed = SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), given.port());
-        let is_dual = |it: &OwnedFd| socket::getsockopt(it, sockopt::Ipv6V6Only) == Ok(false);
+        let is_dual = |fd: &OwnedFd| socket::getsockopt(fd, sockopt::Ipv6V6Only) == Ok(false);
         if state
             .copies
             .get(caller)
@@ -135,10 +135,10 @@ pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::
         }
     }
     let address = match verdict {
-        Verdict::ByPort => return Ok(Answer::Proceed),
-        Verdict::ByEndpoint(_, address) => address,
+        Permission::ByPort => return Ok(Answer::Continue),
+        Permission::ByEndpoint(_, address) => address,
         // A client that chooses its own address leaves the port to the kernel.
-        _ if given.port() == 0 => return Ok(Answer::Proceed),
+        _ if given.port() == 0 => return Ok(Answer::Continue),
         verdict => {
             return caller.refuse(
                 Attempt::Listen(named(grants, given, &verdict)),
@@ -162,7 +162,7 @@ pub(super) fn listen(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix
     let address = match &before {
         Where::Internet(address) => {
             match judge(caller, grants, &grants.network.listen, *address)? {
-                verdict @ (Verdict::ByPort | Verdict::ByEndpoint(..)) => {
+                verdict @ (Permission::ByPort | Permission::ByEndpoint(..)) => {
                     Ok(named(grants, *address, &verdict))
                 }
                 // `bind` refuses any other port, so the kernel picked this one and no line allows it.
@@ -171,7 +171,7 @@ pub(super) fn listen(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix
                 )),
                 _ => {
                     state.copies.release(caller, Use::Listening);
-                    return Ok(Answer::Proceed);
+                    return Ok(Answer::Continue);
                 }
             }
         }

@@ -12,7 +12,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 const SLOTS: usize = 6;
 
 #[derive(Debug)]
-pub struct Landing {
+pub struct ReservedFds {
     /// What the slots refer to between launches.
     blank: OwnedFd,
     slots: Vec<OwnedFd>,
@@ -20,11 +20,11 @@ pub struct Landing {
 
 /// Descriptors under low numbers, as far as the slots go, until this is dropped.
 pub(super) struct Landed<'a> {
-    landing: &'a Landing,
+    reserved: &'a ReservedFds,
     count: usize,
 }
 
-impl Landing {
+impl ReservedFds {
     pub const DESCRIPTORS: usize = SLOTS + 1;
 
     pub fn new() -> std::io::Result<Self> {
@@ -42,15 +42,15 @@ impl Landing {
             .map(|(fd, slot)| fd.set(point(slot, fd.get()).unwrap_or(fd.get())));
         Landed {
             count: landed.count(),
-            landing: self,
+            reserved: self,
         }
     }
 }
 
 impl Drop for Landed<'_> {
     fn drop(&mut self) {
-        for slot in self.landing.slots.iter().take(self.count) {
-            point(slot, self.landing.blank.as_raw_fd());
+        for slot in self.reserved.slots.iter().take(self.count) {
+            point(slot, self.reserved.blank.as_raw_fd());
         }
     }
 }

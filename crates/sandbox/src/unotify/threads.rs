@@ -16,7 +16,7 @@ pub(super) fn admit(target: i32, keeper: Pid) -> nix::Result<Answer> {
     let mut ancestor = procfs::parent(Pid::from_raw(target)).ok_or(Errno::ESRCH)?;
     for _ in 0..DEPTH_LIMIT {
         if ancestor == keeper {
-            return Ok(Answer::Proceed);
+            return Ok(Answer::Continue);
         }
         ancestor = procfs::parent(ancestor).ok_or(Errno::EPERM)?;
     }
@@ -32,7 +32,7 @@ pub(super) fn admit_group(
 ) -> nix::Result<Answer> {
     let named = Pid::from_raw(group);
     if began_there && named == getpgrp() || getpgid(Some(caller)) == Ok(named) {
-        return Ok(Answer::Proceed);
+        return Ok(Answer::Continue);
     }
     admit(group, keeper).map_err(|_| Errno::EPERM)
 }
