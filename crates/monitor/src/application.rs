@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use difc_broker::AuthRequest;
 use difc_core::flows::Flows;
-use difc_core::spec::{Grant, Resource, Spec, Stream};
+use difc_core::spec::{Files, Grant, Opened, Resource, Spec, Stream};
 use difc_core::{Verified, verify};
 use difc_policy::{
-    Analysis, Claim, Diagnostic, Diagnostics, MAX_POLICY_BYTES, Never, Policy, Resolved, Source,
-    Span, Vars, Via, claim_warnings, look_alikes,
+    Action, Analysis, Claim, Diagnostic, Diagnostics, MAX_POLICY_BYTES, Never, Policy, Question,
+    Resolved, Source, Span, Vars, Via, claim_warnings, look_alikes,
 };
 use serde_json::Value;
 
@@ -26,7 +26,7 @@ use crate::job::{self, RunOptions};
 use crate::plan::Blueprint;
 use crate::resolve::{Resolution, is_own_stream, walk};
 use crate::support::{self, unenforced};
-use difc_sandbox::files::PathFd;
+use difc_sandbox::files::{FileTree, PathFd};
 
 /// A policy, with its paths held open and everything about it decided.
 ///
@@ -237,6 +237,40 @@ impl Application {
         } else {
             self.resolution.real_path(named)
         }
+    }
+
+    /// A question about a file as it is now, whose answer also follows symbolic links and `except`.
+    ///
+    /// # Errors
+    /// If the action does not apply to files.
+    pub fn about_file(
+        &self,
+        actor: &str,
+        action: Action,
+        named: &Path,
+    ) -> Result<Question, Diagnostic> {
+        let real = self.real_path(named);
+        let granted = self
+            .analysis
+            .spec()
+            .domains
+            .iter()
+            .filter(|domain| domain.name.value == actor.trim_start_matches("domain:"))
+            .flat_map(|domain| domain.files());
+        let is_withheld = |files: &&Files| {
+            let root = PathFd::open(&files.tree.root)
+                .ok()
+                .filter(|_| files.opened == Opened::AtLaunch && files.tree.covers(&real));
+            root.is_some_and(|root| {
+                !FileTree::new(&Arc::new(root), &files.tree)
+                    .would_give(&real, action == Action::Write)
+            })
+        };
+        let carved = granted
+            .filter(is_withheld)
+            .map(|files| files.tree.clone())
+            .collect();
+        Ok(Question::about_file(actor, action, real)?.without(carved))
     }
 
     /// The text that diagnostics point into.

@@ -33,7 +33,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Answer {
     let application = load(&args.policy.settings, &args.policy.path)?;
     let question = match file(&application, &args.target) {
-        Some(path) => Question::about_file(&args.domain, args.action, path)?,
+        Some(path) => application.about_file(&args.domain, args.action, &path)?,
         None => Question::new(&args.domain, args.action, &args.target.to_string_lossy())?,
     };
     let explanation = application.analysis().explain(&question)?;

@@ -286,3 +286,45 @@ fn output_that_cannot_be_written_is_a_failure() {
         assert_eq!(out.code, Some(code), "{out:#?}");
     }
 }
+
+/// `monitor/agreement` has every other kind of access, in domains that have no terminal.
+#[test]
+fn explain_knows_who_may_open_the_terminal() {
+    let bench = Bench::new(None);
+    let on_a_terminal =
+        "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
+    for (streams, is_allowed) in [("stdin = 'terminal'", true), ("stdin = 'null'", false)] {
+        bench.policy(&format!(
+            "[domains.a]\nexec = ['sh', '-c', ': > /dev/tty']\n{streams}"
+        ));
+        let said = bench.sh("difc explain app.toml a write file:/dev/tty");
+        let met = bench.sh(&format!("python3 -c '{on_a_terminal}' difc run app.toml"));
+        assert_eq!(
+            [said.code == Some(0), met.code == Some(0)],
+            [is_allowed; 2],
+            "{said:#?} {met:#?}"
+        );
+    }
+}
+
+#[test]
+fn check_refuses_what_no_run_would_take() {
+    let bench = Bench::new(None);
+    bench.file("empty", "");
+    for (keys, words) in [
+        (
+            "domains.b = { exec = ['true'], start = 'on-demand', restart = 'on-failure' }",
+            "on an on-demand domain",
+        ),
+        ("regions.r.file = 'empty'", "it is empty"),
+        ("regions.r.size = 9000000000000000000", "address space"),
+    ] {
+        bench.policy(&format!("domains.a.exec = ['true']\n{keys}"));
+        bench.sh("difc run app.toml").failed(125, &[words]);
+        let checked = bench.sh("difc check app.toml 2>&1");
+        assert!(
+            checked.code == Some(1) && checked.stdout.contains(words),
+            "{checked:#?}"
+        );
+    }
+}

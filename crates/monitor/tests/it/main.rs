@@ -9,6 +9,7 @@
 
 #[expect(unsafe_code, reason = "guests misbehave on purpose")]
 mod acts;
+mod agreement;
 mod calls;
 mod commands;
 mod compartments;

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use difc_core::paths::Subtree;
+
 use super::Fix;
 use super::inquiry::Inquiry;
 use crate::{Address, Analysis, Annotation, Diagnostic, Diagnostics, Node};
@@ -74,6 +76,8 @@ pub struct Question {
     pub(super) actor: Node,
     pub(super) action: Action,
     pub(super) object: Object,
+    /// The grants that cover the file, and would not give it as their folders are now.
+    pub(super) carved: Vec<Subtree>,
 }
 
 impl Question {
@@ -110,6 +114,7 @@ impl Question {
             actor: actor.parse()?,
             action,
             object,
+            carved: Vec::new(),
         })
     }
 
@@ -133,7 +138,14 @@ impl Question {
             actor: actor.parse()?,
             action,
             object: Object::Node(Node::File(path.into())),
+            carved: Vec::new(),
         })
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without(self, carved: Vec<Subtree>) -> Self {
+        Self { carved, ..self }
     }
 
     fn sentence(&self, modal: &str, file: Option<&Path>) -> String {

@@ -59,6 +59,21 @@ impl FileTree {
         carve(&self.root, &holes, &self.shunned(), visit).map(drop)
     }
 
+    /// Whether the pieces of an instance that started now would have the real path `path`, which is in the
+    /// grant. A folder on the way to what is left out may be there only to be listed.
+    pub fn would_give(mut self, path: &Path, is_written: bool) -> bool {
+        self.match_globs();
+        let mut gives = false;
+        let _ = self.pieces(&mut |piece| {
+            gives |= match piece {
+                Piece::Whole(whole) => path.starts_with(&whole.real),
+                Piece::Names(folder) => folder.real == path && !is_written,
+            };
+            Ok(())
+        });
+        gives
+    }
+
     /// Makes holes of what its patterns match now.
     pub(crate) fn match_globs(&mut self) {
         if self.globs.is_empty() {

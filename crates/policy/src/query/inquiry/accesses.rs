@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use difc_core::flows::{Link, Target};
 use difc_core::labels::{Direction, Mode, Peer};
+use difc_core::paths::Subtree;
 use difc_core::run::Run;
 
 use difc_core::net;
@@ -17,14 +18,14 @@ use crate::query::explain::{Action, Object};
 use crate::{Address, Feed, Node, Span, Start, Via};
 
 impl Inquiry<'_> {
-    pub(super) fn file(&mut self, domain: usize, writes: bool, real: &Path) {
+    pub(super) fn file(&mut self, domain: usize, writes: bool, real: &Path, carved: &[Subtree]) {
         let facts = &self.analysis.facts;
         let (mode, via, way) = if writes {
             (Mode::Both, Via::Write, Direction::Out)
         } else {
             (Mode::Read, Via::Read, Direction::In)
         };
-        let lack = format!(
+        let mut lack = format!(
             "no grant lets `{}` {} `{}`",
             self.name(domain),
             via.as_str(),
@@ -41,6 +42,10 @@ impl Inquiry<'_> {
             (Vec::new(), Target::of_path(real, facts.scratch.as_deref()));
         for grant in facts.grants_for(domain, Access::File(real, way)) {
             let (mode, on_request) = match &grant.resource {
+                Resource::Files(files) if carved.contains(&files.tree) => {
+                    lack += ": beside what `except` leaves out, only what exists is granted, and a folder above one that is left out cannot be listed";
+                    continue;
+                }
                 Resource::Files(files) => (files.mode, files.opened == Opened::OnRequest),
                 Resource::System => (Mode::Load, false),
                 Resource::Descriptor(_, Stream::ToFile { path, .. }) if path == real => {
