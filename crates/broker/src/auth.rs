@@ -20,7 +20,7 @@ use nix::sys::socket::{
 use crate::answer::{Granted, Refusal, denied, legal, plain};
 use crate::findings::{Authentication, Finding};
 use crate::instances::Instances;
-use crate::rights::{Party, Rights};
+use crate::rights::{Requester, Rights};
 
 /// For each domain, so that starting more instances brings no more threads or guesses.
 const MAX_UNDECIDED: usize = 8;
@@ -81,7 +81,7 @@ pub(crate) struct Permits {
 
 #[derive(Debug)]
 struct Attempt {
-    caller: (InstanceId, Party),
+    caller: (InstanceId, Requester),
     entry: (usize, usize),
     record: Authentication,
     verdict: Arc<OnceLock<Result<String, String>>>,
@@ -124,7 +124,7 @@ impl Permits {
 
     pub(crate) fn authenticate(
         &mut self,
-        caller: (InstanceId, Party),
+        caller: (InstanceId, Requester),
         (domain, entry): (String, String),
         (user, secret): (String, Vec<u8>),
     ) -> Granted {

@@ -23,9 +23,9 @@ use crate::identity::Identity;
 use crate::instances::Instances;
 use crate::memory::RegionMemory;
 use crate::pools::{Pools, Slot};
-use crate::rights::{HOST, Party, Rights};
+use crate::rights::{HOST, Requester, Rights};
 use crate::spawns::{Bind, Demand, PendingSpawn, Step};
-use crate::table::{Completion, Outcome, Table};
+use crate::table::{Completion, Dispatcher, Outcome};
 use crate::tasks::BlockingTasks;
 use crate::{record, restore};
 
@@ -34,7 +34,7 @@ const MAX_AFTER_EXIT: usize = 1024;
 
 #[derive(Debug)]
 pub struct Broker<B: Bind> {
-    table: Table<B>,
+    table: Dispatcher<B>,
     /// Rung by the threads of authenticators and blocking tasks.
     bell: Arc<EventFd>,
     packet: Vec<u8>,
@@ -60,7 +60,7 @@ impl<B: Bind> Broker<B> {
             )
         })?;
         let run = Run::new(&rights.spec);
-        let table = Table {
+        let table = Dispatcher {
             binder,
             rights: Arc::clone(rights),
             instances: Instances::new(bell.as_fd()).map_err(cannot_wait)?,
@@ -88,15 +88,16 @@ impl<B: Bind> Broker<B> {
             .map(File::from)
     }
 
-    /// Gives a new instance its declared labels, unless it has been entered. An on-demand one takes any free slot.
+    /// Gives a new instance its declared labels, or does nothing if `id` is known. An on-demand instance
+    /// takes any free slot.
     pub fn enter(
         &mut self,
         id: InstanceId,
-        (party, slot): (Party, usize),
+        (party, slot): (Requester, usize),
         params: &Params,
         provenance: Provenance,
     ) {
-        let Table {
+        let Dispatcher {
             rights,
             run,
             instances,
@@ -113,7 +114,7 @@ impl<B: Bind> Broker<B> {
     }
 
     /// Makes the control socket of an instance that has been entered, and gives its end.
-    pub fn connect(&mut self, id: InstanceId) -> io::Result<OwnedFd> {
+    pub fn open_control_socket(&mut self, id: InstanceId) -> io::Result<OwnedFd> {
         self.table.instances.connect(id)
     }
 
@@ -161,8 +162,8 @@ impl<B: Bind> Broker<B> {
                 return false;
             }
             Incoming::Frame(request) => Ok(request),
-            Incoming::Laden(request @ Request::Pass { .. }) => {
-                connection = guest.control.unload();
+            Incoming::WithDescriptors(request @ Request::Pass { .. }) => {
+                connection = guest.control.take_descriptor();
                 if connection.is_some() {
                     Ok(request)
                 } else if id == HOST {
@@ -173,7 +174,7 @@ impl<B: Bind> Broker<B> {
                     Err(Refusal::Illegal)
                 }
             }
-            Incoming::Malformed | Incoming::Laden(_) => Err(Refusal::Illegal),
+            Incoming::Malformed | Incoming::WithDescriptors(_) => Err(Refusal::Illegal),
         };
         let act = if let Ok(Request::Run(request)) = &request {
             record::act_of(request)
@@ -352,14 +353,10 @@ impl<B: Bind> Broker<B> {
 
     /// Whether anything still runs that was spawned from this slot, directly or not.
     pub fn has_descendants(&self, domain: usize, slot: usize) -> bool {
-        let running = self
-            .table
+        self.table
             .instances
-            .iter()
-            .filter(|instance| !instance.is_gone());
-        running
-            .filter_map(|instance| instance.child.as_ref())
-            .any(|child| child.root == (Some(domain), slot))
+            .children()
+            .any(|(instance, child)| !instance.is_gone() && child.root == (Some(domain), slot))
     }
 
     /// Does what is due, and says how long it is until the next thing.

@@ -12,7 +12,7 @@ use crate::findings::{Fault, Finding};
 use crate::instances::Instances;
 use crate::pools::{Pools, Slot};
 use crate::restore;
-use crate::rights::{HOST, Party, Rights};
+use crate::rights::{HOST, Requester, Rights};
 use crate::server::Server;
 use crate::watchdog::Watchdog;
 
@@ -60,13 +60,13 @@ impl Calls<'_> {
             .child(id)
             .is_some_and(|child| child.is_awaited)
         {
-            release(self.instances, id);
+            tell_to_stop_serving(self.instances, id);
         }
         Ok((Reply::Serving(wire_recycle(declared.recycle)), fds))
     }
 
     /// What `party` may call in a domain that starts with the run.
-    pub(crate) fn describe_pool(&self, party: Party, name: &str) -> Granted {
+    pub(crate) fn describe_pool(&self, party: Requester, name: &str) -> Granted {
         let callee = self.rights.named(name)?;
         let (entries, domain) = (
             self.rights.entries(party, callee)?,
@@ -86,7 +86,7 @@ impl Calls<'_> {
     }
 
     /// What `party` may call in one instance.
-    pub(crate) fn describe_instance(&self, party: Party, instance: InstanceId) -> Granted {
+    pub(crate) fn describe_instance(&self, party: Requester, instance: InstanceId) -> Granted {
         let Some(callee) = self.run.instances.context(instance)?.domain() else {
             return denied("the host has no entries");
         };
@@ -101,7 +101,7 @@ impl Calls<'_> {
     pub(crate) fn connect(
         &mut self,
         id: InstanceId,
-        party: Party,
+        party: Requester,
         callee: usize,
         slots: &[u32],
     ) -> Granted {
@@ -116,7 +116,7 @@ impl Calls<'_> {
             .collect::<Option<_>>()
             .ok_or(Refusal::Illegal)?;
         for (_, state) in &slots {
-            // It would not ask for one that it holds, had it managed to open the channel.
+            // A caller that asks again for an instance that it holds has failed to open the channel.
             if let Slot::Held { instance, .. } = *state {
                 restore::release_held(
                     self.rights,
@@ -201,7 +201,7 @@ impl Calls<'_> {
     pub(crate) fn connect_to(
         &mut self,
         id: InstanceId,
-        party: Party,
+        party: Requester,
         instance: InstanceId,
     ) -> Granted {
         let Some(target) = self.instances.connected(instance) else {
@@ -260,7 +260,7 @@ impl Calls<'_> {
     }
 
     /// Takes down the channels of a caller that has ended, and gives the callees that may be at work for it.
-    pub(crate) fn hang_up(&mut self, id: InstanceId, party: Party) -> Vec<InstanceId> {
+    pub(crate) fn hang_up(&mut self, id: InstanceId, party: Requester) -> Vec<InstanceId> {
         restore::release_held(self.rights, self.pools, self.instances, (id, party), None);
         let mut callees = Vec::new();
         if self.rights.callees(party).is_empty() {
@@ -283,7 +283,7 @@ impl Calls<'_> {
     }
 
     /// For a party that may just have made its last call.
-    pub(crate) fn release_callees(&mut self, caller: Party) {
+    pub(crate) fn release_callees(&mut self, caller: Requester) {
         let callers = self
             .rights
             .offspring(caller)
@@ -305,13 +305,13 @@ impl Calls<'_> {
         {
             self.pools
                 .serving(domain)
-                .for_each(|id| release(self.instances, id));
+                .for_each(|id| tell_to_stop_serving(self.instances, id));
         }
     }
 }
 
 /// Lets an instance stop serving.
-pub(crate) fn release(instances: &mut Instances, id: InstanceId) {
+pub(crate) fn tell_to_stop_serving(instances: &mut Instances, id: InstanceId) {
     if let Some(server) = instances.server_mut(id) {
         server.notify(Notice::Done, Vec::new());
     }

@@ -14,16 +14,16 @@ use difc_sandbox::deferred_close::Memory;
 use crate::answer::{Granted, Refusal, plain_run};
 use crate::capture;
 use crate::findings::Ending;
-use crate::rights::Party;
+use crate::rights::Requester;
 
 #[derive(Debug)]
 pub(crate) struct Child {
     /// Absent once nobody is left to join it.
     pub parent: Option<InstanceId>,
     /// Whose quota it counts against, and with how many bytes.
-    pub charged: (Party, usize),
+    pub charged: (Requester, usize),
     /// The domain and slot of its eldest ancestor that no guest spawned.
-    pub root: (Party, usize),
+    pub root: (Requester, usize),
     /// Whether its parent waits for its end.
     pub is_awaited: bool,
     pub ending: Option<Ending>,
@@ -41,8 +41,8 @@ impl Child {
     /// Begins to collect what it will print into `pipes`. The listener tells its parent when to ask.
     pub(crate) fn new(
         parent: InstanceId,
-        charged: (Party, usize),
-        root: (Party, usize),
+        charged: (Requester, usize),
+        root: (Requester, usize),
         pipes: [PipeReader; 2],
         max_output: usize,
     ) -> io::Result<(Self, Listener)> {

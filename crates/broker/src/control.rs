@@ -29,7 +29,7 @@ pub enum Incoming<T> {
     Closed,
     Malformed,
     /// Its next packet carries descriptors.
-    Laden(T),
+    WithDescriptors(T),
     Frame(T),
 }
 
@@ -65,7 +65,7 @@ impl Control {
         match self.peek(packet) {
             Err(Errno::EAGAIN | Errno::EINTR) => Incoming::Nothing,
             Ok((len, true)) => {
-                wire::decode(&packet[..len]).map_or(Incoming::Malformed, Incoming::Laden)
+                wire::decode(&packet[..len]).map_or(Incoming::Malformed, Incoming::WithDescriptors)
             }
             Ok((0, _)) | Err(_) => Incoming::Closed,
             Ok((len, false)) => {
@@ -80,8 +80,8 @@ impl Control {
         let _ = recv(self.as_fd().as_raw_fd(), &mut [], MsgFlags::empty());
     }
 
-    /// Takes a [laden](Incoming::Laden) packet, if it has exactly one descriptor and we have room.
-    pub(crate) fn unload(&self) -> Option<DeferredClose<OwnedFd>> {
+    /// Takes a [descriptor-bearing](Incoming::WithDescriptors) packet, if it has exactly one descriptor and we have room.
+    pub(crate) fn take_descriptor(&self) -> Option<DeferredClose<OwnedFd>> {
         let (mut fds, are_all) = socket::peek_descriptors(self.as_fd()).ok()?;
         if !are_all || fds.len() != 1 {
             deferred_close::close(fds);

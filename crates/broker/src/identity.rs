@@ -32,12 +32,12 @@ impl Identity {
     }
 
     /// What a child inherits: all that this has given up.
-    pub(crate) fn legacy(&self) -> Compartment {
+    pub(crate) fn compartment_for_child(&self) -> Compartment {
         self.compartment.spawn(Compartment::default())
     }
 
-    pub(crate) fn inherit(&mut self, legacy: Compartment) {
-        self.compartment = legacy;
+    pub(crate) fn inherit(&mut self, compartment: Compartment) {
+        self.compartment = compartment;
     }
 
     pub(crate) fn drop_public_section(&mut self) {

@@ -1,6 +1,6 @@
 //! The one table of instances, from an instance's start until nothing refers to it any more.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -13,7 +13,7 @@ use crate::child::Child;
 use crate::control::Control;
 use crate::findings::{Fault, Finding, Violation};
 use crate::identity::Identity;
-use crate::rights::Party;
+use crate::rights::Requester;
 use crate::server::Server;
 
 /// How many of an instance's violations are passed on, so that it cannot drown out other news.
@@ -21,7 +21,7 @@ const MAX_VIOLATIONS: u32 = 100;
 
 #[derive(Debug)]
 pub(crate) struct Instance {
-    pub party: Party,
+    pub party: Requester,
     /// Its place in its domain's pool.
     pub slot: usize,
     pub identity: Identity,
@@ -53,7 +53,7 @@ struct Remains {
     last_labels: Option<SecurityContext>,
     /// The instances that may still be in a call from it, at work on memory that it lent.
     callees: Vec<InstanceId>,
-    /// Whether its arenas would have been freed by now, but for those.
+    /// Whether its arenas are to be freed as soon as `callees` is empty.
     arenas_are_due: bool,
 }
 
@@ -99,24 +99,29 @@ impl Instance {
 #[derive(Debug)]
 pub(crate) struct Instances {
     table: HashMap<InstanceId, Instance>,
+    /// Those in the table that have a `child` part, and those that are gone while a call of theirs may be
+    /// at work. Most runs have neither, and then no exit costs a pass over the table.
+    children: HashSet<InstanceId>,
+    departed: HashSet<InstanceId>,
     /// The control sockets, each under its instance's id.
     sockets: Epoll,
     findings: Vec<(InstanceId, Finding)>,
 }
 
 impl Instances {
-    /// [`Self::ready`] gives `None` when `bell` can be read.
     pub(crate) fn new(bell: BorrowedFd<'_>) -> io::Result<Self> {
         let sockets = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         sockets.add(bell, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         Ok(Self {
             table: HashMap::new(),
+            children: HashSet::new(),
+            departed: HashSet::new(),
             sockets,
             findings: Vec::new(),
         })
     }
 
-    /// Those that have sent something.
+    /// Those that have sent something, and `None` for the bell.
     pub(crate) fn ready(&self) -> impl Iterator<Item = Option<InstanceId>> + use<> {
         let mut events = [EpollEvent::empty(); 64];
         let count = self
@@ -129,7 +134,13 @@ impl Instances {
             .map(|event| (event.data() != 0).then(|| InstanceId(event.data())))
     }
 
-    pub(crate) fn enter(&mut self, id: InstanceId, party: Party, slot: usize, identity: Identity) {
+    pub(crate) fn enter(
+        &mut self,
+        id: InstanceId,
+        party: Requester,
+        slot: usize,
+        identity: Identity,
+    ) {
         self.table.insert(
             id,
             Instance {
@@ -192,6 +203,21 @@ impl Instances {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Instance> {
         self.table.values()
+    }
+
+    /// The instances that guests have spawned, each with that part of it.
+    pub(crate) fn children(&self) -> impl Iterator<Item = (&Instance, &Child)> {
+        self.children.iter().filter_map(|id| {
+            let instance = self.table.get(id)?;
+            Some((instance, instance.child.as_ref()?))
+        })
+    }
+
+    pub(crate) fn adopt(&mut self, id: InstanceId, child: Child) -> Result<&mut Instance, Refusal> {
+        let instance = self.table.get_mut(&id).ok_or(Refusal::Illegal)?;
+        instance.child = Some(child);
+        self.children.insert(id);
+        Ok(instance)
     }
 
     pub(crate) fn has_channel(&self, caller: InstanceId, callee: InstanceId) -> bool {
@@ -268,8 +294,8 @@ impl Instances {
         callees: Vec<InstanceId>,
     ) -> Vec<InstanceId> {
         for orphan in Vec::from_iter(
-            self.table
-                .keys()
+            self.children
+                .iter()
                 .copied()
                 .filter(|other| self.is_parent(id, *other)),
         ) {
@@ -280,6 +306,7 @@ impl Instances {
             return Vec::new();
         };
         let is_done = callees.is_empty();
+        self.departed.extend((!is_done).then_some(id));
         let remains = State::Gone(Remains {
             last_labels,
             callees,
@@ -300,7 +327,8 @@ impl Instances {
         }
     }
 
-    /// Says whether the arenas of `id` have to wait. If so, a later call of a method here gives `id`.
+    /// Says whether the arenas of `id` have to wait. If so, `end_work` or `on_gone` gives `id` once they
+    /// can be freed.
     pub(crate) fn defer_arenas(&mut self, id: InstanceId) -> bool {
         match self.table.get_mut(&id).map(|instance| &mut instance.state) {
             Some(State::Gone(remains)) => {
@@ -320,22 +348,22 @@ impl Instances {
     ) -> Vec<InstanceId> {
         let (mut pending, mut due) = (vec![(callee, only)], Vec::new());
         while let Some((callee, only)) = pending.pop() {
-            for (id, caller) in self
-                .table
-                .iter_mut()
-                .filter(|(id, _)| only.is_none_or(|only| only == **id))
-            {
-                if let State::Gone(remains) = &mut caller.state
-                    && remains.callees.contains(&callee)
-                {
-                    remains.callees.retain(|other| *other != callee);
-                    if remains.callees.is_empty() {
-                        // It may have been at work for a caller of its own.
-                        pending.push((*id, None));
-                        due.extend(remains.arenas_are_due.then_some(*id));
-                    }
+            self.departed.retain(|id| {
+                let Some(State::Gone(remains)) =
+                    self.table.get_mut(id).map(|caller| &mut caller.state)
+                else {
+                    return false;
+                };
+                remains
+                    .callees
+                    .retain(|other| *other != callee || only.is_some_and(|only| only != *id));
+                if remains.callees.is_empty() {
+                    // It may have been at work for a caller of its own.
+                    pending.push((*id, None));
+                    due.extend(remains.arenas_are_due.then_some(*id));
                 }
-            }
+                !remains.callees.is_empty()
+            });
             self.forget_if_unused(callee);
         }
         due
@@ -347,7 +375,13 @@ impl Instances {
             .get_mut(&id)
             .filter(|instance| instance.is_gone())
         {
-            instance.child.take_if(|child| child.parent.is_none());
+            if instance
+                .child
+                .take_if(|child| child.parent.is_none())
+                .is_some()
+            {
+                self.children.remove(&id);
+            }
             if instance.child.is_none() && !instance.is_at_work() {
                 self.table.remove(&id);
             }

@@ -50,5 +50,5 @@ pub use auth::{AuthRequest, Authenticator, Authenticators};
 pub use broker::Broker;
 pub use findings::{Act, Authentication, Ending, Fault, Finding, Violation};
 pub use memory::regions_fit;
-pub use rights::{HOST, Party, Rights};
+pub use rights::{HOST, Requester, Rights};
 pub use spawns::{Bind, Demand, NotBound, PendingSpawn};

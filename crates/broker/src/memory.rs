@@ -18,7 +18,7 @@ use difc_sandbox::deferred_close::Memory;
 use difc_sandbox::files::own_link;
 use nix::fcntl::{FallocateFlags, fallocate};
 
-/// The largest page size. RegionMemory start at multiples of it, and at least this much lies between.
+/// The largest page size. Regions start at multiples of it, and at least this much lies between.
 const ALIGNMENT: usize = 64 << 10;
 
 #[derive(Debug)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use difc_core::run::InstanceId;
 
 use crate::instances::Instances;
-use crate::rights::{Party, Rights};
+use crate::rights::{Requester, Rights};
 
 /// A place in a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub(crate) enum Slot {
     Held {
         instance: InstanceId,
         caller: InstanceId,
-        party: Party,
+        party: Requester,
     },
     /// Its last instance has ended.
     Retired,
@@ -70,7 +70,7 @@ impl Pools {
     pub(crate) fn held(
         &self,
         domain: usize,
-    ) -> impl Iterator<Item = (InstanceId, InstanceId, Party)> {
+    ) -> impl Iterator<Item = (InstanceId, InstanceId, Requester)> {
         self.slots[domain].iter().filter_map(|slot| match *slot {
             Slot::Held {
                 instance,
@@ -83,8 +83,8 @@ impl Pools {
 
     /// Whether `party` may have another instance of a recycled pool. One is kept back for each
     /// calling domain that has none, so that no caller can shut out the others.
-    pub(crate) fn may_hold_more(&self, party: Party, callee: usize) -> bool {
-        let holders = HashSet::<Party>::from_iter(self.held(callee).map(|(.., party)| party));
+    pub(crate) fn may_hold_more(&self, party: Requester, callee: usize) -> bool {
+        let holders = HashSet::<Requester>::from_iter(self.held(callee).map(|(.., party)| party));
         let wanting = self
             .rights
             .callers(callee)
@@ -122,7 +122,7 @@ impl Pools {
 
     /// Whether a domain, or the host, will never ask for anything again. Children end with their
     /// parents, so an on-demand domain is over once all that could lead to it are.
-    pub(crate) fn is_over(&self, party: Party) -> bool {
+    pub(crate) fn is_over(&self, party: Requester) -> bool {
         let is_on_demand = |domain: usize| self.rights.domain(domain).is_on_demand();
         match party {
             None => self.host_has_retired,

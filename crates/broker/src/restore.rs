@@ -10,7 +10,7 @@ use crate::answer::{Refusal, denied};
 use crate::findings::Finding;
 use crate::instances::Instances;
 use crate::pools::Pools;
-use crate::rights::{Party, Rights};
+use crate::rights::{Requester, Rights};
 
 /// Has an instance ended and replaced by a clean one. Who may ask is for the caller to check.
 pub(crate) fn restore(
@@ -50,7 +50,7 @@ pub(crate) fn release_held(
     rights: &Rights,
     pools: &mut Pools,
     instances: &mut Instances,
-    (id, party): (InstanceId, Party),
+    (id, party): (InstanceId, Requester),
     only: Option<InstanceId>,
 ) {
     let held = rights

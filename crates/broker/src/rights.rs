@@ -16,14 +16,14 @@ use crate::answer::{Refusal, denied};
 pub const HOST: InstanceId = InstanceId(1);
 
 /// Who is at the other end of a control socket: the position of a domain, or `None` for the host.
-pub type Party = Option<usize>;
+pub type Requester = Option<usize>;
 
 #[derive(Debug)]
 pub struct Rights {
     pub(crate) spec: Verified,
     positions: HashMap<String, usize>,
     /// By the callee's position, those who name it in their `calls`.
-    callers: Vec<BTreeSet<Party>>,
+    callers: Vec<BTreeSet<Requester>>,
 }
 
 impl Rights {
@@ -60,16 +60,16 @@ impl Rights {
         &self.spec.domains[position]
     }
 
-    pub(crate) fn name(&self, party: Party) -> Option<&str> {
+    pub(crate) fn name(&self, party: Requester) -> Option<&str> {
         party.map(|position| self.spec.domain_name(position))
     }
 
-    pub(crate) fn callers(&self, callee: usize) -> &BTreeSet<Party> {
+    pub(crate) fn callers(&self, callee: usize) -> &BTreeSet<Requester> {
         &self.callers[callee]
     }
 
     /// The domains that `caller` names in `calls`.
-    pub fn callees(&self, caller: Party) -> BTreeSet<usize> {
+    pub fn callees(&self, caller: Requester) -> BTreeSet<usize> {
         self.spec
             .parties
             .requests(caller)
@@ -80,7 +80,7 @@ impl Rights {
     }
 
     /// The domains that `party` lists in `spawns`.
-    pub fn spawns(&self, party: Party) -> impl Iterator<Item = usize> {
+    pub fn spawns(&self, party: Requester) -> impl Iterator<Item = usize> {
         self.spec
             .parties
             .requests(party)
@@ -90,7 +90,7 @@ impl Rights {
     }
 
     /// The domains that `party` may spawn, and all that those may in turn.
-    pub(crate) fn offspring(&self, party: Party) -> BTreeSet<usize> {
+    pub(crate) fn offspring(&self, party: Requester) -> BTreeSet<usize> {
         let (mut found, mut pending) = (BTreeSet::new(), vec![party]);
         while let Some(parent) = pending.pop() {
             pending.extend(
@@ -103,7 +103,7 @@ impl Rights {
     }
 
     /// Whether every instance of the domain gets a control socket.
-    pub fn is_linked(&self, domain: usize) -> bool {
+    pub fn has_control_socket(&self, domain: usize) -> bool {
         self.domain(domain)
             .has(&Resource::ControlSocket { always: true })
     }
@@ -115,7 +115,7 @@ impl Rights {
             Err(format!(
                 "`{name}` starts on demand: end it and start another"
             ))
-        } else if self.is_linked(domain) || self.spec.host.is_some() {
+        } else if self.has_control_socket(domain) || self.spec.host.is_some() {
             Ok(())
         } else {
             Err(format!("nothing can restore `{name}`"))
@@ -125,7 +125,7 @@ impl Rights {
     /// The entries of `callee` that `caller` may enter, or why there are none.
     pub(crate) fn entries(
         &self,
-        caller: Party,
+        caller: Requester,
         callee: usize,
     ) -> Result<Vec<wire::Entry>, Refusal> {
         let (spec, mut allowed, mut first_denial) = (&self.spec, Vec::new(), None);
@@ -176,7 +176,7 @@ impl Rights {
 
     /// How many descriptors an instance of a domain may need for the ends of its channels.
     pub fn channel_descriptors(&self, domain: usize) -> usize {
-        let calling = |caller: &Party| match caller.map(|caller| self.domain(caller)) {
+        let calling = |caller: &Requester| match caller.map(|caller| self.domain(caller)) {
             Some(caller) if caller.is_on_demand() => MAX_INSTANCES,
             Some(caller) => caller.instances,
             None => 1,
@@ -199,7 +199,7 @@ impl Rights {
         const PER_CHANNEL: usize = 4;
         let all = || 0..self.spec.domains.len();
         let domains = all()
-            .filter(|domain| self.is_linked(*domain))
+            .filter(|domain| self.has_control_socket(*domain))
             .map(|domain| {
                 let channels: usize = self.callers[domain]
                     .iter()
@@ -209,7 +209,7 @@ impl Rights {
             });
         let copies = |region: usize| match self.spec.regions[region].per_instance {
             true => all()
-                .filter(|domain| self.spec.audiences.attainable(*domain, region) > Right::None)
+                .filter(|domain| self.spec.audiences().attainable(*domain, region) > Right::None)
                 .map(|domain| self.slots(domain))
                 .sum(),
             false => 1,

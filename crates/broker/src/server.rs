@@ -46,7 +46,7 @@ pub(crate) struct Probe {
     /// Whether a report has come since then.
     pub reported: bool,
     /// When the probe was sent, or the callee was last seen in a call that still had time.
-    pub excused: Duration,
+    pub silent_since: Duration,
     pub next_review: Duration,
 }
 

@@ -22,12 +22,12 @@ use crate::answer::{Granted, Refusal, denied, done, legal, plain_run};
 use crate::child::Child;
 use crate::convert::labels_of;
 use crate::instances::Instances;
-use crate::rights::{Party, Rights};
+use crate::rights::{Requester, Rights};
 use crate::{calls, capture, record};
 
 const DEFAULT_MAX_OUTPUT: usize = 1 << 20;
 
-/// What the `Spec` is bound to, which is the supervisor's to know.
+/// How the broker reaches the supervisor's open files and launch plans.
 pub trait Bind: fmt::Debug + Send + Sync + 'static {
     /// What one instance with parameters is started from.
     type Plan: fmt::Debug + Send;
@@ -37,7 +37,7 @@ pub trait Bind: fmt::Debug + Send + Sync + 'static {
     /// Opens a tenant's paths and loads a plug-in, on the quota of `parent`. It may take long.
     fn bind(
         &self,
-        parent: Party,
+        parent: Requester,
         domain: usize,
         params: &Params,
     ) -> Result<Option<Self::Plan>, NotBound>;
@@ -120,7 +120,7 @@ pub(crate) struct Spawns<'a> {
     pub run: &'a mut Run,
     pub instances: &'a mut Instances,
     pub id: InstanceId,
-    pub party: Party,
+    pub party: Requester,
     /// The input that the blocking tasks of that party hold.
     pub bytes_in_tasks: usize,
 }
@@ -179,10 +179,7 @@ impl Spawns<'_> {
 
     /// What each child that counts against the party's quota takes of it, in bytes.
     fn charges(&self) -> impl Iterator<Item = usize> {
-        let charges = self
-            .instances
-            .iter()
-            .filter_map(|instance| Some(instance.child.as_ref()?.charged));
+        let charges = self.instances.children().map(|(_, child)| child.charged);
         charges.filter_map(|(party, bytes)| (party == self.party).then_some(bytes))
     }
 
@@ -359,10 +356,15 @@ impl Spawns<'_> {
     /// Makes an instance that has just been started the child that was allowed.
     pub(crate) fn adopt(&mut self, pending: PendingSpawn, id: InstanceId) -> Granted {
         self.run.instances.enter(id, pending.context);
-        let legacy = self.instances.get(self.id)?.identity.legacy();
-        let instance = self.instances.get_mut(id)?;
-        instance.identity.inherit(legacy);
-        instance.child = Some(pending.child);
+        let compartment = self
+            .instances
+            .get(self.id)?
+            .identity
+            .compartment_for_child();
+        self.instances
+            .adopt(id, pending.child)?
+            .identity
+            .inherit(compartment);
         Ok((
             wire::Reply::Run(Reply::Spawned { instance: id.0 }),
             vec![pending.listener.0],
@@ -387,7 +389,7 @@ impl Spawns<'_> {
             return result;
         }
         child.is_awaited = true;
-        calls::release(self.instances, id);
+        calls::tell_to_stop_serving(self.instances, id);
         plain_run(Reply::Pending)
     }
 }

@@ -24,7 +24,7 @@ use crate::memory::RegionMemory;
 use crate::pools::Pools;
 use crate::regions::Regions;
 use crate::restore;
-use crate::rights::{Party, Rights};
+use crate::rights::{Requester, Rights};
 use crate::spawns::{Bind, SpawnRequest, Spawns};
 use crate::tasks::BlockingTasks;
 use crate::watchdog::Watchdog;
@@ -44,7 +44,7 @@ pub(crate) enum Completion<P> {
 
 /// The parts of a broker. Each kind of request is lent only those that it needs.
 #[derive(Debug)]
-pub(crate) struct Table<B: Bind> {
+pub(crate) struct Dispatcher<B: Bind> {
     pub binder: Arc<B>,
     pub rights: Arc<Rights>,
     pub run: Run,
@@ -58,7 +58,7 @@ pub(crate) struct Table<B: Bind> {
     pub tasks: BlockingTasks<Completion<B::Plan>>,
 }
 
-impl<B: Bind> Table<B> {
+impl<B: Bind> Dispatcher<B> {
     pub(crate) fn calls(&mut self) -> Calls<'_> {
         let Self {
             rights,
@@ -279,7 +279,7 @@ impl<B: Bind> Table<B> {
     fn decide_labelled(
         &mut self,
         id: InstanceId,
-        party: Party,
+        party: Requester,
         request: run::Request,
         act: Option<&Act>,
     ) -> Outcome {

@@ -12,7 +12,7 @@ use nix::sys::eventfd::EventFd;
 
 use crate::answer::{Refusal, legal};
 use crate::instances::Instances;
-use crate::rights::Party;
+use crate::rights::Requester;
 
 /// How many tasks the ended instances of one domain may leave behind, as a file system that hangs
 /// would have them do.
@@ -23,7 +23,7 @@ const MAX_LEFT_BEHIND: usize = 64;
 pub(crate) struct BlockingTasks<C> {
     rules: Arc<Rules>,
     /// By the instance that waits for it: whose each is, and how many bytes of input it holds.
-    running: HashMap<InstanceId, (Party, usize)>,
+    running: HashMap<InstanceId, (Requester, usize)>,
     sender: mpsc::Sender<(InstanceId, C)>,
     completed: mpsc::Receiver<(InstanceId, C)>,
     bell: Arc<EventFd>,
@@ -41,7 +41,7 @@ impl<C: Send + 'static> BlockingTasks<C> {
         }
     }
 
-    pub(crate) fn bytes_of(&self, party: Party) -> usize {
+    pub(crate) fn bytes_of(&self, party: Requester) -> usize {
         self.running
             .values()
             .filter(|(owner, _)| *owner == party)
@@ -54,7 +54,7 @@ impl<C: Send + 'static> BlockingTasks<C> {
         &self,
         instances: &Instances,
         id: InstanceId,
-    ) -> Result<Party, Refusal> {
+    ) -> Result<Requester, Refusal> {
         let party = instances.get(id)?.party;
         legal(!self.running.contains_key(&id))?;
         let left_behind = self.running.iter().filter(|(asker, (owner, _))| {

@@ -66,11 +66,11 @@ fn examine(server: &mut Server, now: Duration) -> Health {
     // Read after the clock, so a call that is due was still running at a later time.
     match server.status.due() {
         Some(due) if due < now => return Health::Overdue,
-        Some(_) => probe.excused = now,
+        Some(_) => probe.silent_since = now,
         None => {}
     }
     if probe.last != 0 && server.status.probed() != probe.last {
-        let silent = now > probe.excused + UNRESPONSIVE_AFTER;
+        let silent = now > probe.silent_since + UNRESPONSIVE_AFTER;
         return if silent {
             Health::Overdue
         } else {
@@ -81,7 +81,7 @@ fn examine(server: &mut Server, now: Duration) -> Health {
         return Health::Responsive;
     }
     probe.last += 1;
-    probe.excused = now;
+    probe.silent_since = now;
     let notice = Notice::Probe(probe.last);
     server.notify(notice, Vec::new());
     Health::Unknown

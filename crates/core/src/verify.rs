@@ -59,7 +59,7 @@ pub fn verify(flows: &Arc<Flows>, pair: Option<&Verified>) -> Result<Verified, V
         Vec::from_iter((0..flows.regions.len()).filter_map(|region| mapping(flows, region)));
     // A file on request is judged when it is asked for, by the labels of that moment.
     for (index, link) in flows
-        .links
+        .links()
         .iter()
         .enumerate()
         .filter(|(_, link)| !link.on_request)
@@ -94,7 +94,7 @@ fn mapping(flows: &Flows, region: usize) -> Option<Violation> {
     }
     let (labels, is_written) = (
         &flows.parties.regions[region],
-        flows.audiences.is_written(region),
+        flows.audiences().is_written(region),
     );
     flows.zones.cells(file).find_map(|zone| {
         let reason = flows

@@ -11,9 +11,11 @@ use crate::child::{self, Failure, Image, Step};
 use crate::raw::{self, Fd, RawFd, call};
 use crate::{Errno, Result, landlock, own_proc, signals, sweep};
 
-/// Its messages. This one comes with the first process's id, and the next with a wait status.
+/// Its first message, with the first process's id.
 pub const STARTED: i32 = 0;
+/// The first process has stopped or ended, with this wait status.
 pub const CHANGED: i32 = 1;
+/// Other processes outlived the first, and are killed.
 pub const LEFT_BEHIND: i32 = 2;
 /// Far more than the frames of `start_child` and `clone` take, even where the first is inlined.
 const OWN_STACK: usize = 32 << 10;

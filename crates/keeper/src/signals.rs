@@ -129,5 +129,5 @@ impl Drop for Blocked {
 pub fn descriptor(signal: i32) -> Result<crate::raw::Fd> {
     let set = bit(signal);
     // SAFETY: the pointer is to a set of the stated size.
-    unsafe { call!(signalfd4, -1, &raw const set, SET_SIZE, 0) }.map(crate::raw::Fd)
+    unsafe { call!(signalfd4, -1, &raw const set, SET_SIZE, libc::SFD_CLOEXEC) }.map(crate::raw::Fd)
 }

@@ -34,7 +34,7 @@ impl Mirrors {
         for (index, region) in spec.regions.iter().enumerate() {
             let file = region.file.as_ref().and_then(|file| bindings.file(file));
             let mirror = file
-                .map(|file| Mirror::open(region, file, spec.audiences.is_written(index)))
+                .map(|file| Mirror::open(region, file, spec.audiences().is_written(index)))
                 .transpose()?;
             sizes.push(
                 mirror

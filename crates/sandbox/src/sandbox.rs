@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use difc_core::Verified;
-use difc_core::labels::Direction;
+use difc_core::labels::Mode;
 use difc_core::paths::{ParamPath, Params};
 use difc_core::spec::{Domain, Files, Opened, Resource};
 use nix::errno::Errno;
@@ -164,10 +164,11 @@ impl Sandbox {
     }
 
     fn add(&mut self, files: &Files, root: &Arc<PathFd>) {
-        let list = if files.mode.moves(Direction::Out) {
-            &mut self.writable
-        } else {
-            &mut self.readable
+        let list = match files.mode {
+            Mode::Read | Mode::Load => &mut self.readable,
+            Mode::Both => &mut self.writable,
+            // Writing a folder cannot be had without reading it.
+            Mode::Send => return,
         };
         list.push(FileTree::new(root, &files.tree));
     }
@@ -226,7 +227,8 @@ impl Sandbox {
         self.watch
     }
 
-    /// Has more of what its instances do reported. They can do no more than before.
+    /// Has more of what its instances do reported. They can reach no more than before, though under a
+    /// trace they can make TCP sockets that lead nowhere.
     pub fn observe(&mut self, watch: Watch) {
         self.watch = watch.min(Watch::Denials);
     }

@@ -193,7 +193,12 @@ print(count)";
         format!("[domains.accomplice]\nexec = ['true']\nwrite = ['{own}']"),
     ] {
         run("processes = 4", &escape).failed(125, &["could lift this limit"]);
-assert!(bench.sh("difc check app.toml 2>&1").stdout.contains("could lift this limit"));
+        assert!(
+            bench
+                .sh("difc check app.toml 2>&1")
+                .stdout
+                .contains("could lift this limit")
+        );
     }
     assert!(!entries().any(|entry| entry.is_dir()));
 }

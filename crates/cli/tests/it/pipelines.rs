@@ -137,6 +137,23 @@ fn the_terminals_size_is_no_way_to_a_domain_that_only_writes() {
 }
 
 #[test]
+fn nor_is_it_when_the_other_domain_inherits_the_terminal_as_a_further_descriptor() {
+    let bench = Bench::new(None);
+    bench.policy(
+        "[domains]
+        writer = { exec = ['sh', '-c', 'test -t 1 && echo holds || echo relayed'] }
+        other = { exec = ['true'], stdin = 'null', stdout = 'null', stderr = 'null', fds = { 3 = 'inherit' } }",
+    );
+    for (source, expected) in [("app.toml", "holds\r\n"), ("/dev/tty", "relayed\r\n")] {
+        bench
+            .sh(&format!(
+                "script -qec 'difc run app.toml 3<{source}' /dev/null"
+            ))
+            .printed(expected);
+    }
+}
+
+#[test]
 fn a_domain_outside_the_job_has_no_terminal_and_cannot_join_it() {
     let bench = Bench::new(None);
     bench.file(

@@ -56,12 +56,12 @@ fn sockets(flows: &Flows) -> Vec<&Path> {
 
 /// The two sides of something that is written to and read from.
 #[derive(Debug, Clone, Copy)]
-struct Port {
+struct InOut {
     input: usize,
     output: usize,
 }
 
-impl From<usize> for Port {
+impl From<usize> for InOut {
     fn from(vertex: usize) -> Self {
         Self {
             input: vertex,
@@ -75,9 +75,9 @@ struct Builder<'a> {
     graph: Graph,
     /// By cell: its input reaches, and its output is reached by, every cell at or beneath it. So a
     /// reader of `a` joins no writer of `a/x` to a reader of `a/y`.
-    subtrees: Vec<Port>,
+    subtrees: Vec<InOut>,
     /// The system set, /proc and the scratch folders, once something links to them.
-    shared: Vec<(Target, Port)>,
+    shared: Vec<(Target, InOut)>,
     sockets: Vec<&'a Path>,
 }
 
@@ -88,8 +88,8 @@ impl Builder<'_> {
         self.graph.places.len() - 1
     }
 
-    fn port(&mut self, place: Place) -> Port {
-        Port {
+    fn port(&mut self, place: Place) -> InOut {
+        InOut {
             input: self.vertex(place),
             output: self.vertex(place),
         }
@@ -100,7 +100,7 @@ impl Builder<'_> {
     }
 
     /// Lets `vertex` read `port`, and if it `writes`, write it too.
-    fn attach(&mut self, vertex: usize, port: Port, writes: bool, cause: Option<Cause>) {
+    fn attach(&mut self, vertex: usize, port: InOut, writes: bool, cause: Option<Cause>) {
         self.edge(port.output, vertex, cause);
         if writes {
             self.edge(vertex, port.input, cause);
@@ -108,7 +108,7 @@ impl Builder<'_> {
     }
 
     /// Makes `inner` a part of `outer`.
-    fn nest(&mut self, outer: Port, inner: Port) {
+    fn nest(&mut self, outer: InOut, inner: InOut) {
         self.edge(outer.input, inner.input, None);
         self.edge(inner.output, outer.output, None);
     }
@@ -124,7 +124,7 @@ impl Builder<'_> {
         }
     }
 
-    fn target(&mut self, target: &Target) -> Port {
+    fn target(&mut self, target: &Target) -> InOut {
         let own = match target {
             Target::Path(path) => return self.subtrees[self.graph.files.cell(path)],
             Target::Net => return self.graph.net().into(),
@@ -142,7 +142,7 @@ impl Builder<'_> {
         let flows = &self.flows;
         if let Some((_, via)) = own {
             // Each domain has the far side of the port, so none reaches another by its own part.
-            let far = Port {
+            let far = InOut {
                 input: port.output,
                 output: port.input,
             };
@@ -166,7 +166,7 @@ impl Builder<'_> {
     }
 
     /// The cells at or beneath `path`, but for those in `holes`.
-    fn remainder(&mut self, path: &Path, holes: &[PathBuf]) -> Port {
+    fn remainder(&mut self, path: &Path, holes: &[PathBuf]) -> InOut {
         let port = self.port(Place::Hub);
         for cell in self.graph.files.cells(path) {
             if !is_in(holes, self.graph.files.path(cell)) {

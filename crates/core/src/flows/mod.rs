@@ -23,11 +23,8 @@ use crate::spec::{Spec, Via};
 #[derive(Debug)]
 pub struct Flows {
     spec: Spec,
-    /// Every way in which a domain exchanges data. The label rules and the graph both work from this
-    /// list, so neither can miss what the other counts.
-    pub links: Vec<Link>,
-    /// Each domain's right to each region.
-    pub audiences: Audiences,
+    links: Vec<Link>,
+    audiences: Audiences,
     /// The cells of `zones` that the system set reaches.
     system_zones: Vec<usize>,
     /// Built on first use, which for most launches is never.
@@ -59,6 +56,17 @@ impl Flows {
             graph: OnceLock::new(),
             spec,
         }
+    }
+
+    /// Every way in which a domain exchanges data. The label rules and the graph both work from this
+    /// list, so neither can miss what the other counts.
+    pub fn links(&self) -> &[Link] {
+        &self.links
+    }
+
+    /// Each domain's right to each region.
+    pub fn audiences(&self) -> &Audiences {
+        &self.audiences
     }
 
     pub fn graph(&self) -> &Graph {

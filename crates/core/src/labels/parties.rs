@@ -102,7 +102,7 @@ pub struct Parties {
     pub domains: Vec<Subject>,
     pub host: Requests,
     pub regions: Vec<Object>,
-    /// By region, the domains that are considered.
+    /// By region, those that its `domains` lists. `None` stands for all.
     pub considered: Vec<Option<Set<usize>>>,
     /// By entry of `[files]`, its own labels.
     pub files: Vec<Object>,

@@ -149,7 +149,8 @@ impl Communicators {
             if queue.side(end).holder.is_some() {
                 return denied("that end has been opened already");
             }
-            let other = face(instances, queue.side(end.other())).filter(|_| queue.two_way);
+            let other =
+                effective_labels(instances, queue.side(end.other())).filter(|_| queue.two_way);
             other.map_or(Ok(()), |that| {
                 self.rules
                     .may_pass(this, &that)
@@ -189,7 +190,8 @@ impl Communicators {
         } else if far.inbox.len() >= quota::MESSAGES || bytes > quota::MESSAGE_BYTES {
             Err(Refusal::Quota("the other end's queue is full".into()))
         } else {
-            face(instances, far).map_or(Ok(()), |that| self.rules.may_pass(&this, &that))
+            effective_labels(instances, far)
+                .map_or(Ok(()), |that| self.rules.may_pass(&this, &that))
         };
         if outcome.is_err() {
             return if queue.two_way { outcome } else { Ok(()) };
@@ -299,7 +301,8 @@ impl Communicators {
         let far = queue.side(end.other());
         let hears = (queue.two_way || end == End::Write) && far.closed.is_none();
         if hears
-            && face(instances, far).is_some_and(|that| self.rules.may_pass(&this, &that).is_ok())
+            && effective_labels(instances, far)
+                .is_some_and(|that| self.rules.may_pass(&this, &that).is_ok())
         {
             self.news.push((name.into(), end.other()));
         }
@@ -372,10 +375,10 @@ impl Communicators {
     }
 
     fn carries(&self, instances: &Instances, queue: &Communicator) -> bool {
-        let faces =
-            face(instances, queue.side(End::Write)).zip(face(instances, queue.side(End::Read)));
+        let ends = effective_labels(instances, queue.side(End::Write))
+            .zip(effective_labels(instances, queue.side(End::Read)));
         queue.open_ends().count() == 2
-            && faces.is_some_and(|(writer, reader)| {
+            && ends.is_some_and(|(writer, reader)| {
                 self.rules.may_pass(&writer, &reader).is_ok()
                     && (!queue.two_way || self.rules.may_pass(&reader, &writer).is_ok())
             })
@@ -414,7 +417,8 @@ impl Communicators {
     ) -> Outcome<(&Communicator, SecurityContext)> {
         let queue = self.open.get(name);
         let queue = queue.filter(|queue| queue.open_ends().any(|open| open == (end, id)));
-        let found = queue.and_then(|queue| Some((queue, face(instances, queue.side(end))?)));
+        let found =
+            queue.and_then(|queue| Some((queue, effective_labels(instances, queue.side(end))?)));
         found.map_or_else(
             || denied(format!("it does not hold that end of `{name}`")),
             Ok,
@@ -436,7 +440,7 @@ impl Communicators {
 }
 
 /// The labels by which an end is judged, once it has been opened.
-fn face(instances: &Instances, side: &Side) -> Option<SecurityContext> {
+fn effective_labels(instances: &Instances, side: &Side) -> Option<SecurityContext> {
     if side.closed.is_some() {
         return side.closed.clone();
     }

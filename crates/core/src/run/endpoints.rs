@@ -63,7 +63,7 @@ pub(super) fn grants_stay_safe(
         Target::Processes | Target::Scratch => true,
         _ => is_ours(link.domain),
     };
-    let links = rules.flows.links.iter().filter(concerns_us);
+    let links = rules.flows.links().iter().filter(concerns_us);
     for link in links.filter(|link| is_permanent(link)) {
         let check = |peer: Peer| match peer {
             Peer::Domain(other) => {

@@ -171,10 +171,10 @@ impl Regions {
         id: InstanceId,
         region: usize,
     ) -> Right {
-        // Most pairs have no seat, and need no reason.
-        let most = instances
-            .context(id)
-            .map_or(Right::None, |context| self.seat(context.domain(), region));
+        // Usually the graph gives no right, and then no refusal has to be worded.
+        let most = instances.context(id).map_or(Right::None, |context| {
+            self.max_right(context.domain(), region)
+        });
         let mut rights = [Right::ReadWrite, Right::Read].into_iter();
         let best = rights.find(|right| {
             *right <= most && self.may_map(instances, names, id, region, *right).is_ok()
@@ -198,7 +198,7 @@ impl Regions {
         let domain = this.domain();
         let decide = || {
             self.rules.may_access(this, mode(right), party, &name)?;
-            if self.seat(domain, region) < right {
+            if self.max_right(domain, region) < right {
                 let this = self.rules.noun(domain);
                 return denied(format!("the flow graph does not give {this} that right"));
             }
@@ -301,9 +301,9 @@ impl Regions {
     }
 
     /// The most that the flow graph lets a domain do to a declared region.
-    fn seat(&self, domain: Option<usize>, region: usize) -> Right {
+    fn max_right(&self, domain: Option<usize>, region: usize) -> Right {
         match (self.rules.flows.regions.get(region), domain) {
-            (Some(_), Some(domain)) => self.rules.flows.audiences.attainable(domain, region),
+            (Some(_), Some(domain)) => self.rules.flows.audiences().attainable(domain, region),
             (Some(stated), None) if stated.per_instance => Right::None,
             _ => Right::ReadWrite,
         }

@@ -34,6 +34,9 @@ pub const OWN_PROC: [&CStr; 17] = [
     c"status",
 ];
 
+/// The folders beside those, whose names it can list, since that right reaches all beneath a folder.
+const OWN_FOLDERS: [&str; 6] = ["attr", "fd", "map_files", "net", "ns", "task"];
+
 /// Where a domain finds its [`Resource::NotifySocket`]. No file can ever be at this path.
 pub const NOTIFY_PATH: &str = "/proc/difc/notify";
 
@@ -81,7 +84,7 @@ pub enum Resource {
     /// A socket on which it tells the monitor that it is ready.
     NotifySocket,
     /// A socket on which it asks the broker for calls, regions and spawns. An on-demand domain
-    /// that has nothing to ask gets one only if its spawner gives it labels, or means to call it.
+    /// that has nothing to ask gets one too, unless the host runs it as a `Command`.
     ControlSocket {
         always: bool,
     },
@@ -158,7 +161,11 @@ impl Resource {
             }
             Self::System => reads(&|path| spec.is_in_system(path)),
             Self::Device(device) => matches!(access, Access::File(path, _) if path == device),
-            Self::OwnProc => reads(&|path| path.strip_prefix("/proc/self").is_ok_and(is_own_entry)),
+            Self::OwnProc => reads(&|path| {
+                path.strip_prefix("/proc/self").is_ok_and(|rest| {
+                    is_own_entry(rest) || OWN_FOLDERS.map(Path::new).contains(&rest)
+                })
+            }),
             Self::Hosts => reads(&|path| path == Path::new("/etc/hosts")),
             Self::Interfaces => reads(&|path| path == Path::new("/proc/net/if_inet6")),
             Self::Descriptor(number, stream) => {

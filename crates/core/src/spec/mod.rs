@@ -1,7 +1,7 @@
 //! A `Spec`: all that each domain of an application can touch, as plain data.
 //!
 //! It is symbolic where an instance is not known yet ("its own scratch folder", "this tenant's
-//! folder"). It is made by `difc-policy`, and nothing adds to it afterwards.
+//! folder"). It is made by `difc-policy`, and any change to it has to be verified again.
 
 mod command;
 mod grant;

@@ -15,6 +15,8 @@ use super::thread::{HostRequest, Remote};
 use crate::error::{Error, ErrorKind};
 use crate::supervise::Offence;
 
+const VALUE_HELP: &str = "a value has up to 128 bytes of letters, digits and `_-.@+`, and starts with a letter, a digit or `_`";
+
 /// One run of an on-demand domain, from [`Monitor::command`](crate::Monitor::command).
 ///
 /// The standard streams that the domain's policy does not state lead to the host. A command does
@@ -108,12 +110,16 @@ impl Command {
         let given = self.params.iter().map(|(name, value)| (&**name, &**value));
         let names = &self.remote.blueprint.plans[domain].domain().params;
         let params = Params::bind(names, given, &Params::default()).map_err(|error| {
-let problem = Diagnostic::error(error.describe(name));
-let problem = match error {
-ParamError::Unknown(unknown) => problem.suggest(&unknown, names.iter().map(String::as_str)),
-ParamError::Invalid { .. } => problem.help("a value has up to 128 bytes of letters, digits and `_-.@+`, and starts with a letter, a digit or `_`"),
-_ => problem, };
-Error::new(ErrorKind::Denied, problem) })?;
+            let problem = Diagnostic::error(error.describe(name));
+            let problem = match error {
+                ParamError::Unknown(unknown) => {
+                    problem.suggest(&unknown, names.iter().map(String::as_str))
+                }
+                ParamError::Invalid { .. } => problem.help(VALUE_HELP),
+                _ => problem,
+            };
+            Error::new(ErrorKind::Denied, problem)
+        })?;
         let bound = self.remote.blueprint.plans[domain].for_params(&params, None)?;
         let streams = capture::file_of(&[&self.input]).and_then(capture::streams);
         let (stdio, pipes) = streams.map_err(failed)?;

@@ -5,7 +5,7 @@ mod plug_in;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use difc_broker::{Authenticators, Bind, NotBound, Party, Rights};
+use difc_broker::{Authenticators, Bind, NotBound, Requester, Rights};
 use difc_core::Verified;
 use difc_core::paths::Params;
 use difc_core::spec::{Domain, Stream};
@@ -115,7 +115,7 @@ impl Bind for Blueprint {
 
     fn bind(
         &self,
-        parent: Party,
+        parent: Requester,
         domain: usize,
         params: &Params,
     ) -> Result<Option<Plan>, NotBound> {

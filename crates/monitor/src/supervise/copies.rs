@@ -18,7 +18,7 @@ impl Supervisor {
         }
         match news {
             News::Nothing | News::Closed => {}
-            News::Deaf => instance.abort(None),
+            News::SendFailed => instance.abort(None),
             News::Malformed => instance.abort(Some(Offence::MalformedRequest)),
             News::Ready => self.start_copy(index),
             News::Ended { status, clean } => self.on_copy_ended(index, status, clean),

@@ -154,7 +154,7 @@ impl Launcher {
         } else {
             Vec::new()
         };
-        let mut is_linked = self.blueprint.rights.is_linked(slot.domain);
+        let mut is_linked = self.blueprint.rights.has_control_socket(slot.domain);
         let mut renounced = Vec::new();
         if let Some(demand) = demand {
             is_linked |= demand.linked;
@@ -181,7 +181,7 @@ impl Launcher {
         let mut template = None;
         let control = is_linked.then(|| {
             if !plan.domain().syscalls.checkpoint {
-                return broker.connect(who.instance);
+                return broker.open_control_socket(who.instance);
             }
             env.push((TEMPLATE_VAR, "1".to_owned()));
             let (ours, theirs) = Template::new()?;
@@ -290,7 +290,7 @@ impl Launcher {
     ) -> io::Result<()> {
         let plan = &self.blueprint.plans[who.domain];
         let streams = self.wiring.connect(who.domain)?;
-        let control = services.broker.connect(who.instance)?;
+        let control = services.broker.open_control_socket(who.instance)?;
         services.broker.welcome(who.instance);
         for relay in streams.outputs {
             services

@@ -117,8 +117,8 @@ impl Supervisor {
     pub(super) fn start_late(&mut self) -> Option<Duration> {
         let (settled, again) = self.order.take_settled(|id| {
             self.instances
-                .iter()
-                .all(|instance| instance.who().instance != id)
+                .binary_search_by_key(&id, |instance| instance.who().instance)
+                .is_err()
         });
         settled
             .into_iter()

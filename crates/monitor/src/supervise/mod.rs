@@ -102,7 +102,7 @@ impl Supervisor {
     pub(crate) fn admit_host(&mut self) -> Result<OwnedFd, Error> {
         self.broker
             .enter(HOST, (None, 0), &Default::default(), Default::default());
-        let socket = self.broker.connect(HOST);
+        let socket = self.broker.open_control_socket(HOST);
         socket.map_err(|error| Error::cannot("make the host's control socket", error))
     }
 

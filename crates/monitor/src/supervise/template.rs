@@ -54,7 +54,7 @@ pub(super) enum News {
         clean: bool,
     },
     /// It cannot be told anything, and has to be killed.
-    Deaf,
+    SendFailed,
     Malformed,
 }
 
@@ -122,7 +122,7 @@ impl Template {
                     }
                     Err(why) => self.send(&ToTemplate::Refused(why), &[]),
                 };
-                sent.map_or(News::Deaf, |()| News::Nothing)
+                sent.map_or(News::SendFailed, |()| News::Nothing)
             }
             (Stage::Accepted, Incoming::Frame(FromTemplate::Ready), _) => News::Ready,
             (

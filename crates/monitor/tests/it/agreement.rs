@@ -27,7 +27,8 @@ const FILES: [&str; 7] = [
 ];
 const LINKS: [(&str, &str); 2] = [("to-sub", "a/sub"), ("b/to-f", "../a/f")];
 const NEW_FILES: [&str; 5] = ["new", "a/new", "a/sub/new", "to-sub/deep/new", "b/new"];
-const READABLE: [&str; 9] = [
+const READABLE: [&str; 10] = [
+    "/proc/self/fd",
     "/usr/bin/env",
     "/etc/passwd",
     "/etc/shadow",

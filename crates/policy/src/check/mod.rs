@@ -43,7 +43,7 @@ pub fn check(policy: Policy, layout: Layout) -> Result<Checked, Diagnostics> {
     Analysis::new(policy, layout)?.into_checked()
 }
 
-/// A sound policy with its decisions: the only thing that a monitor should launch.
+/// A sound policy with its decisions.
 #[derive(Debug, Clone)]
 pub struct Checked(Analysis);
 

@@ -63,7 +63,7 @@ fn warning<'a>(holder: &str, idle: impl Iterator<Item = &'a Name>) -> Option<Dia
 /// Each domain with each category or tag that it needs a privilege for.
 fn uses(analysis: &Analysis) -> HashSet<(usize, Member)> {
     let facts = &analysis.facts;
-    let (links, audiences) = (&facts.links, &facts.audiences);
+    let (links, audiences) = (facts.links(), facts.audiences());
     let parties = &facts.parties;
     let crossed = |verdict: Verdict<Reason>| match verdict.reason()? {
         Reason::Flow(_, crossing) => Some(crossing.member()),

@@ -74,7 +74,7 @@ impl<'a> DomainView<'a> {
     pub fn right(self, region: &str) -> Right {
         let region = self.analysis.facts.names.regions.get(region);
         region.map_or(Right::None, |region| {
-            self.analysis.facts.audiences.right(self.index, region)
+            self.analysis.facts.audiences().right(self.index, region)
         })
     }
 }
@@ -103,7 +103,7 @@ impl Analysis {
             .names
             .regions
             .get(region)
-            .map(|region| self.facts.audiences.seats(region));
+            .map(|region| self.facts.audiences().seats(region));
         let held = seats
             .into_iter()
             .flatten()

@@ -15,7 +15,7 @@ pub(super) fn report(facts: &Facts, violations: &[Violation], found: &mut Diagno
     for violation in violations {
         let error = match *violation {
             Violation::Link { link, peer, reason } => {
-                let link = &facts.links[link];
+                let link = &facts.links()[link];
                 let grant = Some((link.domain, link.via, link.span));
                 // One error for each grant. Those that were built in code have no span to tell them apart by.
                 if std::mem::replace(&mut reported, grant) == grant && link.span.range().is_some() {

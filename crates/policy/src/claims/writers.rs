@@ -36,7 +36,7 @@ impl Analysis {
         };
         let is_stated =
             |link: &&Link| !matches!(link.via, Via::Program | Via::Connect | Via::Listen);
-        let mut all = Vec::from_iter(self.facts.links.iter().filter(is_stated).filter_map(
+        let mut all = Vec::from_iter(self.facts.links().iter().filter(is_stated).filter_map(
             |link| match &link.target {
                 Target::Path(path) if covers(path, &link.holes) => Some(FileAccess {
                     domain: facts.domain_name(link.domain),
@@ -58,7 +58,7 @@ impl Analysis {
             };
             all.extend(
                 self.facts
-                    .audiences
+                    .audiences()
                     .seats(index)
                     .iter()
                     .map(|seat| FileAccess {

@@ -68,7 +68,7 @@ impl Analysis {
         // No arrow leads to what is left out, and that is worth seeing.
         let holes = self
             .facts
-            .links
+            .links()
             .iter()
             .flat_map(|link| &link.holes)
             .map(AsRef::as_ref);
@@ -160,7 +160,7 @@ impl Analysis {
         });
         let asks: BTreeSet<(usize, usize)> = self
             .facts
-            .links
+            .links()
             .iter()
             .filter_map(|link| match link.target {
                 Target::Domain(other) => Some((link.domain, other)),

@@ -88,7 +88,7 @@ impl Analysis {
         let facts = &self.facts;
         let granted = self
             .facts
-            .links
+            .links()
             .iter()
             .filter_map(|link| match &link.target {
                 Target::Path(path) if link.via != Via::Program => Some(path.as_path()),
@@ -96,7 +96,7 @@ impl Analysis {
             });
         let labelled = facts.policy.files.iter().map(|file| &file.path);
         let mapped = facts.policy.regions.iter().flat_map(|region| &region.file);
-        let holes = self.facts.links.iter().flat_map(|link| &link.holes);
+        let holes = self.facts.links().iter().flat_map(|link| &link.holes);
         let granted = granted.chain(holes.map(AsRef::as_ref));
         let named = labelled.chain(mapped).map(|path| path.as_path());
         granted.chain(

@@ -55,7 +55,7 @@ impl Analysis {
             analysis: self,
             permits: BTreeSet::new(),
         };
-        self.facts.links.iter().for_each(|link| list.link(link));
+        self.facts.links().iter().for_each(|link| list.link(link));
         list.regions();
         list.calls();
         list.settings();

@@ -219,7 +219,7 @@ impl<'a> Simulation<'a> {
         let path = analysis.graph().files.path(cell);
         let mut asked = analysis
             .facts
-            .links
+            .links()
             .iter()
             .filter(|it| it.on_request && it.domain == domain);
         asked.any(|it| {

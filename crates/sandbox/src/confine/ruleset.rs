@@ -102,7 +102,7 @@ impl Ruleset {
         })
     }
 
-    pub(crate) fn into_ledger(self) -> Option<ShadowRuleset> {
+    pub(crate) fn into_shadow(self) -> Option<ShadowRuleset> {
         self.shadow.map(RefCell::into_inner)
     }
 

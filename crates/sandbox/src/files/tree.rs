@@ -56,7 +56,7 @@ impl FileTree {
         }
         let mut holes = Vec::from_iter(self.holes.iter().map(PathBuf::as_path));
         holes.sort_unstable();
-        carve(&self.root, &holes, &self.shunned(), visit).map(drop)
+        carve(&self.root, &holes, &self.excluded_inodes(), visit).map(drop)
     }
 
     /// Whether the pieces of an instance that started now would have the real path `path`, which is in the
@@ -96,7 +96,7 @@ impl FileTree {
     }
 
     /// What is at the holes now. A hard link to any of it would open the hole.
-    fn shunned(&self) -> HashSet<(u64, u64)> {
+    fn excluded_inodes(&self) -> HashSet<(u64, u64)> {
         let identity = |hole: &PathBuf| {
             let file = own_link(self.root.as_fd())
                 .join(hole)
@@ -144,7 +144,7 @@ impl FileTree {
         let is_beneath = |tree: &Self, root: &Path| {
             path.strip_prefix(root)
                 .is_ok_and(|rest| !tree.holes.iter().any(|hole| is_lost_to(rest, hole)))
-                && !tree.shunned().contains(&(file.st_dev, file.st_ino))
+                && !tree.excluded_inodes().contains(&(file.st_dev, file.st_ino))
         };
         // A folder is nearly always where it was, and asking /proc costs more than looking there.
         let holds_in_place = |tree: &Self| {
@@ -199,7 +199,7 @@ pub fn matches(root: &Path, globs: &[Glob]) -> impl Iterator<Item = Option<PathB
 fn carve(
     folder: &PathFd,
     holes: &[&Path],
-    shunned: &HashSet<(u64, u64)>,
+    excluded_inodes: &HashSet<(u64, u64)>,
     visit: Visit<'_>,
 ) -> nix::Result<bool> {
     let errno = |error: std::io::Error| Errno::try_from(error).unwrap_or(Errno::EIO);
@@ -212,12 +212,12 @@ fn carve(
             child => child?,
         };
         let within = beneath(holes, &name);
-        if within.contains(&Path::new("")) || shunned.contains(&child.identity()) {
+        if within.contains(&Path::new("")) || excluded_inodes.contains(&child.identity()) {
             listable &= !child.is_folder();
         } else if within.is_empty() || !child.is_folder() {
             visit(Piece::Whole(&child))?;
         } else {
-            listable &= carve(&child, &within, shunned, visit)?;
+            listable &= carve(&child, &within, excluded_inodes, visit)?;
         }
     }
     if listable {

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 
+use difc_core::labels::Direction;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::fstat;
 
@@ -45,13 +46,15 @@ pub(super) fn ruleset(
     for device in &sandbox.devices {
         ruleset.allow(device.as_fd(), false, BOTH_WAYS)?;
     }
-    for (_, fd) in descriptors {
+    for (number, fd) in descriptors {
+        let stream = sandbox.domain().stream(*number).mode(*number);
+        let may = |way| stream.moves(way) || sandbox.filter.terminal_control;
         let flags = OFlag::from_bits_retain(fcntl(fd, FcntlArg::F_GETFL)?);
         if !flags.contains(OFlag::O_PATH) && fstat(fd)?.st_mode & libc::S_IFMT != libc::S_IFDIR {
             let mode = flags & OFlag::O_ACCMODE;
             let access = Access::Stream {
-                read: mode != OFlag::O_WRONLY,
-                write: mode != OFlag::O_RDONLY,
+                read: mode != OFlag::O_WRONLY && may(Direction::In),
+                write: mode != OFlag::O_RDONLY && may(Direction::Out),
             };
             ruleset.allow(*fd, false, access)?;
         }
@@ -92,7 +95,8 @@ pub(super) fn filter(sandbox: &Sandbox, launch: &Launch<'_>) -> Filter {
             && sandbox.watch == Watch::Needed,
         shares_terminal: launch.placement == Placement::Shared
             && find_terminal() != Err(nix::Error::ENXIO),
-        // A terminal's modes can be read by all who hold it, and so carry data.
+        // A terminal's modes carry data to all who hold it, so a one-way stream must not set them. With no
+        // such stream, any terminal that it holds is its own, or was granted both ways.
         terminal_control: sandbox.filter.terminal_control
             || !launch.stdio.iter().any(IsTerminal::is_terminal),
         root: nix::unistd::geteuid().is_root(),

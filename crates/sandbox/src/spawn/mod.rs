@@ -33,7 +33,8 @@ use crate::sys::notify::Listener;
 use crate::sys::signals::SignalState;
 use crate::unotify::{Grants, Hooks, Tracer};
 
-/// What one instance is started with. None of it can widen what the `Spec` grants.
+/// What one instance is started with. Its maker is trusted to bring the descriptors that the `Spec`
+/// describes. Any further one is refused.
 #[derive(Debug)]
 pub struct Launch<'a> {
     pub kernel: Kernel,
@@ -293,7 +294,7 @@ impl Sandbox {
             is_confined.then(|| Access::Write.rights()),
         );
         let started = Keeper::spawn(image, scratch, rights, launch.foreground, host)?;
-        Ok((started, ruleset.into_ledger()))
+        Ok((started, ruleset.into_shadow()))
     }
 }
 

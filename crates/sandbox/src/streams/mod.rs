@@ -7,7 +7,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, IsTerminal};
 use std::mem::take;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -108,7 +108,10 @@ impl Wiring {
             spec: spec.clone(),
             terminal,
             turns,
-            terminal_is_set: spec.domains.iter().any(has_terminal),
+            terminal_is_set: spec
+                .domains
+                .iter()
+                .any(|domain| has_terminal(domain) || inherits_a_terminal(domain)),
             readers,
             writers,
             files,
@@ -227,6 +230,17 @@ fn output_files(spec: &Spec) -> impl Iterator<Item = (&Path, bool)> {
 
 fn has_terminal(domain: &Domain) -> bool {
     domain.has(&Resource::Terminal)
+}
+
+/// Any device counts, since the descriptor is not ours to ask.
+fn inherits_a_terminal(domain: &Domain) -> bool {
+    let is_device = |number| {
+        std::fs::metadata(format!("/proc/self/fd/{number}"))
+            .is_ok_and(|file| file.file_type().is_char_device())
+    };
+    domain
+        .streams()
+        .any(|(number, stream)| *stream == Stream::Inherited && is_device(number))
 }
 
 fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 
@@ -21,33 +22,31 @@ const SET_IDS: i32 = if cfg!(target_env = "musl") { 34 } else { 33 };
 
 /// The keepers of one monitor.
 #[derive(Debug, Default)]
-pub struct Keepers(Mutex<Registry>);
-
-#[derive(Debug, Default)]
-pub(super) struct Registry {
+pub struct Keepers {
     /// With the host's end of the link to each.
-    pub links: HashMap<Pid, RawFd>,
-    pub ids_changed: bool,
+    links: Mutex<HashMap<Pid, RawFd>>,
+    ids_changed: AtomicBool,
 }
 
 impl Keepers {
-    pub(super) fn lock(&self) -> MutexGuard<'_, Registry> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// The caller blocks every signal first, since musl parks a thread in its handler until all have come.
+    pub(super) fn lock(&self) -> MutexGuard<'_, HashMap<Pid, RawFd>> {
+        self.links.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Whether the host has changed its ids, which ended every instance. No further one starts.
     pub fn ids_changed(&self) -> bool {
-        self.lock().ids_changed
+        self.ids_changed.load(Ordering::SeqCst)
     }
 
     fn end_all(&self) {
-        let mut registry = self.lock();
-        registry.ids_changed = true;
-        for link in registry.links.values() {
+        let links = self.lock();
+        self.ids_changed.store(true, Ordering::SeqCst);
+        for link in links.values() {
             let _ = shutdown(*link, Shutdown::Both);
         }
         let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT | WaitPidFlag::__WALL;
-        for keeper in registry.links.keys() {
+        for keeper in links.keys() {
             while waitid(Id::Pid(*keeper), peek) == Err(nix::Error::EINTR) {}
         }
     }
@@ -61,7 +60,8 @@ pub struct IdWatch {
 }
 
 impl IdWatch {
-    /// `None` for a process that cannot change its ids. The calling thread has every signal blocked.
+    /// `None` for a process that cannot change its ids. The caller must have blocked every signal that libc
+    /// lets it block.
     pub fn start(keepers: &Arc<Keepers>) -> std::io::Result<Option<Self>> {
         let (user, group) = (getresuid()?, getresgid()?);
         let is_fixed = [user.real, user.saved] == [user.effective; 2]

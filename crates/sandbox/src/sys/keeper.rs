@@ -88,7 +88,7 @@ impl Keeper {
     ) -> Result<Started, Failure> {
         let (ours, theirs) = shared_vm::link().map_err(failed(Step::Process))?;
         let link = Cell::new(theirs.as_raw_fd());
-        let _landed = host
+        let _low_fds = host
             .reserved
             .hold(std::iter::once(&link).chain(image.descriptors.iter().map(|fd| &fd.source)));
         let setup = Setup {

@@ -80,11 +80,11 @@ impl Listener {
 
     /// Answers a call. A caller that has died needs no answer, so there is no error.
     pub fn answer(&self, id: u64, answer: nix::Result<Answer>) {
-        const PROCEED: u32 = 1;
+        const CONTINUE: u32 = 1;
         const ERESTARTSYS: i32 = 512;
         let (val, error, flags) = match answer {
             Ok(Answer::Value(value)) => (value.into(), 0, 0),
-            Ok(Answer::Continue) => (0, 0, PROCEED),
+            Ok(Answer::Continue) => (0, 0, CONTINUE),
             Ok(Answer::Interrupted) => (0, -ERESTARTSYS, 0),
             Ok(Answer::Sent) => return,
             Err(errno) => (0, -(errno as i32), 0),

@@ -19,7 +19,7 @@ pub struct ReservedFds {
 }
 
 /// Descriptors under low numbers, as far as the slots go, until this is dropped.
-pub(super) struct Landed<'a> {
+pub(super) struct Held<'a> {
     reserved: &'a ReservedFds,
     count: usize,
 }
@@ -36,18 +36,18 @@ impl ReservedFds {
     }
 
     /// Replaces each number by that of a slot.
-    pub(super) fn hold<'a>(&mut self, fds: impl Iterator<Item = &'a Cell<RawFd>>) -> Landed<'_> {
-        let landed = fds
+    pub(super) fn hold<'a>(&mut self, fds: impl Iterator<Item = &'a Cell<RawFd>>) -> Held<'_> {
+        let held = fds
             .zip(&self.slots)
             .map(|(fd, slot)| fd.set(point(slot, fd.get()).unwrap_or(fd.get())));
-        Landed {
-            count: landed.count(),
+        Held {
+            count: held.count(),
             reserved: self,
         }
     }
 }
 
-impl Drop for Landed<'_> {
+impl Drop for Held<'_> {
     fn drop(&mut self) {
         for slot in self.reserved.slots.iter().take(self.count) {
             point(slot, self.reserved.blank.as_raw_fd());

@@ -72,7 +72,7 @@ pub(super) fn link() -> nix::Result<(OwnedFd, OwnedFd)> {
 
 impl SharedVmProcess {
     /// Runs `entry(argument)` with every signal blocked and the host's descriptor table, and waits
-    /// for its first message, which is `None` if it died instead.
+    /// for its first message, which is `None` if it has ended instead.
     ///
     /// # Safety
     /// `entry` is from `difc-keeper`, and `argument` is what it expects. It leaves the descriptor table and stops using
@@ -91,10 +91,7 @@ impl SharedVmProcess {
         // which `entry` may borrow until then.
         let _blocked = signals::Blocked::all();
         let mut registry = keepers.map(|keepers| keepers.lock());
-        if registry
-            .as_ref()
-            .is_some_and(|registry| registry.ids_changed)
-        {
+        if keepers.is_some_and(|keepers| keepers.ids_changed()) {
             return Err(Errno::EPERM);
         }
         // SAFETY: the two types of function differ only in name. The stack outlives the process, and the
@@ -107,7 +104,7 @@ impl SharedVmProcess {
         let pid = Pid::from_raw(Errno::result(pid)?);
         registry
             .as_mut()
-            .map(|registry| registry.links.insert(pid, link.as_raw_fd()));
+            .map(|registry| registry.insert(pid, link.as_raw_fd()));
         drop(registry);
         let handle = Self {
             pid,
@@ -121,6 +118,10 @@ impl SharedVmProcess {
         let first = raw::receive(handle.link.as_raw_fd(), libc::MSG_DONTWAIT)
             .ok()
             .flatten();
+        if first.is_none() {
+            // A change of ids hangs up the link too, and the process may then still be using `argument`.
+            handle.exited_by_itself();
+        }
         Ok((handle, first))
     }
 
@@ -147,7 +148,8 @@ impl Drop for SharedVmProcess {
         if let Some(keepers) = &self.keepers {
             // It stays listed while it runs, and its id stays ours while it is listed.
             self.exited_by_itself();
-            keepers.lock().links.remove(&self.pid);
+            let _blocked = signals::Blocked::all();
+            keepers.lock().remove(&self.pid);
         }
         while waitpid(self.pid, Some(WaitPidFlag::__WALL)) == Err(Errno::EINTR) {}
     }

@@ -222,7 +222,7 @@ impl Inquiry<'_> {
                 Some(change),
             ));
         }
-        let right = self.analysis.facts.audiences.right(domain, region);
+        let right = self.analysis.facts.audiences().right(domain, region);
         self.ground(
             facts.policy.regions[region].name.span,
             format!("the labels give `{name}` the right `{right}`"),

@@ -171,7 +171,7 @@ impl<'a> Inquiry<'a> {
 
     /// The links of a domain that have some property.
     fn links(&self, domain: usize, is_wanted: impl Fn(&Link) -> bool) -> Vec<Link> {
-        let links = self.analysis.facts.links.iter();
+        let links = self.analysis.facts.links().iter();
         links
             .filter(|link| link.domain == domain && is_wanted(link))
             .cloned()
