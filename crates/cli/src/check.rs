@@ -121,6 +121,18 @@ fn summary(args: &Args, application: &Application) -> Text {
         format!("{} of `{domain}`: {reason}", streams.join(" and "))
     });
     text.section("Discarded:", lost);
+    let views = analysis
+        .spec()
+        .domains
+        .iter()
+        .filter(|domain| domain.view.is_some());
+    let hiding = views.filter(|domain| domain.files().any(|files| !files.tree.holes.is_empty()));
+    let limits = hiding.map(|domain| {
+        format!("`{}`: only names that exist when an instance starts are protected, and one that is replaced from outside is open for a moment", domain.name.value)
+    });
+    text.section("`except` and `read_only` in a view:", limits);
+    let lacking = application.lacking_view().map(|warning| warning.message);
+    text.section("On this machine:", lacking);
     text
 }
 

@@ -20,9 +20,18 @@ pub struct Args {
 
 pub fn run(args: &Args) -> ExitCode {
     let shown = args.path.display();
+    let has_views = difc_monitor::examine_kernel()
+        .iter()
+        .any(|feature| feature.name == "namespaces" && feature.available);
+    // Or every run would warn that it has none.
+    let starter = if has_views {
+        STARTER.into()
+    } else {
+        STARTER.replace("\nprivate = ", "\n# private = ")
+    };
     let written = File::create_new(&args.path).and_then(|mut file| {
         // Half a policy would be in the way of the next attempt.
-        file.write_all(STARTER.as_bytes())
+        file.write_all(starter.as_bytes())
             .inspect_err(|_| drop(std::fs::remove_file(&args.path)))
     });
     let problem = match written {

@@ -8,7 +8,7 @@ use std::process::{ExitCode, ExitStatus};
 
 use clap::value_parser;
 use difc_monitor::{Application, Error, ErrorKind, RunOptions};
-use difc_policy::{Address, Diagnostic, Domain, Exec, PathGrant, Policy, Spanned};
+use difc_policy::{Address, Diagnostic, Domain, Exec, PathGrant, Policy, Private, Spanned};
 
 use crate::load::Settings;
 use crate::output;
@@ -62,6 +62,9 @@ struct Grants {
     /// Allow listening on HOST:PORT, on unix:PATH, or on a TCP port
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     listen: Vec<Address>,
+    /// Show it only its grants, with a /tmp, a /proc, a home folder and a loopback of its own
+    #[arg(long)]
+    private: bool,
     /// Pass on an environment variable
     #[arg(long, value_name = "NAME")]
     pass_env: Vec<OsString>,
@@ -80,6 +83,9 @@ impl Grants {
         let paths = |paths: Vec<PathBuf>| paths.into_iter().map(PathGrant::new).collect();
         let mut domain = Domain::new("main", Exec::command(command));
         domain.read = paths(self.read);
+        if self.private {
+            domain.private = Private::Always.into();
+        }
         domain.write = paths(self.write);
         domain.connect = self.connect.into_iter().map(Spanned::new).collect();
         domain.listen = self.listen.into_iter().map(Spanned::new).collect();

@@ -123,6 +123,11 @@ impl Endpoint {
         self.ip().is_some_and(|ip| ip.is_unspecified())
     }
 
+    /// Whether it is `localhost:0` or the like, which in `listen` is any port that the kernel picks.
+    pub fn is_any_free_port(&self) -> bool {
+        self.port == 0 && self.is_loopback()
+    }
+
     pub fn is_loopback(&self) -> bool {
         self.name() == Some(LOCALHOST) || self.ip().is_some_and(|ip| ip.is_loopback())
     }

@@ -7,6 +7,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use crate::placement::Placement;
 use crate::raw::{self, Arg as _, RawFd, call};
 use crate::signals::SignalState;
+use crate::view::{Script, Slot};
 use crate::{Errno, Result, Sysno, landlock, own_proc, seccomp};
 
 /// The calls made between installing the filter and `exec`. The filter has to pass them when
@@ -37,6 +38,9 @@ pub struct Image<'a> {
     pub envp: &'a [Cell<*const c_char>],
     /// Whether it gets its own id, which nobody knows beforehand, as LISTEN_PID.
     pub listen_pid: bool,
+    /// What builds its private view, and enters its working folder there.
+    pub view: Option<&'a Script<'a>>,
+    /// Its working folder without a view.
     pub cwd: RawFd,
     pub descriptors: &'a [Descriptor],
     pub ruleset: RawFd,
@@ -61,6 +65,8 @@ pub struct Descriptor {
     pub number: RawFd,
     /// Its number in the host's table, which the process replaces by that of a copy.
     pub source: Cell<RawFd>,
+    /// The slot in which its view has the same device, opened through a read-only mount.
+    pub reopened: Option<Slot>,
 }
 
 /// What the new processes leave in the host's memory. Only one of the three runs at a time.
@@ -69,6 +75,8 @@ pub struct Results {
     /// These descriptors are in the host's table.
     pub listener: Cell<Option<RawFd>>,
     pub scratch: Cell<Option<RawFd>>,
+    /// The id of the process 1 of its view.
+    pub init: Cell<Option<i32>>,
     pub failure: Cell<Option<Failure>>,
 }
 
@@ -77,6 +85,8 @@ pub struct Results {
 pub enum Step {
     Process,
     Scratch,
+    Namespaces,
+    View,
     Folder,
     Limits,
     Capabilities,
@@ -105,8 +115,11 @@ impl Image<'_> {
         unsafe {
             call!(prctl, libc::PR_SET_PDEATHSIG, libc::SIGKILL).map_err(Step::Process.failed())?;
             self.placement.enter().map_err(Step::Process.failed())?;
-            call!(fchdir, self.cwd).map_err(Step::Folder.failed())?;
+            if self.view.is_none() {
+                call!(fchdir, self.cwd).map_err(Step::Folder.failed())?;
+            }
         }
+        self.enter_view().map_err(Step::View.failed())?;
         self.enter_limits().map_err(Step::Limits.failed())?;
         let mut listen_pid = [0; 32];
         // SAFETY: takes nothing.
@@ -129,6 +142,22 @@ impl Image<'_> {
         // SAFETY: a C string and two null-terminated arrays of them.
         let errno = unsafe { self.keyed(Sysno::execve, args) }.err();
         Err(Step::Exec.failed()(errno.unwrap_or(Errno::EINVAL)))
+    }
+
+    fn enter_view(&self) -> Result<()> {
+        let Some(view) = self.view else { return Ok(()) };
+        view.run(self.ruleset)?;
+        for descriptor in self.descriptors {
+            if let Some(slot) = descriptor.reopened {
+                descriptor.source.set(
+                    view.slots
+                        .get(slot)
+                        .and_then(Cell::get)
+                        .ok_or(Errno::EBADF)?,
+                );
+            }
+        }
+        Ok(())
     }
 
     fn enter_limits(&self) -> Result<()> {
@@ -176,14 +205,17 @@ impl Image<'_> {
         unsafe { core::slice::from_raw_parts(self.filter.as_ptr().cast(), self.filter.len()) }
     }
 
-    /// False if its signals could still reach its keeper.
+    /// False if its signals could still reach its keeper, or in a view process 1.
     fn enter_landlock(&self) -> Result<bool> {
         let ruleset = self.ruleset;
         if !self.own_proc.is_empty() {
             own_proc::allow(ruleset, self.own_proc)?;
         }
         // SAFETY: takes nothing.
-        landlock::restrict(ruleset, unsafe { call!(getppid) }?)
+        let outsider = self
+            .view
+            .map_or_else(|| unsafe { call!(getppid) }, |_| Ok(1))?;
+        landlock::restrict(ruleset, outsider)
     }
 
     fn arrange_descriptors(&self) -> Result<()> {

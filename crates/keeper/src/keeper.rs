@@ -9,7 +9,7 @@ use core::mem::ManuallyDrop;
 
 use crate::child::{self, Failure, Image, Step};
 use crate::raw::{self, Fd, RawFd, call};
-use crate::{Errno, Result, landlock, own_proc, signals, sweep};
+use crate::{Errno, Result, init, landlock, own_proc, signals, sweep};
 
 /// Its first message, with the first process's id.
 pub const STARTED: i32 = 0;
@@ -19,6 +19,8 @@ pub const CHANGED: i32 = 1;
 pub const LEFT_BEHIND: i32 = 2;
 /// Far more than the frames of `start_child` and `clone` take, even where the first is inlined.
 const OWN_STACK: usize = 32 << 10;
+/// How much of the stack the keeper and the first process have. Below that is the stack of a view's process 1.
+const ABOVE_INIT: usize = 160 << 10;
 
 /// What the keeper may read until its first message.
 #[derive(Debug)]
@@ -59,8 +61,17 @@ pub unsafe extern "C" fn run(setup: *mut c_void) -> c_int {
         setup.fail(Step::Scratch.failed()(errno));
         return 0;
     }
-    let first = grant_scratch(setup).and_then(|()| start_child(setup));
-    match first.and_then(|first| Watch::new(setup, first)) {
+    // If the host ignores SIGCHLD, the kernel would discard the exit statuses.
+    signals::reset(libc::SIGCHLD);
+    let started = setup.image.view.map(|_| start_init()).transpose();
+    let init = started
+        .inspect_err(|errno| setup.fail(Step::Namespaces.failed()(*errno)))
+        .unwrap_or_default();
+    setup.image.results.init.set(init);
+    let first = started
+        .and_then(|_| grant_scratch(setup))
+        .and_then(|()| start_child(setup));
+    match first.and_then(|first| Watch::new(setup, first, init)) {
         Ok(watch) => {
             raw::send(link, [STARTED, watch.first]);
             if !own_entries.is_empty() {
@@ -73,7 +84,7 @@ pub unsafe extern "C" fn run(setup: *mut c_void) -> c_int {
         // The host learns of this from the exit, after the cleaning up.
         Err(errno) => setup.fail(Step::Process.failed()(errno)),
     }
-    sweep::end_descendants();
+    init.map_or_else(sweep::end_descendants, init::end);
     if let Some(scratch) = scratch {
         sweep::remove_folder(scratch, usize::MAX);
     }
@@ -91,15 +102,33 @@ fn grant_scratch(setup: &Setup<'_>) -> Result<()> {
     setup.scratch_rights.map_or(Ok(()), allow)
 }
 
+/// Every later child of the keeper is in the new PID namespace too.
+fn start_init() -> Result<i32> {
+    let mut here = 0_u128;
+    let top = (&raw mut here).wrapping_byte_sub(ABOVE_INIT).cast();
+    // SAFETY: nothing else uses that part of the stack, and `init::run` takes a number.
+    unsafe {
+        call!(unshare, libc::CLONE_NEWPID)?;
+        let keeper = core::ptr::without_provenance_mut(call!(getpid)?.unsigned_abs() as usize);
+        raw::cloned(libc::clone(
+            init::run,
+            top,
+            libc::CLONE_VM | libc::CLONE_FILES | libc::SIGCHLD,
+            keeper,
+        ))
+    }
+}
+
 fn start_child(setup: &Setup<'_>) -> Result<i32> {
-    // If the host ignores SIGCHLD, the kernel would discard the exit statuses.
-    signals::reset(libc::SIGCHLD);
     // The child borrows the rest of our stack, since we are suspended until it execs. An array
     // would do, but Rust touches each of its pages.
     let mut here = 0_u128;
     let top = (&raw mut here).wrapping_byte_sub(OWN_STACK).cast();
     let shared = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES;
-    let flags = shared | libc::CLONE_PIDFD | libc::SIGCHLD;
+    let namespaces = setup.image.view.map_or(0, |_| {
+        libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWNET
+    });
+    let flags = shared | namespaces | libc::CLONE_PIDFD | libc::SIGCHLD;
     let image = (&raw const setup.image).cast_mut().cast();
     // The kernel fills this in before the child runs, so the host has it even if we are killed.
     let pidfd = setup.pidfd.as_ptr();
@@ -114,6 +143,7 @@ fn start_child(setup: &Setup<'_>) -> Result<i32> {
 /// The keeper's state while the instance runs.
 struct Watch {
     first: i32,
+    init: Option<i32>,
     link: RawFd,
     host: Fd,
     host_pid: i32,
@@ -122,7 +152,7 @@ struct Watch {
 }
 
 impl Watch {
-    fn new(setup: &Setup<'_>, first: i32) -> Result<Self> {
+    fn new(setup: &Setup<'_>, first: i32, init: Option<i32>) -> Result<Self> {
         // SAFETY: this process owns no descriptor but the link, and the other calls take numbers or a C string.
         let host = unsafe {
             raw::unshare_all_but(setup.link)?;
@@ -137,6 +167,7 @@ impl Watch {
         };
         Ok(Self {
             first,
+            init,
             link: setup.link,
             host,
             host_pid: setup.host,
@@ -173,7 +204,11 @@ impl Watch {
                 if !libc::WIFCONTINUED(status) {
                     raw::send(self.link, [CHANGED, status]);
                 }
-                if libc::WIFEXITED(status) && !sweep::let_descendants_finish() {
+                if libc::WIFEXITED(status)
+                    && !self
+                        .init
+                        .map_or_else(sweep::let_descendants_finish, init::let_descendants_finish)
+                {
                     raw::send(self.link, [LEFT_BEHIND, 0]);
                 }
                 if libc::WIFEXITED(status) || libc::WIFSIGNALED(status) {
@@ -185,18 +220,8 @@ impl Watch {
 }
 
 fn is_stopped(pid: i32) -> bool {
-    let (mut name, mut text) = ([0; 32], [0_u8; 128]);
-    let folder = raw::open(
-        libc::AT_FDCWD,
-        raw::numbered(&mut name, "/proc/", pid),
-        libc::O_PATH,
-    );
-    if let Ok(stat) = folder.and_then(|folder| raw::open(folder.0, c"stat", libc::O_RDONLY)) {
-        // SAFETY: the pointer and length describe `text`.
-        let _ = unsafe { call!(read, stat.0, text.as_mut_ptr(), text.len()) };
-    }
-    // The state follows the name, which is in brackets and can hold anything.
-    text.rsplit(|&byte| byte == b')')
-        .next()
-        .is_some_and(|rest| rest.starts_with(b" T"))
+    matches!(
+        raw::status(raw::numbered(&mut [0; 32], "/proc/", pid)),
+        Some((b'T', _))
+    )
 }

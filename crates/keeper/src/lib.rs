@@ -1,7 +1,7 @@
 //! What runs in a process that shares the host's memory, and is not a thread of it.
 //!
-//! That is the [`keeper`] of each instance, the instance's first process [until `exec`](child), and
-//! the [`sentinel`]. Such a process has the thread-local storage of the thread that started it, and
+//! That is the [`keeper`] of each instance, the instance's first process [until `exec`](child), the
+//! helpers of a private [`view`], and the [`sentinel`]. Such a process has the thread-local storage of the thread that started it, and
 //! may outlive a host that held any lock. So this crate has no `std` and no allocator, and calls
 //! libc only for `clone`. It makes its own system calls, since a build can switch rustix to libc.
 //!
@@ -22,6 +22,9 @@ pub mod seccomp;
 mod own_proc;
 pub mod placement;
 pub mod sweep;
+
+mod init;
+pub mod view;
 
 pub mod child;
 

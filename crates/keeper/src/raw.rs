@@ -171,6 +171,27 @@ pub fn list(folder: &Fd, mut visit: impl FnMut(&CStr)) {
     }
 }
 
+/// The state and the parent of the process that has this `folder` in /proc.
+pub fn status(folder: &CStr) -> Option<(u8, usize)> {
+    let (folder, mut text) = (
+        open(libc::AT_FDCWD, folder, libc::O_PATH).ok()?,
+        [0_u8; 128],
+    );
+    let stat = open(folder.0, c"stat", libc::O_RDONLY).ok()?;
+    // SAFETY: the pointer and length describe `text`.
+    unsafe { call!(read, stat.0, text.as_mut_ptr(), text.len()) }.ok()?;
+    // They follow the name, which is in brackets and can hold anything.
+    let mut fields = text
+        .rsplit(|&byte| byte == b')')
+        .next()?
+        .split(|&byte| byte == b' ')
+        .skip(1);
+    Some((
+        *fields.next()?.first()?,
+        str::from_utf8(fields.next()?).ok()?.parse().ok()?,
+    ))
+}
+
 /// Formats `prefix` and a number on the stack.
 pub fn numbered<'a>(buffer: &'a mut [u8; 32], prefix: &str, number: i32) -> &'a CStr {
     struct Cursor<'a>(core::slice::IterMut<'a, u8>);

@@ -91,6 +91,13 @@ pub fn wait_for(signal: i32, nanoseconds: i64) -> bool {
     wait_for_any(bit(signal), nanoseconds)
 }
 
+/// Waits to consume one of two blocked signals, and says which.
+pub fn wait_for_either(one: i32, other: i32) -> Result<i32> {
+    let set = bit(one) | bit(other);
+    // SAFETY: the pointer is to a set of the stated size.
+    unsafe { call!(rt_sigtimedwait, &raw const set, 0, 0, SET_SIZE) }
+}
+
 fn wait_for_any(set: u64, nanoseconds: i64) -> bool {
     let limit = libc::timespec {
         tv_sec: 0,

@@ -23,7 +23,7 @@ pub fn reap(changes: i32) -> Result<Option<(i32, i32)>> {
 }
 
 /// Kills `pid` if it is our child. Only we can reap it, so its id cannot be reused meanwhile.
-fn kill_child(pid: i32) -> bool {
+pub(crate) fn kill_child(pid: i32) -> bool {
     let mut info = MaybeUninit::<libc::siginfo_t>::uninit();
     let peek = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WALL;
     // SAFETY: the pointer is to a siginfo. `waitid` refuses ids below 1, so this is no broadcast.

@@ -222,6 +222,25 @@ impl Application {
         document["set"] = self.settings.iter().cloned().collect();
     }
 
+    /// That some domains run without the view that they would have elsewhere. The policy allows for that,
+    /// so `--deny-warnings` does not count it.
+    #[doc(hidden)]
+    pub fn lacking_view(&self) -> Option<Diagnostic> {
+        let why = self.resolution.no_view.as_ref()?;
+        let domains = self
+            .analysis
+            .policy()
+            .domains
+            .iter()
+            .filter(|domain| *domain.private == difc_policy::Private::IfAvailable);
+        let names =
+            Vec::from_iter(domains.map(|domain| format!("`{}`", domain.name.value))).join(", ");
+        Some(
+            Diagnostic::warning(format!("there is no private view for {names}: {why}"))
+                .help("`difc doctor` names the cure"),
+        )
+    }
+
     /// The claims as this process's streams leave them, and the warnings that then apply.
     pub(crate) fn at_launch(&self) -> (Vec<Claim>, Diagnostics) {
         let mut claims = self.claims.clone();
@@ -255,7 +274,9 @@ impl Application {
             .spec()
             .domains
             .iter()
-            .filter(|domain| domain.name.value == actor.trim_start_matches("domain:"))
+            .filter(|domain| {
+                domain.name.value == actor.trim_start_matches("domain:") && domain.view.is_none()
+            })
             .flat_map(|domain| domain.files());
         let is_withheld = |files: &&Files| {
             let root = PathFd::open(&files.tree.root)
@@ -270,7 +291,11 @@ impl Application {
             .filter(is_withheld)
             .map(|files| files.tree.clone())
             .collect();
-        Ok(Question::about_file(actor, action, real)?.without(carved))
+        let existing = real
+            .ancestors()
+            .find(|above| above.symlink_metadata().is_ok())
+            .map(Into::into);
+        Ok(Question::about_file(actor, action, real)?.on_this_machine(carved, existing))
     }
 
     /// The text that diagnostics point into.
@@ -311,7 +336,23 @@ impl Application {
                 .into_iter()
                 .filter(|found| found.urgent)
                 .for_each(&mut report);
-            let describe = |record: &mut Value| self.add_these_claims(&claims, record);
+            self.lacking_view().into_iter().for_each(&mut report);
+            let describe = |record: &mut Value| {
+                self.add_these_claims(&claims, record);
+                let views = self
+                    .analysis
+                    .spec()
+                    .domains
+                    .iter()
+                    .filter(|domain| domain.view.is_some());
+                record["views"] = views.map(|domain| domain.name.as_str()).collect();
+                record["spec"] = if self.resolution.no_view.is_some() {
+                    "without-view"
+                } else {
+                    "as-written"
+                }
+                .into();
+            };
             let status =
                 job::run_observed(blueprint, &self.analysis, &describe, options, &mut report)?;
             claims::links_made(&claims, &self.analysis, &self.resolution)

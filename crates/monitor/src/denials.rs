@@ -1,8 +1,9 @@
 //! Denials for people: each once, as it happens, with the rest gathered at the end.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::process::ExitStatus;
 
+use difc_core::spec::Domain;
 use difc_policy::Diagnostic;
 
 use crate::decision::{Act, Decision, Seen, grant_line};
@@ -10,6 +11,7 @@ use crate::error::Error;
 use crate::observer::{MessageSink, Observer};
 use crate::plan::Plan;
 use crate::supervise::Event;
+use crate::view_cures;
 
 /// How many denials in one folder get a message each, and how many a line of a summary names.
 const NAMED: usize = 5;
@@ -17,6 +19,8 @@ const NAMED: usize = 5;
 const LINE_BYTES: usize = 80;
 /// For each domain, since its instances come and go, and each has only its own limit.
 const REMEMBERED_BYTES: usize = 4 << 20;
+
+const ASK_FOR_A_VIEW: &str = "`private = true`, or `--private`";
 
 /// By domain, then by remedy.
 type Gathered = BTreeMap<String, BTreeMap<Option<String>, Vec<Act>>>;
@@ -29,6 +33,8 @@ pub(crate) struct Denials {
     by_folder: HashMap<(usize, String), usize>,
     crowded: Gathered,
     probes: Gathered,
+    /// The domains with a probe that a view would have answered.
+    curable: BTreeSet<String>,
 }
 
 impl Observer for Denials {
@@ -42,6 +48,10 @@ impl Observer for Denials {
             return Ok(());
         };
         let name = &plans[who.domain].name.value;
+        let cure = cure(plans[who.domain].domain(), &decision.act);
+        if cure.is_some() && decision.probe {
+            self.curable.insert(name.clone());
+        }
         let gather = |into: &mut Gathered, remedy: Option<String>| {
             let acts = into.entry(name.clone()).or_default().entry(remedy);
             acts.or_default().push(decision.act.clone());
@@ -51,7 +61,10 @@ impl Observer for Denials {
         } else if let Some(line) = self.overflows(who.domain, decision) {
             gather(&mut self.crowded, Some(line));
         } else {
-            report(message(name, decision));
+            report(
+                cure.into_iter()
+                    .fold(message(name, decision), Diagnostic::note),
+            );
         }
         Ok(())
     }
@@ -67,7 +80,11 @@ impl Observer for Denials {
                 let lines = groups
                     .iter()
                     .map(|(remedy, acts)| line(remedy.as_deref(), acts));
-                report(lines.fold(title, Diagnostic::note));
+                let summary = lines.fold(title, Diagnostic::note);
+                report(match std::ptr::eq(gathered, &self.probes) && self.curable.contains(name) {
+                    true => summary.help(format!("if it needs those, a private view has a /proc and a loopback of its own: {ASK_FOR_A_VIEW}")),
+                    false => summary,
+                });
             }
         }
         Ok(())
@@ -97,6 +114,27 @@ fn probe_remedy(decision: &Decision) -> Option<String> {
     line.or_else(|| decision.remedy.clone())
 }
 
+/// How a private view would help with `act`, if the domain has none.
+fn cure(domain: &Domain, act: &Act) -> Option<String> {
+    (domain.view.is_none() && !domain.syscalls.compute && !domain.syscalls.checkpoint)
+        .then_some(())?;
+    let is_beside_a_hole = |path: &std::path::Path| {
+        domain
+            .files()
+            .any(|files| files.is_written() && files.tree.covers(path) && files.tree.root != path)
+    };
+    let what = match act {
+        Act::CreateOrRemove(path) if is_beside_a_hole(path) => {
+            "the rest of a folder with `except` or `read_only` works as usual".into()
+        }
+        _ => format!(
+            "it has {} of its own",
+            view_cures::own_thing(act, std::env::home_dir().as_deref())?
+        ),
+    };
+    Some(format!("in a private view {what}: {ASK_FOR_A_VIEW}"))
+}
+
 fn message(name: &str, decision: &Decision) -> Diagnostic {
     let warning = Diagnostic::warning(format!("`{name}` {decision}"));
     let help = match (&decision.remedy, &decision.act) {
@@ -104,6 +142,7 @@ fn message(name: &str, decision: &Decision) -> Diagnostic {
         (Some(line), Act::LookUp(_)) => format!("in [domains.{name}], with the right port: {line}"),
         (Some(line), _) => format!("in [domains.{name}]: {line}"),
         (None, Act::Overflow) => "mend those above, and trace it again".to_owned(),
+        (None, act) if view_cures::own_thing(act, None).is_some() => return warning,
         (None, _) => "no policy can allow this".to_owned(),
     };
     warning.help(help)

@@ -70,6 +70,15 @@ pub fn examine_kernel() -> Vec<KernelFeature> {
                 .map(|()| "finding a domain's processes".to_owned())
                 .map_err(explain),
         ),
+        match difc_sandbox::view::probe().map_err(explain) {
+            Ok(()) => optional("namespaces", true, "the private view", ""),
+            Err(why) => optional(
+                "namespaces",
+                false,
+                "",
+                &format!("no private view, since {why}"),
+            ),
+        },
         optional(
             "seccomp listener",
             filter(true).is_ok(),

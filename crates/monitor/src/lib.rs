@@ -56,6 +56,8 @@ mod auth;
 mod claims;
 
 mod decision;
+mod view_cures;
+
 mod denials;
 mod doctor;
 mod embed;

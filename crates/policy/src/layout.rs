@@ -1,13 +1,15 @@
 //! What the file system says about the paths in a policy. The monitor finds that out, so that
 //! this crate does no I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use difc_core::paths::{Subtree, shorten};
 
 use crate::policy::params::split;
-use crate::{Address, Exec, Glob, Match, Output, PathGrant, Policy, Span, Spanned};
+use crate::{
+    Address, Domain, Exec, Glob, Match, Output, PathGrant, Policy, Private, Span, Spanned,
+};
 
 /// Why a policy names a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -95,7 +97,11 @@ impl Policy {
                         create: grant.create,
                         ..named(&grant.path, role)
                     });
-                    all.extend(grant.except.iter().map(|it| named(it, PathRole::Except)));
+                    all.extend(
+                        grant
+                            .exceptions()
+                            .map(|entry| named(entry, PathRole::Except)),
+                    );
                 }
             }
             let addresses = domain.connect.iter().chain(&domain.listen);
@@ -200,6 +206,15 @@ pub struct Layout {
     /// The real paths that are left out of the system set.
     #[doc(hidden)]
     pub system_holes: Vec<PathBuf>,
+    /// The symbolic links by which programs name the members of the system set.
+    #[doc(hidden)]
+    pub system_links: Vec<PathBuf>,
+    /// The launcher's home folder.
+    #[doc(hidden)]
+    pub home: Option<Resolved>,
+    /// The real paths among `paths` at which nothing is when the run starts.
+    #[doc(hidden)]
+    pub absent: BTreeSet<PathBuf>,
     #[doc(hidden)]
     pub machine: Machine,
 }
@@ -211,6 +226,8 @@ pub struct Machine {
     pub limits_udp: bool,
     /// Whether it can keep a domain to the Unix sockets that it serves itself.
     pub limits_unix_sockets: bool,
+    /// Whether it allows the namespaces of a private view.
+    pub allows_views: bool,
     /// Whether domains run as user 0.
     pub is_root: bool,
     /// In bytes.
@@ -233,9 +250,13 @@ impl Layout {
             policy_file: None,
             scratch: None,
             system_holes: Vec::new(),
+            system_links: Vec::new(),
+            home: None,
+            absent: BTreeSet::new(),
             machine: Machine {
                 limits_udp: true,
                 limits_unix_sockets: true,
+                allows_views: true,
                 is_root: false,
                 memory: u64::MAX,
                 memory_quota: None,
@@ -285,17 +306,31 @@ impl Layout {
             .map(|resolved| resolved.real.as_path())
     }
 
-    /// What a grant covers. Its holes are where each of its `except` leads, the symbolic links on the
-    /// way there, and the policy's other paths that one of its patterns matches.
+    /// Whether a domain has a private view on this machine.
+    #[doc(hidden)]
+    pub fn has_view(&self, domain: &Domain) -> bool {
+        match *domain.private {
+            Private::Never => false,
+            Private::Always => true,
+            Private::IfAvailable => self.machine.allows_views,
+        }
+    }
+
+    /// What a grant covers in full.
     #[doc(hidden)]
     pub fn subtree(&self, grant: &PathGrant) -> Subtree {
+        self.subtree_without(grant, grant.exceptions())
+    }
+
+    /// Its holes are where each of `entries` leads, the symbolic links on the way there, and the
+    /// policy's other paths that one of their patterns matches.
+    pub(crate) fn subtree_without<'a>(
+        &self,
+        grant: &PathGrant,
+        entries: impl Iterator<Item = &'a Spanned<PathBuf>> + Clone,
+    ) -> Subtree {
         let root = self.real(&grant.path).unwrap_or(&grant.path);
-        let resolved = || {
-            grant
-                .except
-                .iter()
-                .filter_map(|named| self.paths.get(&**named))
-        };
+        let resolved = || entries.clone().filter_map(|named| self.paths.get(&**named));
         let named = resolved().flat_map(|way| way.links.iter().chain([&way.real]));
         let mut holes = Vec::from_iter(named.filter(|hole| hole.starts_with(root)).cloned());
         let globs = Vec::from_iter(

@@ -32,6 +32,8 @@ pub mod net;
 pub mod confine;
 pub mod observe;
 
+pub mod view;
+
 pub mod streams;
 pub mod unotify;
 
@@ -41,4 +43,4 @@ mod spawn;
 
 pub use error::{Error, ErrorKind, reason};
 pub use sandbox::{Bindings, Sandbox};
-pub use spawn::{Launch, Spawned};
+pub use spawn::{Host, Launch, Spawned};

@@ -10,6 +10,8 @@ use crate::error::{Error, ErrorKind};
 /// Its keeper, first process, listener and scratch folder, the two ends of the pipe into it, and
 /// two relays, each with a file at its end.
 pub const PER_DOMAIN: usize = 10;
+/// Two namespaces, the root, the skeleton, a pidfd and the name server's socket.
+pub const PER_VIEW: usize = 6;
 /// For what is open only briefly, and for the sockets that the monitor makes for a guest.
 const SPARE: u64 = 32;
 

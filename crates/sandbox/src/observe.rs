@@ -23,6 +23,12 @@ const OPTIONAL: [&str; 12] = [
 /// How the names of caches and counters start, which Python and Java write if they can.
 const CACHES: [&str; 2] = ["__pycache__", "hsperfdata_"];
 
+/// How an [`Attempt::Syscall`] names the uses of sockets that a private view would allow.
+pub const UDP: &str = "socket, for UDP";
+pub const NETLINK: &str = "socket, for netlink";
+pub const UDP_SERVER: &str = "bind, for UDP on loopback";
+pub const ANY_PORT: &str = "listen, on a port that the kernel picks";
+
 /// How much of what an instance does is seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Watch {

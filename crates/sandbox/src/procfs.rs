@@ -1,13 +1,18 @@
 //! What /proc says about a process.
 
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
 use nix::unistd::Pid;
 
 /// One field of its `status` file.
 pub fn status(pid: Pid, field: &str) -> Option<String> {
+    status_in("/proc", pid, field)
+}
+
+fn status_in(proc: &str, pid: Pid, field: &str) -> Option<String> {
     // The kernel escapes line breaks in the one field that a process controls, its name.
-    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = std::fs::read(format!("{proc}/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     let value = status
         .lines()
@@ -23,7 +28,40 @@ pub fn is_pending(pid: Pid, signal: i32) -> bool {
 }
 
 pub fn parent(pid: Pid) -> Option<Pid> {
-    status(pid, "PPid")?.parse().ok().map(Pid::from_raw)
+    parent_in("/proc", pid)
+}
+
+/// The same in another PID namespace, which is mounted at `proc`.
+pub fn parent_in(proc: &str, pid: Pid) -> Option<Pid> {
+    status_in(proc, pid, "PPid")?
+        .parse()
+        .ok()
+        .map(Pid::from_raw)
+}
+
+/// An id as the process itself knows it, from a field such as `NSpid`.
+pub fn innermost(pid: Pid, field: &str) -> Option<Pid> {
+    status(pid, field)?
+        .split_whitespace()
+        .last()?
+        .parse()
+        .ok()
+        .map(Pid::from_raw)
+}
+
+/// The state of the TCP socket with this inode in our network namespace, as the kernel numbers them.
+pub fn tcp_state(inode: u64) -> Option<u8> {
+    let inode = inode.to_string();
+    let tables = ["tcp", "tcp6"]
+        .into_iter()
+        .flat_map(|table| std::fs::File::open(format!("/proc/self/net/{table}")));
+    tables
+        .flat_map(|table| BufReader::new(table).lines().map_while(Result::ok))
+        .find_map(|line| {
+            let mut fields = line.split_whitespace();
+            let state = u8::from_str_radix(fields.nth(3)?, 16).ok();
+            state.filter(|_| fields.nth(5) == Some(&inode))
+        })
 }
 
 /// One line of `mountinfo`.

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use difc_core::Verified;
 use difc_core::labels::Mode;
 use difc_core::paths::{ParamPath, Params};
-use difc_core::spec::{Domain, Files, Opened, Resource};
+use difc_core::spec::{Domain, Files, Opened, Own, Resource};
 use nix::errno::Errno;
 
-use crate::confine::filter::Filter;
+use crate::confine::filter::{Filter, InView};
 use crate::error::{Error, ErrorKind};
 use crate::files::{FileTree, PathFd};
 use crate::net::Network;
@@ -26,6 +26,7 @@ pub struct Bindings {
     system: Arc<[FileTree]>,
     /// The launcher's variables.
     env: Arc<BTreeMap<OsString, OsString>>,
+    pub(crate) forbids_fifos: bool,
 }
 
 impl Bindings {
@@ -48,6 +49,7 @@ impl Bindings {
             system: system.collect(),
             files,
             env: Arc::new(std::env::vars_os().collect()),
+            forbids_fifos: spec.forbids_fifos(),
         }
     }
 
@@ -128,7 +130,7 @@ impl Sandbox {
             filter: Filter::new(&domain.syscalls)?,
             watch: Watch::Needed,
         };
-        let mut network = Network::default();
+        let (mut network, mut view) = (Network::default(), InView::default());
         for resource in domain.resources() {
             match resource {
                 Resource::Files(files) => {
@@ -142,11 +144,16 @@ impl Sandbox {
                 Resource::Device(path) => this.devices.extend(bindings.file(path).cloned()),
                 Resource::OwnProc => this.own_proc = true,
                 Resource::Scratch => this.scratch = true,
+                Resource::Own(Own::Ipc) => view.own_ipc = true,
+                Resource::Own(Own::Loopback) => view.own_loopback = true,
+                // `view::Contents` mounts these.
+                Resource::Own(Own::Folder(_) | Own::Proc | Own::Terminals) => {}
                 Resource::Terminal => this.filter.terminal_control = true,
                 Resource::Connect(address) => network.connect.add(address),
                 Resource::Listen(address) => network.listen.add(address),
                 Resource::NameServers { udp } => {
-                    (network.name_servers, this.filter.udp) = (true, *udp)
+                    // In a view, the monitor passes the questions on.
+                    (network.name_servers, this.filter.udp) = (true, *udp && domain.view.is_none())
                 }
                 Resource::EphemeralPort => network.ephemeral_port = true,
                 Resource::Hosts => network.hosts = true,
@@ -159,6 +166,7 @@ impl Sandbox {
                 Resource::Report(_) | Resource::Accept(_) => {}
             }
         }
+        this.filter.view = domain.view.as_ref().map(|_| view);
         this.network = Arc::new(network.fenced_from(|| bindings.spec.fenced_endpoints(index)));
         Ok(this)
     }

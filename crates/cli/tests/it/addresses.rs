@@ -4,13 +4,19 @@ use std::net::TcpListener;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 
-use crate::support::{Bench, as_each_user};
+use crate::support::{Bench, as_each_user, assert_refused};
+use crate::views::by_mode;
 
-/// As each user, both with `pidfd_getfd` and without, as in a container.
+/// With `pidfd_getfd` and without, as in a container. A view needs it.
+fn settings() -> &'static [&'static str] {
+    by_mode(&["", "python3 restrict.py 1 438"], &[""])
+}
+
+/// As each user, in each of those.
 fn in_each_setting(test: impl Fn(&Bench, &dyn Fn(&str, &str) -> String)) {
     as_each_user(|bench| {
         bench.file("restrict.py", include_str!("../cases/restrict.py"));
-        for launcher in ["", "python3 restrict.py 1 438"] {
+        for launcher in settings() {
             test(bench, &|grants, code| {
                 bench.attempt(&format!("{launcher} difc run {grants} --"), code)
             });
@@ -59,12 +65,12 @@ fn an_address_grant_opens_that_address_alone() {
                 "EPERM",
             ),
         ] {
-            assert_eq!(attempt(&grants, &code), errno, "{code}");
+            assert_refused(&attempt(&grants, &code), errno, &code);
             assert_eq!(bench.attempt("", &code), "ok", "control: {code}");
         }
         assert_eq!(
             attempt(&format!("--connect 127.0.2.1:{port}"), &to("::1", six)),
-            "EACCES"
+            by_mode("EACCES", "ECONNREFUSED")
         );
     });
 }
@@ -146,7 +152,8 @@ fn listening_by_address() {
             attempt(&format!("--listen 0.0.0.0:{port}"), &on("127.0.2.5")),
             "ok"
         );
-        assert_eq!(attempt(&grants, &on("127.0.2.5")), "EACCES");
+        // A view has a loopback of its own for these.
+        assert_eq!(attempt(&grants, &on("127.0.2.5")), by_mode("EACCES", "ok"));
         assert_eq!(bench.attempt("", &on("127.0.2.5")), "ok");
         let dual = format!(
             "s = socket.create_server(('::', {port}), family=socket.AF_INET6, dualstack_ipv6=True)\n\
@@ -181,13 +188,16 @@ fn a_unix_grant_opens_that_socket_alone() {
             "ok"
         );
         assert_eq!(attempt(grants, &to("later.sock")), "ENOENT");
-        assert_eq!(attempt(grants, &to("../outside/closed.sock")), "EACCES");
+        assert_eq!(
+            attempt(grants, &to("../outside/closed.sock")),
+            by_mode("EACCES", "ENOENT")
+        );
         // What a domain puts in the socket's place is not what was granted.
         let planted = format!(
             "os.symlink('../outside/closed.sock', 'later.sock')\n{}",
             to("later.sock")
         );
-        assert_eq!(attempt(grants, &planted), "EACCES");
+        assert_eq!(attempt(grants, &planted), by_mode("EACCES", "ELOOP"));
         assert_eq!(bench.attempt("", &to("later.sock")), "ok");
         std::fs::remove_file(bench.path("later.sock")).unwrap();
     });
@@ -215,7 +225,7 @@ input(); s = socket.socket(socket.AF_UNIX); s.connect('app.sock'); print(s.recv(
             from = "server"
             to = "net""#,
         );
-        for launcher in ["", "python3 restrict.py 1 438"] {
+        for launcher in settings() {
             // As a crash leaves it.
             drop(UnixListener::bind(bench.path("app.sock")).unwrap());
             bench.own(&bench.path("app.sock"));
@@ -230,7 +240,11 @@ input(); s = socket.socket(socket.AF_UNIX); s.connect('app.sock'); print(s.recv(
         let on = |path: &str| format!("socket.socket(socket.AF_UNIX).bind('{path}')");
         let run = "difc run --listen unix:app.sock --";
         assert_eq!(bench.attempt(run, &on("app.sock")), "EADDRINUSE");
-        bench.refuses("--listen unix:app.sock", &on("other.sock"), "EACCES");
+        bench.refuses(
+            "--listen unix:app.sock --read .",
+            &on("other.sock"),
+            "EACCES",
+        );
     });
 }
 

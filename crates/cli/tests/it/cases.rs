@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::support::{Bench, as_each_user, outcome};
+use crate::views::{by_mode, in_view};
 
 fn folder(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -25,7 +26,13 @@ fn run(bench: &Bench, kind: &str, case: &str, launcher: &str) {
             .env("RUN", launcher)
             .env("CASES", bench.path("../cases")),
     );
-    let expected = bench.read(&format!("../cases/{case}.out"));
+    // Where a view rightly gives another result, that has a file of its own.
+    let own = format!("../cases/{case}.private.out");
+    let expected = bench.read(&if in_view() && bench.path(&own).exists() {
+        own
+    } else {
+        format!("../cases/{case}.out")
+    });
     assert_eq!(
         bench.read("../tmp/out"),
         expected,
@@ -42,8 +49,10 @@ macro_rules! cases {
             $(#[test]
             fn $case() {
                 let case = stringify!($case).replace('_', "-");
-                as_each_user(|bench| run(bench, $kind, &case, "difc run --write ."));
-                if $control {
+                // Not by the wrapper, whose shell would change the state of signals.
+                let launcher = |bench: &Bench| by_mode("difc run --write .".into(), format!("{} run --private --write .", bench.path("../bin/plain/difc").display()));
+                as_each_user(|bench| run(bench, $kind, &case, &launcher(bench)));
+                if $control && !in_view() {
                     as_each_user(|bench| run(bench, $kind, &case, "env"));
                 }
             })*

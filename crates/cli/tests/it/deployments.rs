@@ -1,6 +1,6 @@
 //! The ready policies that use the network, run with their real programs.
 
-mod container;
+super::without_a_view! { mod container; }
 
 use crate::island::{on_an_island, web_server};
 use crate::support::{Bench, as_each_user};

@@ -1,19 +1,18 @@
 //! What Landlock alone would allow, and what it denies, each beside an unconfined control.
 
-mod collusion;
-mod filter;
 mod kernels;
 mod monitor;
-mod probe;
-mod threat_model;
+super::without_a_view! { mod collusion; mod filter; pub mod probe; mod threat_model; }
 mod watching;
 
+use super::without_a_view;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::os::unix::process::CommandExt;
 
 use crate::not_run::not_run;
 use crate::support::{Bench, as_each_user, landlock_abi};
+use crate::views::{by_mode, in_view};
 
 #[test]
 fn files_outside_the_grants() {
@@ -23,7 +22,7 @@ fn files_outside_the_grants() {
             "os.listdir('../outside')",
             "open('../outside/new', 'w')",
             "os.truncate('../outside/secret', 3)",
-            "os.listdir('/tmp')",
+            by_mode("os.listdir('/tmp')", "os.listdir('/var/log')"),
             "open('/proc/1/cmdline')",
             "os.rename('../outside/new', 'moved')",
         ] {
@@ -56,22 +55,43 @@ fn mode_owner_and_times_outside_write_grants() {
             "os.chown('link', os.getuid(), os.getgid())",
             "os.utime('link', (1, 2))",
             "os.utime(os.open('link', os.O_RDONLY))",
+        ] {
+            bench.refuses("--write . --read ../outside", code, "EPERM");
+        }
+        // In a view these are its own, unless it can be handed one.
+        let grants = by_mode("--write .", "--write . --connect unix:peer.sock");
+        for code in [
             "os.fchmod(os.memfd_create('x'), 0o600)",
             "os.fchmod(os.pipe()[0], 0o666)",
         ] {
-            bench.refuses("--write . --read ../outside", code, "EPERM");
+            bench.refuses(grants, code, "EPERM");
         }
         bench.refuses(
             "--write /",
             "os.fchmod(os.memfd_create('x'), 0o600)",
             "EPERM",
         );
-        bench.allows("--write ../outside/secret", "os.chmod('link', 0o600)");
-        bench.refuses(
-            "--write ../outside/secret",
-            "os.chmod('../outside', 0o750)",
-            "EPERM",
+        bench.allows(
+            by_mode(
+                "--write ../outside/secret",
+                "--write ../outside/secret --read .",
+            ),
+            "os.chmod('link', 0o600)",
         );
+        let before = bench.path("../outside").metadata().unwrap().permissions();
+        // In a view, the folder above a grant is a stand-in.
+        let confined = bench.attempt(
+            "difc run --write ../outside/secret --",
+            "os.chmod('../outside', 0o711)",
+        );
+        assert_eq!(
+            (
+                &*confined,
+                bench.path("../outside").metadata().unwrap().permissions()
+            ),
+            (by_mode("EPERM", "ok"), before)
+        );
+        assert_eq!(bench.attempt("", "os.chmod('../outside', 0o711)"), "ok");
     });
 }
 
@@ -98,7 +118,7 @@ seen = set()
 for turn in range(10**9):
     try: os.chmod('link', 0o777); seen.add(0)
     except OSError as error: seen.add(error.errno)
-    if turn > 2000 and seen >= {0, errno.EPERM}: break
+    if turn > 2000 and seen >= {0, REFUSED}: break
 ";
     let bench = Bench::new(None);
     let mode = || {
@@ -110,7 +130,15 @@ for turn in range(10**9):
             .mode()
     };
     let before = mode();
-    bench.allows("--write .", race);
+    // In a view, a Unix socket has these calls checked.
+    let (grants, refused) = by_mode(
+        ("--write .", "errno.EPERM"),
+        (
+            "--write . --read ../outside --connect unix:peer.sock",
+            "errno.EROFS",
+        ),
+    );
+    bench.allows(grants, &race.replace("REFUSED", refused));
     assert_eq!(mode(), before);
 }
 
@@ -207,6 +235,7 @@ fn opening_with_no_access_mode() {
     });
 }
 
+super::without_a_view! {
 #[test]
 fn the_machines_sockets_in_its_own_proc_folder() {
     as_each_user(|bench| {
@@ -217,6 +246,7 @@ fn the_machines_sockets_in_its_own_proc_folder() {
         bench.refuses("", "open('/proc/self/net/unix')", "EACCES");
         bench.refuses("", "open('/proc/thread-self/net/unix')", "EACCES");
     });
+}
 }
 
 #[test]
@@ -232,9 +262,10 @@ fn a_script_gets_no_file_by_naming_it_in_its_first_line() {
         .printed("secret\n");
     bench
         .sh("difc run -- ./script")
-        .failed(1, &["Permission denied"]);
+        .failed(1, &[by_mode("Permission denied", "No such file")]);
 }
 
+super::without_a_view! {
 #[test]
 fn what_the_promises_leave_out_is_as_documented() {
     let look = "os.stat('../outside/secret'); os.readlink('../outside/link')";
@@ -249,6 +280,7 @@ fn what_the_promises_leave_out_is_as_documented() {
             "import time; os.getsid({other}); os.pidfd_open({other}); time.clock_gettime({clock})"
         ),
     );
+}
 }
 
 #[test]
@@ -267,11 +299,13 @@ fn unix_sockets_of_others() {
         let pair = "socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', 'datagram')";
         bench.refuses("--write .", pair, "EACCES");
         let name = format!("'\\0{}'", bench.path("").display());
-        bench.refuses(
-            "",
-            &format!("s = socket.socket(socket.AF_UNIX); s.bind({name}); s.listen()"),
-            "EACCES",
-        );
+        if !in_view() {
+            bench.refuses(
+                "",
+                &format!("s = socket.socket(socket.AF_UNIX); s.bind({name}); s.listen()"),
+                "EACCES",
+            );
+        }
     });
 }
 
@@ -303,6 +337,7 @@ socket.socket(socket.AF_UNIX).connect(a.getsockname()); a.accept()";
     as_each_user(|bench| assert_eq!(bench.attempt("difc run --", serve), expected));
 }
 
+super::without_a_view! {
 #[test]
 fn system_v_ipc() {
     as_each_user(|bench| {
@@ -322,6 +357,7 @@ fn system_v_ipc() {
             "EPERM",
         );
     });
+}
 }
 
 #[test]
@@ -370,6 +406,7 @@ fn other_processes_of_the_user() {
     });
 }
 
+super::without_a_view! {
 #[test]
 fn its_keeper() {
     as_each_user(|bench| {
@@ -385,6 +422,7 @@ fn its_keeper() {
             "EACCES",
         );
     });
+}
 }
 
 #[test]
@@ -446,10 +484,14 @@ fn root_has_no_capabilities_and_borrows_none() {
             bench.file("f", "");
             bench.refuses("--write .", "os.chmod('f', 0o4755)", "EPERM");
             bench.refuses("--write .", "os.open('g', os.O_CREAT, 0o4755)", "EPERM");
-            bench.refuses("--write .", "os.chown('f', 1234, 1234)", "EPERM");
+            bench.refuses(
+                "--write .",
+                "os.chown('f', 1234, 1234)",
+                by_mode("EPERM", "EINVAL"),
+            );
             bench.refuses("--write .", "os.chmod('f', 0o600)", "EPERM");
             bench.refuses("--write .", "open('f')", "EACCES");
-            bench.refuses("", "os.setuid(1234)", "EPERM");
+            bench.refuses("", "os.setuid(1234)", by_mode("EPERM", "EINVAL"));
             bench.refuses("", "open('/etc/shadow')", "EACCES");
         }
     });
@@ -474,7 +516,7 @@ fn denied_and_allowed_system_calls() {
         "EPERM"
     );
     let trace_me = "child = os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '60')\ntry: checked(libc.ptrace(0x4206, child, 0, 0))\nfinally: os.kill(child, 9)";
-    assert_eq!(narrowed(&bench, "", trace_me), "EPERM");
+    assert_eq!(narrowed(&bench, "", trace_me), by_mode("EPERM", "ok"));
     assert_eq!(
         narrowed(&bench, "syscalls.allow = ['ptrace']", trace_me),
         "ok"
@@ -483,7 +525,7 @@ fn denied_and_allowed_system_calls() {
         narrowed(
             &bench,
             "syscalls.allow = ['ptrace']",
-            "checked(libc.ptrace(0x4206, os.getppid(), 0, 0))"
+            "checked(libc.ptrace(0x4206, os.getppid() or 1, 0, 0))"
         ),
         "EPERM"
     );
@@ -506,8 +548,12 @@ fn compute_and_no_system() {
         };
         for keys in ["system = false", "syscalls.base = 'compute'"] {
             run(keys, "read line; echo $line").printed("in\n");
-            run(keys, "read line </etc/passwd").failed(2, &["Permission denied"]);
-            run(keys, "exec /bin/true").failed(126, &["Permission denied"]);
+            run(keys, "read line </etc/passwd")
+                .failed(2, &[by_mode("Permission denied", "No such file")]);
+            run(keys, "exec /bin/true").failed(
+                by_mode(126, 127),
+                &[by_mode("Permission denied", "not found")],
+            );
         }
         run("", "read line </etc/passwd; /bin/true").printed("");
         run("system = false", "(echo forked); echo x >$TMPDIR/f").printed("forked\n");

@@ -36,3 +36,45 @@ mod signing;
 mod support;
 mod systemd;
 mod trace;
+mod view;
+#[path = "../../../../tests/views.rs"]
+mod views;
+
+/// Holds tests of how things are done without a view. `view` has their counterparts.
+macro_rules! without_a_view {
+    ($($item:item)*) => { $($item)* };
+}
+use without_a_view;
+
+/// The tests of confinement once more.
+#[path = "."]
+#[allow(
+    clippy::duplicate_mod,
+    unused,
+    reason = "the same files, less some of their tests"
+)]
+mod in_a_view {
+    macro_rules! left_out {
+        ($($item:item)*) => {};
+    }
+    use left_out as without_a_view;
+
+    mod addresses;
+    mod calls;
+    mod cases;
+    mod deployments;
+    mod gaps;
+    mod limits;
+    mod names;
+    mod network;
+    mod order;
+    mod outputs;
+    mod paths;
+    mod pipelines;
+    mod restore;
+    mod run_time;
+    mod servers;
+    mod signals;
+    mod signing;
+    mod systemd;
+}

@@ -123,6 +123,7 @@ fn python() {
     only_listed_names_resolve("dial.py", PYTHON, "true", "python3 dial.py");
 }
 
+super::without_a_view! {
 #[test]
 fn a_name_server_is_out_of_reach() {
     on_an_island(|_| {
@@ -136,6 +137,7 @@ fn a_name_server_is_out_of_reach() {
             }
         });
     });
+}
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::process::Stdio;
 
 use crate::not_run::not_run;
 use crate::support::{Bench, as_each_user, landlock_abi};
+use crate::views::{by_mode, in_view};
 
 fn server() -> (TcpListener, u16) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -22,12 +23,14 @@ fn no_grant_means_no_sockets() {
     as_each_user(|bench| {
         let (_server, port) = server();
         bench.refuses("", &connect(port), "EACCES");
-        bench.refuses("", "socket.socket(type=socket.SOCK_DGRAM)", "EACCES");
-        bench.refuses(
-            "",
-            "socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)",
-            "EAFNOSUPPORT",
-        );
+        if !in_view() {
+            bench.refuses("", "socket.socket(type=socket.SOCK_DGRAM)", "EACCES");
+            bench.refuses(
+                "",
+                "socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)",
+                "EAFNOSUPPORT",
+            );
+        }
     });
 }
 
@@ -48,8 +51,12 @@ fn a_port_grant_opens_that_port_over_plain_tcp() {
         let port = udp.local_addr().unwrap().port();
         let send =
             format!("socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.1', {port}))");
-        bench.refuses(&format!("--connect {port}"), &send, "EACCES");
         bench.refuses(&grant, "socket.socket().listen()", "EACCES");
+        if in_view() {
+            // These go to its own loopback, and `view::network` shows that they get no further.
+            return;
+        }
+        bench.refuses(&format!("--connect {port}"), &send, "EACCES");
         bench.refuses(
             &grant,
             "s = socket.socket(); s.bind(('127.0.0.1', 0)); s.listen()",
@@ -58,6 +65,7 @@ fn a_port_grant_opens_that_port_over_plain_tcp() {
     });
 }
 
+super::without_a_view! {
 #[test]
 fn a_port_grant_reaches_name_servers() {
     let Ok(_resolver) = UdpSocket::bind("127.53.0.77:53") else {
@@ -76,6 +84,7 @@ fn a_port_grant_reaches_name_servers() {
         bench.allows("--connect 443", &ask);
         bench.refuses("--listen 8443", &ask, "EACCES");
     });
+}
 }
 
 #[test]
@@ -97,13 +106,14 @@ fn curl_fetches_from_a_granted_port() {
 }
 
 const SERVE: &str = "
-import socket, sys
+import os, socket, sys
 port = int(sys.argv[1])
 def refused(act):
     try: act()
     except PermissionError: return True
 assert refused(lambda: socket.socket().listen())
-assert refused(lambda: socket.socket().bind(('127.0.0.1', port + 1)))
+# In a view that would be a port of its own loopback.
+assert os.getppid() == 0 or refused(lambda: socket.socket().bind(('127.0.0.1', port + 1)))
 # Trying the port first, as many servers do, must not leave it taken.
 probe = socket.socket(); probe.bind((sys.argv[2], port)); probe.close()
 server = socket.socket(); server.bind((sys.argv[2], port)); server.listen(1); server.listen(5)
@@ -141,13 +151,15 @@ fn serves(bench: &Bench, host: &str, launcher: &str) {
 
 #[test]
 fn listening() {
-    as_each_user(|bench| serves(bench, "127.0.1.1", ""));
+    as_each_user(|bench| serves(bench, by_mode("127.0.1.1", "127.0.1.3"), ""));
 }
 
+super::without_a_view! {
 #[test]
 fn listening_where_descriptors_cannot_be_borrowed() {
     as_each_user(|bench| {
         bench.file("restrict.py", include_str!("../cases/restrict.py"));
         serves(bench, "127.0.1.2", "python3 restrict.py 1 438");
     });
+}
 }

@@ -1,6 +1,7 @@
 //! The long form of a path, log files and further descriptors.
 
-use crate::support::{Bench, as_each_user};
+use crate::support::{Bench, as_each_user, assert_refused};
+use crate::views::{by_mode, in_view};
 
 const CONFINED: &str = "difc run app.toml --";
 
@@ -11,7 +12,7 @@ fn granting(bench: &Bench, keys: &str) {
 
 #[track_caller]
 fn refused(bench: &Bench, code: &str, errno: &str) {
-    assert_eq!(bench.attempt(CONFINED, code), errno, "{code}");
+    assert_refused(&bench.attempt(CONFINED, code), errno, code);
     assert_eq!(bench.attempt("", code), "ok", "control: {code}");
 }
 
@@ -62,10 +63,17 @@ fn what_is_left_out_cannot_be_changed() {
             "open('p/a', 'w'); open('p/src/new', 'w'); os.chmod('p/src/new', 0o600)",
         );
         refused(bench, "os.chmod('p/conf/keys/k', 0o600)", "EPERM");
-        refused(bench, "os.chmod('p/conf', 0o700)", "EPERM");
+
         refused(bench, "open('p/conf/keys/k', 'a')", "EACCES");
-        refused(bench, "open('p/later', 'w')", "EACCES");
-        refused(bench, "os.rename('p/conf', 'p/src/conf')", "EACCES");
+        if !in_view() {
+            refused(bench, "os.chmod('p/conf', 0o700)", "EPERM");
+            refused(bench, "open('p/later', 'w')", "EACCES");
+        }
+        refused(
+            bench,
+            "os.rename('p/conf', 'p/src/conf')",
+            by_mode("EACCES", "EBUSY"),
+        );
 
         granting(bench, "write = [{ path = 'p', except = ['.env'] }]");
         allowed(bench, "os.chmod('p/a', 0o666)");

@@ -1,6 +1,7 @@
 //! Several domains, joined by pipes and files.
 
 use crate::support::{Bench, as_each_user};
+use crate::views::by_mode;
 
 pub const EXAMPLE: &str = include_str!("../../../../examples/redact/app.toml");
 const RECORDS: &str = include_str!("../../../../examples/redact/records/patients.csv");
@@ -110,7 +111,11 @@ print(os.isatty(1), *map(works, [lambda: os.read(1, 0), lambda: os.open('/proc/s
     lambda: os.open('/dev/tty', os.O_RDONLY), lambda: termios.tcsetattr(1, 0, termios.tcgetattr(1))]))";
     bench.file("acts.py", acts);
     for (stdin, expected) in [
-        ("null", "True no no no no\r\n"),
+        // In a view its output is relayed, and it can open its own pipe again.
+        (
+            "null",
+            by_mode("True no no no no\r\n", "False no yes no no\r\n"),
+        ),
         ("terminal", "True yes yes yes yes\r\n"),
     ] {
         bench.policy(&format!(
@@ -122,6 +127,7 @@ print(os.isatty(1), *map(works, [lambda: os.read(1, 0), lambda: os.open('/proc/s
     }
 }
 
+super::without_a_view! {
 #[test]
 fn the_terminals_size_is_no_way_to_a_domain_that_only_writes() {
     let bench = Bench::new(None);
@@ -135,7 +141,9 @@ fn the_terminals_size_is_no_way_to_a_domain_that_only_writes() {
             .printed(expected);
     }
 }
+}
 
+super::without_a_view! {
 #[test]
 fn nor_is_it_when_the_other_domain_inherits_the_terminal_as_a_further_descriptor() {
     let bench = Bench::new(None);
@@ -151,6 +159,7 @@ fn nor_is_it_when_the_other_domain_inherits_the_terminal_as_a_further_descriptor
             ))
             .printed(expected);
     }
+}
 }
 
 #[test]
@@ -174,7 +183,11 @@ print(session == os.environ['JOB'], terminal != '0', joined)",
         stop.signal = 'TERM'",
     );
     for (command, expected) in [
-        ("difc run app.toml", "True False refused\r\n"),
+        // A view has no id for the launcher's session.
+        (
+            "difc run app.toml",
+            by_mode("True False refused\r\n", "False False refused\r\n"),
+        ),
         ("python3 join.py", "True True joined\r\n"),
     ] {
         let script = format!("script -qec 'stty tostop; JOB=$$ {command}; true' /dev/null");
@@ -182,6 +195,7 @@ print(session == os.environ['JOB'], terminal != '0', joined)",
     }
 }
 
+super::without_a_view! {
 #[test]
 fn the_terminals_signals_cannot_be_aimed_at_a_domain_outside_the_job() {
     let bench = Bench::new(None);
@@ -212,6 +226,7 @@ open('pid', 'w').write(str(os.getpid())); time.sleep(60)",
         let script = format!(": >pid; script -qec '{command}' /dev/null");
         bench.sh(&script).printed(expected);
     }
+}
 }
 
 #[test]
@@ -296,7 +311,7 @@ fn main_ends_the_run_after_its_output_is_delivered() {
     bench.policy(
         r#"main = "first"
         [domains]
-        first = { exec = ["sh", "-c", "until [ -e marks/up ]; do sleep .01; done; echo data; exit 4"], stdout = "slow" }
+        first = { exec = ["sh", "-c", "until [ -e marks/up ]; do sleep .01; done; echo data; exit 4"], read = ["marks"], stdout = "slow" }
         slow = { exec = ["sh", "-c", "sleep .3; cat"], stdout = "last" }
         last = { exec = ["tr", "a-z", "A-Z"] }
         service = { exec = ["sleep", "300"] }

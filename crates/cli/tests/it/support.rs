@@ -8,8 +8,21 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use crate::views::{by_mode, for_mode, in_view};
+
 const NOBODY: u32 = 65534;
 pub const PATH: &str = "/usr/bin:/bin:/usr/local/bin:/usr/local/go/bin";
+
+/// Stands for difc, and adds `--private` to a run that has no policy.
+const WITH_PRIVATE: &str = r#"#!/bin/sh
+difc=${0%/*}/plain/difc
+[ "$1" = run ] || exec "$difc" "$@"
+for word; do
+  case $word in --) break ;; *.toml) exec "$difc" "$@" ;; esac
+done
+shift
+exec "$difc" run --private "$@"
+"#;
 
 /// Runs a test as the current user and, if that is root, again as an ordinary one.
 pub fn as_each_user(test: impl Fn(&Bench)) {
@@ -91,15 +104,21 @@ impl Bench {
         // An ordinary user may not be able to reach the build folder. `cp` makes the copy because a
         // descriptor of ours, inherited by another test's child, would make the file busy.
         let binary = env!("CARGO_BIN_EXE_difc");
-        if fs::hard_link(binary, bench.path("../bin/difc")).is_err() {
+        let name = by_mode("../bin/difc", "../bin/plain/difc");
+        bench.folder("../bin/plain");
+        if fs::hard_link(binary, bench.path(name)).is_err() {
             assert!(
                 Command::new("cp")
                     .arg(binary)
-                    .arg(bench.path("../bin"))
+                    .arg(bench.path(name))
                     .status()
                     .unwrap()
                     .success()
             );
+        }
+        if in_view() {
+            bench.file("../bin/wrapper", WITH_PRIVATE);
+            bench.sh("install ../bin/wrapper ../bin/difc").printed("");
         }
         bench
     }
@@ -136,7 +155,7 @@ impl Bench {
 
     /// Writes `app.toml`.
     pub fn policy(&self, body: &str) {
-        self.file("app.toml", format!("version = 1\n{body}"));
+        self.file("app.toml", for_mode(&format!("version = 1\n{body}")));
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
@@ -192,10 +211,10 @@ impl Bench {
     /// Asserts that `code` fails with `errno` under `grants`, and succeeds unconfined.
     #[track_caller]
     pub fn refuses(&self, grants: &str, code: &str, errno: &str) {
-        assert_eq!(
-            self.attempt(&format!("difc run {grants} --"), code),
+        assert_refused(
+            &self.attempt(&format!("difc run {grants} --"), code),
             errno,
-            "confined: {code}"
+            code,
         );
         assert_eq!(self.attempt("", code), "ok", "control: {code}");
     }
@@ -208,6 +227,16 @@ impl Bench {
             "{code}"
         );
     }
+}
+
+/// Asserts that `code` failed with `errno`. A view may instead say that the thing is not there, or is read-only.
+#[track_caller]
+pub fn assert_refused(found: &str, errno: &str, code: &str) {
+    let is_absent = in_view() && ["ENOENT", "ESRCH", "ECONNREFUSED", "EROFS"].contains(&found);
+    assert!(
+        found == errno || is_absent,
+        "{found} and not {errno}: {code}"
+    );
 }
 
 pub fn outcome(command: &mut Command) -> Outcome {

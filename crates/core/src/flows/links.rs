@@ -118,6 +118,7 @@ impl Collector<'_> {
             Resource::Device(path) => self.add(grant, Mode::Both, of_path(path)),
             // These are a part of the domain itself.
             Resource::OwnProc
+            | Resource::Own(_)
             | Resource::Scratch
             | Resource::OwnSockets
             | Resource::EphemeralPort => {}
@@ -146,12 +147,12 @@ impl Collector<'_> {
     }
 
     fn files(&mut self, grant: &Grant, files: &Files) {
-        let (holes, scratch) = (files.tree.sure_holes(), self.spec.scratch.as_deref());
+        let (holes, scratch) = (files.sure_holes(), self.spec.scratch.as_deref());
         let targets = Target::of_path(&files.tree.root, scratch).into_iter();
-        for target in targets.filter(|target| !target.is_left_out(holes, scratch)) {
+        for target in targets.filter(|target| !target.is_left_out(&holes, scratch)) {
             let mut link = Link::new(self.domain, files.mode, target, grant.via, grant.origin);
             if let Target::Path(_) = link.target {
-                link.holes = holes.to_vec();
+                link.holes.clone_from(&holes);
                 link.on_request = files.opened == Opened::OnRequest;
             }
             self.links.push(link);

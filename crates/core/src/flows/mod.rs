@@ -42,6 +42,7 @@ impl Deref for Flows {
 impl Flows {
     pub fn new(mut spec: Spec) -> Self {
         spec.parties.spread_capabilities(&spec.vocabulary);
+        spec.mark_exposed_holes();
         let mut system_zones = Vec::from_iter(
             spec.system
                 .iter()

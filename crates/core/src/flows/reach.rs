@@ -100,8 +100,8 @@ impl Target {
 }
 
 impl Subtree {
-    /// The holes that a proof may count on. A grant that keeps /dev reaches the disks that hold them.
-    pub fn sure_holes(&self) -> &[PathBuf] {
+    /// Its holes, unless it keeps /dev and so reaches the disks that hold them.
+    pub(crate) fn sure_holes(&self) -> &[PathBuf] {
         if self.covers(Path::new("/dev")) {
             &[]
         } else {
@@ -113,11 +113,11 @@ impl Subtree {
 impl Domain {
     /// The grant by which it could move any socket that it may write to the path `socket`.
     pub fn replacing(&self, socket: &Path) -> Option<&Grant> {
-        let can_replace = |Files { tree, mode, .. }: &Files| {
+        let can_replace = |files: &Files| {
             let is_in_folder = socket
                 .parent()
-                .is_some_and(|folder| folder.starts_with(&tree.root));
-            mode.moves(Direction::Out) && is_in_folder && !is_in(tree.sure_holes(), socket)
+                .is_some_and(|folder| folder.starts_with(&files.tree.root));
+            files.mode.moves(Direction::Out) && is_in_folder && !is_in(&files.sure_holes(), socket)
         };
         self.grants
             .iter()
@@ -197,7 +197,7 @@ impl super::Flows {
     pub fn fenced_endpoints(&self, domain: usize) -> Vec<Endpoint> {
         let shares_port = |site: &Site| {
             let mut granted = self.domains[domain].addresses();
-            granted.any(|(address, _)| matches!(address, Address::Endpoint(own) if own.port() == site.endpoint.port()))
+            granted.any(|(address, _)| matches!(address, Address::Endpoint(own) if own.port() == site.endpoint.port() || own.is_any_free_port()))
         };
         let is_reached = |site: usize| {
             self.links

@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 
-use super::{Spec, Via};
+use super::{Domain, MASKED_PROC, Own, Spec, Via};
 use crate::labels::{Direction, Mode};
 use crate::net::{Address, DNS_PORT};
 use crate::origin::Span;
@@ -59,6 +59,7 @@ pub enum Resource {
     OwnProc,
     /// A new folder beneath [`Spec::scratch`], in which C's `tmpfile` also makes its files.
     Scratch,
+    Own(Own),
     /// What the signed report at this path says is told to the domain and to its peers.
     Report(PathBuf),
     /// An open descriptor, which it may also open again as /dev/fd/N in the same directions.
@@ -99,6 +100,8 @@ pub struct Files {
     pub opened: Opened,
     /// Whether it may be missing, and then grants nothing.
     pub optional: bool,
+    /// The holes that a domain could undo, which the proof therefore ignores. `Flows::new` finds them.
+    pub exposed: Vec<PathBuf>,
 }
 
 /// When a grant on files takes effect.
@@ -153,17 +156,29 @@ impl Stream {
 
 impl Resource {
     /// Whether it gives an access, labels aside.
-    pub fn covers(&self, access: Access<'_>, spec: &Spec) -> bool {
+    pub fn covers(&self, access: Access<'_>, domain: &Domain, spec: &Spec) -> bool {
         let reads = |is_covered: &dyn Fn(&Path) -> bool| matches!(access, Access::File(path, Direction::In) if is_covered(path));
         match self {
             Self::Files(files) => {
-                matches!(access, Access::File(path, way) if files.covers(path, way, spec))
+                // Without a view, no name can be changed in a folder on the way to a hole.
+                let is_frozen = |path, way| {
+                    way == Direction::Out && domain.view.is_none() && files.tree.leads_to_hole(path)
+                };
+                matches!(access, Access::File(path, way) if files.covers(path, way, spec) && !is_frozen(path, way))
             }
             Self::System => reads(&|path| spec.is_in_system(path)),
             Self::Device(device) => matches!(access, Access::File(path, _) if path == device),
             Self::OwnProc => reads(&|path| {
                 path.strip_prefix("/proc/self").is_ok_and(|rest| {
                     is_own_entry(rest) || OWN_FOLDERS.map(Path::new).contains(&rest)
+                })
+            }),
+            Self::Own(Own::Proc) => reads(&|path| {
+                let first = path
+                    .strip_prefix("/proc")
+                    .map(|rest| rest.iter().next().unwrap_or_default().to_string_lossy());
+                first.is_ok_and(|name| {
+                    name.parse::<u32>().is_err() && !MASKED_PROC.contains(&&*name)
                 })
             }),
             Self::Hosts => reads(&|path| path == Path::new("/etc/hosts")),
@@ -188,6 +203,7 @@ impl Resource {
             }
             // No question can name these.
             Self::Scratch
+            | Self::Own(_)
             | Self::Report(_)
             | Self::Terminal
             | Self::Accept(_)
@@ -203,8 +219,8 @@ impl Files {
     pub fn covers(&self, path: &Path, way: Direction, spec: &Spec) -> bool {
         // A tenant's labels are those of all tenants folded into one, so no request can go by them.
         let is_withheld = self.opened == Opened::OnRequest && spec.folders.holds(path);
-        let is_frozen = way == Direction::Out && self.tree.leads_to_hole(path);
-        self.mode.moves(way) && self.tree.covers(path) && !is_withheld && !is_frozen
+
+        self.mode.moves(way) && self.tree.covers(path) && !is_withheld
     }
 }
 

@@ -6,8 +6,10 @@
 mod command;
 mod grant;
 mod via;
+mod view;
 mod wording;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,6 +18,7 @@ pub use grant::{
     Access, Files, Grant, NOTIFY_PATH, OWN_PROC, Opened, Resource, Stream, is_own_entry,
 };
 pub use via::Via;
+pub use view::{MASKED_PROC, Own, View};
 pub use wording::Other;
 
 use crate::labels::{Member, Object, Parties, Party, Peer, Vocabulary};
@@ -48,6 +51,8 @@ pub struct Spec {
     pub system: Vec<Subtree>,
     /// The folder in which scratch folders are made.
     pub scratch: Option<PathBuf>,
+    /// The real paths that the policy names, and at which nothing is when the run starts.
+    pub absent: BTreeSet<PathBuf>,
     /// The policy's folder. Messages show paths relative to it.
     pub folder: PathBuf,
 }
@@ -59,6 +64,7 @@ pub struct Domain {
     pub name: Name,
     /// All that it can touch, but for regions and other domains' entries, which follow from labels.
     pub grants: Vec<Grant>,
+    pub view: Option<View>,
     pub syscalls: Syscalls,
     pub command: Command,
     pub entries: Vec<Entry>,
@@ -160,10 +166,11 @@ impl Spec {
 
     /// The grants that give a domain an access, labels aside.
     pub fn grants_for(&self, domain: usize, access: Access<'_>) -> impl Iterator<Item = &Grant> {
-        self.domains[domain]
+        let domain = &self.domains[domain];
+        domain
             .grants
             .iter()
-            .filter(move |grant| grant.resource.covers(access, self))
+            .filter(move |grant| grant.resource.covers(access, domain, self))
     }
 
     pub fn is_in_system(&self, real: &Path) -> bool {
@@ -202,7 +209,7 @@ impl Domain {
         self.instances == 0
     }
 
-    pub fn resources(&self) -> impl Iterator<Item = &Resource> {
+    pub fn resources(&self) -> impl Iterator<Item = &Resource> + Clone {
         self.grants.iter().map(|grant| &grant.resource)
     }
 
@@ -210,7 +217,7 @@ impl Domain {
         self.resources().any(|granted| granted == resource)
     }
 
-    pub fn files(&self) -> impl Iterator<Item = &Files> {
+    pub fn files(&self) -> impl Iterator<Item = &Files> + Clone {
         self.resources().filter_map(|resource| match resource {
             Resource::Files(files) => Some(files),
             _ => None,

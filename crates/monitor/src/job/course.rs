@@ -7,11 +7,12 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use difc_core::spec::Resource;
 use difc_policy::Diagnostic;
 
 use super::signals::Forwarder;
 use super::systemd::{Notifier, Phase};
-use super::{RunOptions, status};
+use super::{RunOptions, foreground, status};
 use crate::error::Error;
 use crate::observer::Observer;
 use crate::plan::Blueprint;
@@ -100,6 +101,10 @@ impl<'a, 'o> Job<'a, 'o> {
                 self.note(result);
                 self.note(supervisor.finish());
                 drop(supervisor);
+                let mut domains = self.blueprint.spec.domains.iter();
+                if domains.any(|domain| domain.view.is_some() && domain.has(&Resource::Terminal)) {
+                    foreground::reclaim();
+                }
                 self.conclude();
             }
         }

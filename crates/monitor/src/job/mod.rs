@@ -2,6 +2,7 @@
 
 mod course;
 
+mod foreground;
 mod routing;
 mod signals;
 mod status;

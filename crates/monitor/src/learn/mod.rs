@@ -5,6 +5,7 @@
 
 mod fold;
 mod text;
+mod view;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
@@ -13,7 +14,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use difc_policy::{Address, Diagnostic, Domain, Exec, Policy, Spanned};
+use difc_policy::{Address, Diagnostic, Domain, Exec, Policy, Private, Spanned};
 use nix::unistd::{AccessFlags, access};
 
 use self::fold::Folder;
@@ -94,6 +95,7 @@ pub fn learn(
             .map_err(|error| Error::cannot("find the current folder", error))?,
         folder,
         needs: Vec::new(),
+        probes: Vec::new(),
     };
 
     let mut domain = Domain::new("main", Exec::command(&options.command));
@@ -120,13 +122,18 @@ struct Learner<'a> {
     folder: PathBuf,
     /// In the order in which they came up.
     needs: Vec<Decision>,
+    /// What programs usually do without.
+    probes: Vec<Act>,
 }
 
 impl Observer for Learner<'_> {
     fn see(&mut self, event: &Event, _: &[Plan], _: MessageSink<'_>) -> Result<(), Error> {
         if let Event::Decided(_, decision) = event {
-            let is_needed = !decision.allowed && !decision.probe;
-            self.needs.extend(is_needed.then(|| decision.clone()));
+            match (decision.allowed, decision.probe) {
+                (true, _) => {}
+                (false, true) => self.probes.push(decision.act.clone()),
+                (false, false) => self.needs.push(decision.clone()),
+            }
         }
         Ok(())
     }
@@ -135,15 +142,30 @@ impl Observer for Learner<'_> {
         let (output, shown) = (&self.options.output, self.options.output.display());
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
         let home = home.as_deref();
+        let mut private = match difc_sandbox::view::probe() {
+            Ok(()) => Some(view::take_own(&mut self.needs, &self.probes, home)),
+            Err(_) => None,
+        };
         let acts = Vec::from_iter(self.needs.iter().map(|need| need.act.clone()));
+        let grants = Folder { home }.fold(&acts);
+        // On another machine, a file that it made in the home folder can be made only in one of its own.
+        if private == Some(Private::Never)
+            && grants
+                .write
+                .iter()
+                .any(|path| !path.is_dir() && acts.contains(&Act::CreateOrRemove(path.clone())))
+        {
+            private = Some(Private::IfAvailable);
+        }
         let mut draft = Draft {
+            private: private.unwrap_or(Private::Never),
             command: &self.command,
             pass_env: &self.pass_env,
             status,
             cwd: &self.cwd,
             folder: &self.folder,
             home,
-            grants: Folder { home }.fold(&acts),
+            grants,
             connect: connections(&acts),
             listen: BTreeSet::new(),
             calls: BTreeSet::new(),

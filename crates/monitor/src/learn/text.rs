@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
-use difc_policy::{Address, printable};
+use difc_policy::{Address, Private, printable};
 use toml_writer::{ToTomlValue, TomlStringBuilder};
 
 use super::fold::Grants;
@@ -27,6 +27,7 @@ pub(super) struct Draft<'a> {
     pub cwd: &'a Path,
     pub folder: &'a Path,
     pub home: Option<&'a Path>,
+    pub private: Private,
     pub grants: Grants,
     pub connect: BTreeSet<Address>,
     pub listen: BTreeSet<Address>,
@@ -86,6 +87,30 @@ impl Draft<'_> {
         }
     }
 
+    fn grant(&self, path: &Path, keys: impl IntoIterator<Item = String>) -> String {
+        let (path, keys) = (string(&self.path(path)), Vec::from_iter(keys));
+        if keys.is_empty() {
+            path
+        } else {
+            format!("{{ path = {path}, {} }}", keys.join(", "))
+        }
+    }
+
+    /// Another machine may lack the settings and caches that this one has in the home folder.
+    fn if_missing(&self, path: &Path, is_written: bool) -> Option<String> {
+        let is_hidden = |rest: &Path| rest.as_os_str().as_encoded_bytes().starts_with(b".");
+        let is_settings = self
+            .home
+            .and_then(|home| path.strip_prefix(home).ok())
+            .is_some_and(is_hidden);
+        let key = if is_written && path.is_dir() {
+            "create"
+        } else {
+            "optional"
+        };
+        (is_settings && !self.cwd.starts_with(path)).then(|| format!("{key} = true"))
+    }
+
     fn addresses(&self, all: &BTreeSet<Address>) -> Vec<String> {
         let address = |address: &Address| match address {
             Address::Unix(path) => string(&format!("unix:{}", self.path(path))),
@@ -124,12 +149,20 @@ impl Draft<'_> {
             "HOME only names the folder. It grants nothing there.",
         );
 
-        let read = self.grants.read.iter().map(|(path, secrets)| {
-            let path = string(&self.path(path));
-            match inline(secrets.iter().map(|name| string(&literal(name)))) {
-                _ if secrets.is_empty() => path,
-                except => format!("{{ path = {path}, except = {except} }}"),
+        text += match self.private {
+            Private::Always => {
+                "# It needs temporary files, terminals, IPC or ports of its own.\nprivate = true\n"
             }
+            Private::IfAvailable => {
+                "# It may need a /proc, a loopback or a home folder of its own.\nprivate = \"if-available\"\n"
+            }
+            _ => "",
+        };
+
+        let read = self.grants.read.iter().map(|(path, secrets)| {
+            let except = inline(secrets.iter().map(|name| string(&literal(name))));
+            let except = (!secrets.is_empty()).then(|| format!("except = {except}"));
+            self.grant(path, except.into_iter().chain(self.if_missing(path, false)))
         });
         text += &list(
             "read",
@@ -140,7 +173,7 @@ impl Draft<'_> {
             .grants
             .write
             .iter()
-            .map(|path| string(&self.path(path)));
+            .map(|path| self.grant(path, self.if_missing(path, true)));
         text += &list(
             "write",
             write,
@@ -161,7 +194,7 @@ impl Draft<'_> {
             "Left out, since it would take a whole home folder. Run it in a folder of its own.";
         text += &omitted(why, &self.grants.left_out);
         text + &omitted(
-            "No policy can allow these, and they were refused.",
+            "No policy can allow these on this machine, so a run will refuse them.",
             &self.refused,
         )
     }

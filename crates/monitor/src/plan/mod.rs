@@ -98,10 +98,11 @@ impl Blueprint {
     /// About how many descriptors the monitor may come to hold.
     pub(crate) fn descriptors(&self) -> usize {
         let instances: usize = self.plans.iter().map(|plan| plan.instances).sum();
-        let services = self
-            .plans
-            .iter()
-            .map(|plan| plan.instances * plan.service.descriptors);
+        let services = self.plans.iter().map(|plan| {
+            plan.instances
+                * (plan.service.descriptors
+                    + plan.domain().view.as_ref().map_or(0, |_| limits::PER_VIEW))
+        });
         instances * limits::PER_DOMAIN + services.sum::<usize>() + self.rights.descriptors()
     }
 }

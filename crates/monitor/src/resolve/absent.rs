@@ -51,7 +51,7 @@ impl Resolution {
             let Some(old) = self.places.get(region.path) else {
                 continue;
             };
-            if let Ok(new) = reach(&old.real, false).map(Arc::new) {
+            if let Ok(new) = PathFd::at_real_path(&old.real, false).map(Arc::new) {
                 let names = complete
                     .places
                     .values_mut()
@@ -71,7 +71,7 @@ impl Resolution {
             .filter(|path| !self.places.contains_key(path.path))
         {
             let real = self.layout.real(named.path).unwrap_or(named.path);
-            match reach(real, named.create) {
+            match PathFd::at_real_path(real, named.create) {
                 Ok(place) => drop(complete.places.insert(named.path.into(), Arc::new(place))),
                 Err(Errno::ENOENT) if named.optional => {}
                 Err(errno) => {
@@ -83,9 +83,4 @@ impl Resolution {
         }
         Ok(complete)
     }
-}
-
-/// `real` is the path that was checked, so a symlink in it now has been planted since.
-fn reach(real: &Path, create: bool) -> nix::Result<PathFd> {
-    PathFd::open(Path::new("/"))?.reach(real, create)
 }

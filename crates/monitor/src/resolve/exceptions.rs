@@ -18,7 +18,7 @@ impl Resolution {
             .iter()
             .flat_map(|domain| domain.read.iter().chain(&domain.write))
         {
-            let doubts = grant.except.iter().filter_map(|exception| {
+            let doubts = grant.exceptions().filter_map(|exception| {
                 Some(
                     self.doubt(grant, exception)?
                         .at(exception.span, "")

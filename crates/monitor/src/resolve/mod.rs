@@ -18,7 +18,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use difc_policy::{
-    Diagnostic, Diagnostics, Domain, Exec, Layout, Machine, NamedPath, PathRole, Policy, Resolved,
+    Diagnostic, Diagnostics, Domain, Exec, Layout, Machine, NamedPath, PathRole, Policy, Private,
+    Resolved,
 };
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
@@ -50,6 +51,8 @@ pub(crate) struct Resolution {
     /// By the domain's name, the programs that were measured and found right.
     pub attested: HashMap<String, Arc<Attestation>>,
     pub system: Arc<System>,
+    /// Why `private = "if-available"` gives no view here.
+    pub no_view: Option<String>,
     /// What is missing. The layout is complete all the same, so that checking can go on.
     pub found: Diagnostics,
     /// The kind of each error in `found` that is about a program.
@@ -70,17 +73,22 @@ impl Resolution {
             programs: HashMap::new(),
             attested: HashMap::new(),
             system: Arc::default(),
+            no_view: None,
             found: Diagnostics::new(),
             program_errors: Vec::new(),
         };
         resolution.paths(&named);
+        let wants_view = policy
+            .domains
+            .iter()
+            .any(|domain| *domain.private != Private::Never);
         if policy.domains.iter().any(Domain::has_system) {
             use PathRole::{Except, Label, Never, Output, Region, Tenants, Write};
             let withheld = resolution.real_paths(
                 &named,
                 &[Except, Label, Never, Output, Region, Tenants, Write],
             );
-            resolution.system = Arc::new(System::find(withheld));
+            resolution.system = Arc::new(System::find(withheld, wants_view));
         }
         resolution.layout.system = resolution
             .system
@@ -93,6 +101,9 @@ impl Resolution {
             .system_holes
             .clone_from(&resolution.system.private);
         resolution.layout.machine = machine(&resolution.system);
+        if wants_view {
+            resolution.for_views(policy, &named);
+        }
         resolution.doubt_exceptions(policy);
         if !(policy.files.is_empty() && policy.never.is_empty()) {
             resolution.aliases(&named);
@@ -103,6 +114,37 @@ impl Resolution {
         // With none left, what could not be opened would seem to be missing.
         make_room(0).map_err(|error| room.err().unwrap_or(error))?;
         Ok(resolution)
+    }
+
+    /// Adds what only private views depend on.
+    fn for_views(&mut self, policy: &Policy, named: &[NamedPath<'_>]) {
+        let made = self.real_paths(named, &[PathRole::Output]);
+        let unopened = named
+            .iter()
+            .filter(|path| !self.places.contains_key(path.path))
+            .filter_map(|path| self.layout.real(path.path));
+        let absent = unopened.filter(|real| {
+            !self.will_create(named, real)
+                && !made.iter().any(|file| file == real)
+                && real.symlink_metadata().is_err()
+        });
+        self.layout.absent = absent.map(Into::into).collect();
+        self.layout.system_links.clone_from(&self.system.links);
+        let home = std::env::var_os("HOME")
+            .map(PathBuf::from)
+            .filter(|home| home.is_absolute() && (home.is_dir() || !home.exists()));
+        self.layout.home = home.as_deref().map(walk);
+        // A view that is required is tried by the launch itself.
+        if policy
+            .domains
+            .iter()
+            .any(|domain| *domain.private == Private::IfAvailable)
+        {
+            self.no_view = difc_sandbox::view::probe()
+                .err()
+                .map(|refusal| refusal.message);
+            self.layout.machine.allows_views = self.no_view.is_none();
+        }
     }
 
     /// Where `named` leads, whether or not anything is there.
@@ -345,6 +387,7 @@ fn machine(system: &System) -> Machine {
     Machine {
         limits_udp: kernel.limits_udp(),
         limits_unix_sockets: kernel.limits_unix_sockets(),
+        allows_views: true,
         is_root: nix::unistd::geteuid().is_root(),
         memory: nix::sys::sysinfo::sysinfo().map_or(u64::MAX, |info| info.ram_total()),
         memory_quota: system.quota.memory,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::ld_cache;
 use super::quota::Quota;
-use difc_sandbox::files::PathFd;
+use difc_sandbox::files::{PathFd, walk};
 
 /// Under each of [`PREFIXES`].
 const SOFTWARE: &str = "bin sbin lib lib32 lib64 libx32 libexec share include go";
@@ -45,12 +45,18 @@ const MACHINE: &str = "
     /sys/devices/system/cpu /sys/kernel/mm/transparent_hugepage
     /sys/fs/cgroup/cpu.max /sys/fs/cgroup/memory.max /dev/random /dev/urandom";
 
+/// Folders of symbolic links, and single links, which take no right to follow but have to exist in a view.
+const WAYS: [&str; 1] = ["/etc/alternatives"];
+const LINKS: [&str; 3] = ["/etc/mtab", "/var/run", "/var/lock"];
+
 /// The members of the set that this machine has.
 #[derive(Debug, Default)]
 pub(crate) struct System {
     pub readable: Vec<Arc<PathFd>>,
     /// What is in those, and not everyone may read. A guest of root's could read it otherwise.
     pub private: Vec<PathBuf>,
+    /// The symbolic links by which programs name those, if a view is to have them.
+    pub links: Vec<PathBuf>,
     /// What difc's cgroups allow.
     pub quota: Quota,
     /// The names in /etc.
@@ -62,7 +68,7 @@ pub(crate) struct System {
 }
 
 impl System {
-    pub(super) fn find(withheld: Vec<PathBuf>) -> Self {
+    pub(super) fn find(withheld: Vec<PathBuf>, for_views: bool) -> Self {
         let cache = ld_cache::read_cache();
         let is_usual = |path: &&Path| {
             let bytes = path.as_os_str().as_encoded_bytes();
@@ -88,7 +94,19 @@ impl System {
         let always = software
             .chain(set.in_etc(CONFIGURATION))
             .chain(MACHINE.split_whitespace().map(Into::into));
-        set.readable = always.filter_map(|path| public(&path)).collect();
+        let mut links = Vec::new();
+        let mut public = |path: &Path| {
+            let place = public(path)?;
+            if for_views && place.real != path {
+                links.extend(walk(path).1);
+            }
+            Some(place)
+        };
+        let ways = WAYS.iter().filter(|_| for_views).map(PathBuf::from);
+        set.readable = always
+            .chain(ways)
+            .filter_map(|path| public(&path))
+            .collect();
         set.cached_elsewhere.retain(|library| {
             !set.readable
                 .iter()
@@ -103,6 +121,8 @@ impl System {
             more.filter_map(|path| public(&path))
                 .filter(|place| !set.withholds(&place.real)),
         );
+        links.extend(LINKS.iter().filter(|_| for_views).map(PathBuf::from));
+        set.links = links;
         let readable = &mut set.readable;
         readable.extend(more);
         // By bytes, which is much faster than by components. It may leave in a redundant path.

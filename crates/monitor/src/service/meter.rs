@@ -33,6 +33,8 @@ pub(crate) struct Meter {
     pub limits: Limits,
     pub keeper: Pid,
     pub first: Pid,
+    /// The process 1 of its view, which shows the host's memory.
+    pub init: Option<Pid>,
     /// The meter stops when this is gone.
     pub alarm: Weak<Alarm>,
     pub cgroup: Weak<Cgroup>,
@@ -87,7 +89,8 @@ impl Meter {
         while let Some(pid) = pending.pop() {
             let threads = threads(pid);
             pending.extend(children(&threads));
-            let Some((flags, cpu)) = stat(pid) else {
+            let Some((flags, cpu)) = stat(pid).filter(|_| Some(Pid::from_raw(pid)) != self.init)
+            else {
                 continue;
             };
             // For a moment after its launch is reported, it still shows the host's memory.

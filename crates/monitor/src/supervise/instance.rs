@@ -327,8 +327,14 @@ impl Instance {
 
     /// After [`Change::Gone`], fails if the keeper did not do its work.
     pub(super) fn finish(self) -> Result<(), Error> {
+        let uncovered = self
+            .spawned
+            .grants
+            .view
+            .as_ref()
+            .and_then(|view| view.failure());
         if self.spawned.keeper.finish() {
-            return Ok(());
+            return uncovered.map_or(Ok(()), |error| Err(error.into()));
         }
         let problem = Diagnostic::error(format!(
             "the keeper of domain `{}` was killed",

@@ -14,9 +14,9 @@ use difc_policy::Diagnostic;
 use difc_sandbox::kernel::Kernel;
 use difc_sandbox::streams::Wiring;
 use difc_sandbox::sys::credentials::IdWatch;
-use difc_sandbox::sys::keeper::Host;
+
 use difc_sandbox::sys::signals::SignalState;
-use difc_sandbox::{Launch, deferred_close, limits};
+use difc_sandbox::{Host, Launch, deferred_close, limits};
 
 use super::instance::{Instance, Parts, Reporters};
 use super::placement;
@@ -77,7 +77,7 @@ impl Launcher {
         let id_watch = start
             .job
             .is_none()
-            .then(|| IdWatch::start(&host.keepers))
+            .then(|| IdWatch::start(&host.keepers.running))
             .transpose();
         let _id_watch = id_watch
             .map_err(|error| Error::cannot("start a thread", error))?
@@ -123,7 +123,7 @@ impl Launcher {
             Diagnostic::error("the host changed its user or group ids, which ended every domain")
                 .help("give up privileges first, and start the monitor afterwards")
         };
-        if self.host.keepers.ids_changed() {
+        if self.host.keepers.running.ids_changed() {
             Err(Error::new(ErrorKind::Ended, problem()))
         } else {
             Ok(())
@@ -237,6 +237,7 @@ impl Launcher {
             descriptor_limit: plan.service.descriptor_limit(descriptor_limit),
             cpu_limit: plan.service.cpu_backstop(),
             cgroup: resources.cgroup(),
+            memory_limit: plan.service.limits.memory.map(|limit| limit.value),
             hooks: resources.hooks(plan, &descriptors),
         };
         let spawned = plan.sandbox.spawn(&launch, &mut self.host);
@@ -259,7 +260,14 @@ impl Launcher {
             .into_iter()
             .map(Job::Output)
             .chain(streams.input.map(Job::Input));
-        for job in relays.chain(calls) {
+        if spawned.name_server.is_some() {
+            workers.drop_unused(poller);
+        }
+        let names = spawned
+            .name_server
+            .take()
+            .map(|server| Job::Names(server, Arc::clone(&reporters.calls)));
+        for job in relays.chain(calls).chain(names) {
             workers.add(name, job, poller)?;
         }
         let instance = Instance::new(

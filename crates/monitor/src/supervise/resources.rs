@@ -88,6 +88,7 @@ impl LimitResources {
             limits,
             keeper: keeper.pid(),
             first: keeper.first(),
+            init: keeper.init(),
             alarm: Arc::downgrade(alarm),
             cgroup: self.cgroup.as_ref().map_or_else(Weak::new, Arc::downgrade),
         };

@@ -18,6 +18,7 @@ use difc_guest_sys::template::{FromTemplate, ToTemplate};
 use difc_guest_sys::wire;
 use difc_sandbox::Spawned;
 use difc_sandbox::files::own_link;
+use difc_sandbox::procfs;
 
 use super::inspect;
 use crate::error::reason;
@@ -148,7 +149,7 @@ fn accept(
 ) -> Result<(Vec<RawFd>, Option<OwnedFd>), String> {
     let (first, scratch) = (process.keeper.first(), process.grants.scratch.as_ref());
     wire::check_version(version)?;
-    if pid != first.as_raw() {
+    if procfs::innermost(first, "NSpid").map(|own| own.as_raw()) != Some(pid) {
         return Err("it is not the domain's first process; have its parent `exec` it".into());
     }
     let files = inspect::template(first, socket, scratch.map(|folder| folder.real.as_path()))?;

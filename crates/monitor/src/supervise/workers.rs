@@ -19,6 +19,7 @@ use difc_sandbox::observe::Watch;
 use difc_sandbox::streams::Relay;
 use difc_sandbox::sys::notify::Listener;
 use difc_sandbox::unotify::{self, Grants};
+use difc_sandbox::view::NameServer;
 
 const STACK_BYTES: usize = 256 << 10;
 /// How often, and for how long, a job tries to get a thread while none can be had.
@@ -31,6 +32,7 @@ pub(super) enum Job {
     Output(Relay),
     Input(Relay),
     Calls(Listener, Weak<Grants>, Arc<Reporter>),
+    Names(NameServer, Arc<Reporter>),
 }
 
 impl Job {
@@ -46,6 +48,7 @@ impl Job {
         match self {
             Self::Output(relay) | Self::Input(relay) => relay.from.as_fd(),
             Self::Calls(listener, ..) => listener.as_fd(),
+            Self::Names(server, _) => server.as_fd(),
         }
     }
 
@@ -57,6 +60,7 @@ impl Job {
         let (what, result) = match self {
             Self::Output(relay) => ("deliver the output", relay.run()),
             Self::Input(relay) => ("read the input", relay.run()),
+            Self::Names(server, reporter) => ("answer the look-ups", server.run(&*reporter)),
             Self::Calls(listener, grants, reporter) => (
                 "serve the calls",
                 unotify::serve(&listener, &grants, &*reporter).map_err(Into::into),
@@ -127,6 +131,14 @@ impl Workers {
             self.outputs = self.outputs.saturating_sub(1);
             deferred_close::close(job);
         }
+    }
+
+    /// Drops the name servers of instances that have ended without a look-up. Their sockets never hang up.
+    pub(super) fn drop_unused(&mut self, poller: &Poller) {
+        let unused = self
+            .waiting
+            .extract_if(|_, (_, job)| matches!(job, Job::Names(server, _) if server.is_deserted()));
+        unused.for_each(|(_, (_, job))| poller.remove(job.source()));
     }
 
     /// Tries the postponed jobs again, and says how long it is until the next time.

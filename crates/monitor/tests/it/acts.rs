@@ -83,7 +83,11 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 pub fn perform(act: Act) -> Outcome<String> {
     let mutex = |name: &str| Mutex::at(&region(name)?.buffer(), 0);
     Ok(match act {
-        Act::Pid => std::process::id().to_string(),
+        Act::Pid => format!(
+            "{} {}",
+            std::process::id(),
+            std::fs::read_link("/proc/self/ns/pid").unwrap().display()
+        ),
         Act::Abort => std::process::abort(),
         Act::Panic => panic!("on purpose"),
         Act::Sleep(time) => done(|| std::thread::sleep(time)),

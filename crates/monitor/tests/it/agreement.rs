@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
 use std::net::{TcpListener, TcpStream};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::process::Command;
@@ -88,11 +88,22 @@ fn serve() -> difc_guest::Result<()> {
 
 difc_guest::dispatch![("left", serve), ("right", serve)];
 
+/// Questions are about real files, and not about what a view has in their place.
+fn is_real(file: &File) -> Result<(), Box<dyn std::error::Error>> {
+    let is_in_skeleton = std::os::unix::process::parent_id() == 0
+        && file.metadata()?.dev() == fs::metadata("/")?.dev();
+    if is_in_skeleton {
+        Err("it is the view's own".into())
+    } else {
+        Ok(())
+    }
+}
+
 fn attempt(action: &str, target: &str) -> Result<(), Box<dyn std::error::Error>> {
     match (action, target.split_once(':').unwrap_or_default()) {
-        ("read", ("file", path)) => drop(File::open(path)?),
+        ("read", ("file", path)) => is_real(&File::open(path)?)?,
         ("write", ("file", path)) if path.ends_with("/new") => {
-            File::create_new(path).and_then(|_| fs::remove_file(path))?
+            is_real(&File::create_new(path).and_then(|file| fs::remove_file(path).map(|()| file))?)?
         }
         ("write", ("file", path)) => drop(OpenOptions::new().write(true).open(path)?),
         ("read", ("region", name)) => drop(difc_guest::region(name)?.buffer().to_vec()?),
@@ -154,7 +165,14 @@ fn domain(rng: &mut Rng, name: &str, other: &str) -> String {
         "[domains.{name}]\nexec = 'self'\nstdout = 'null'\nstderr = 'null'\nsystem = {}\nread = {}\nwrite = {}\ncalls = {}\nspawns = {}\nentries = {{ attempt.callers = ['host'], open = {{}}, guarded.callers = {} }}\n",
         rng.u8(..4) > 0,
         some(rng, &files),
-        some(rng, &files),
+        some(
+            rng,
+            &[
+                &files[..],
+                &["{ path = 'a', read_only = ['sub', '*r'], except = ['sub/deep'] }"]
+            ]
+            .concat()
+        ),
         some(rng, &[&format!("'{other}.open'"), &format!("'{other}'")]),
         some(rng, &["'job'"]),
         rng.choice(["['host']".to_owned(), format!("['{other}']")])
@@ -242,8 +260,12 @@ fn furnish(folder: &Path) {
     }
 }
 
-fn explore(folder: &Path, seeds: u64) {
-    let accesses = accesses(folder);
+fn explore(folder: &Path, seeds: u64, in_view: bool) {
+    let mut accesses = accesses(folder);
+    // A view can listen anywhere in what is its own, and has no link that lies outside its grants.
+    accesses.retain(|(action, target)| {
+        !in_view || *action != Action::Listen && !target.contains("/to-")
+    });
     for (action, target) in &accesses {
         attempt(action.as_str(), target)
             .unwrap_or_else(|error| panic!("unconfined, {action:?} {target}: {error}"));
@@ -255,7 +277,13 @@ fn explore(folder: &Path, seeds: u64) {
         let mut rng = Rng::with_seed(seed);
         let parse =
             |text: String| Some((Application::parse(&text, folder, &Vars::new()).ok()?, text));
-        let mut candidates = std::iter::repeat_with(|| policy(&mut rng)).filter_map(parse);
+        let mut candidates = std::iter::repeat_with(|| {
+            policy(&mut rng).replace(
+                "exec = 'self'",
+                &format!("private = {in_view}\nexec = 'self'"),
+            )
+        })
+        .filter_map(parse);
         let (application, text) = candidates
             .find(|(application, _)| !application.diagnostics().has_errors())
             .unwrap();
@@ -297,7 +325,8 @@ fn explore(folder: &Path, seeds: u64) {
         wrong.values().next().unwrap()
     );
     assert!(
-        seen.len() == 10 && seen.values().flatten().all(|count| *count > 0),
+        seen.len() == if in_view { 8 } else { 10 }
+            && seen.values().flatten().all(|count| *count > 0),
         "{seen:?}"
     );
 }
@@ -305,6 +334,7 @@ fn explore(folder: &Path, seeds: u64) {
 #[test]
 fn explain_agrees_with_the_kernel() {
     // The threads and domains that this thread starts have a network of their own.
+    let in_view = crate::views::in_view();
     let test = || {
         if let Err(errno) = unshare(CloneFlags::CLONE_NEWNET) {
             return not_run(&format!("it takes root to make a network ({errno})"));
@@ -322,6 +352,7 @@ fn explain_agrees_with_the_kernel() {
         explore(
             &folder.path().canonicalize().unwrap(),
             std::env::var("DIFC_SEEDS").map_or(40, |count| count.parse().unwrap()),
+            in_view,
         );
     };
     std::thread::scope(|scope| scope.spawn(test).join().unwrap());

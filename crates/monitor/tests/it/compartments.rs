@@ -197,7 +197,7 @@ entries.stop = {}
 ";
 
 fn load(policy: &str, folder: impl AsRef<Path>) -> Application {
-    Application::parse(policy, folder, &Default::default()).unwrap()
+    Application::parse(&crate::views::for_mode(policy), folder, &Default::default()).unwrap()
 }
 
 fn start(application: Application) -> (Monitor, ClerkClient, VaultClient) {

@@ -121,7 +121,7 @@ fn a_domain_that_stalls_on_another_is_found_out_by_the_monitor() {
     assert_ended_for(&mut events, "b", Offence::MissedDeadline);
 
     // Stopped between calls, it is in none by its own account, but does not respond either.
-    let pid = a.has(&["b"], Act::Pid).unwrap().parse().unwrap();
+    let pid = crate::support::our_pid(&a.has(&["b"], Act::Pid).unwrap());
     kill(Pid::from_raw(pid), Signal::SIGSTOP).unwrap();
     eventually(|| a.has(&["b"], Act::Pid).is_err());
     assert_ended_for(&mut events, "b", Offence::MissedDeadline);

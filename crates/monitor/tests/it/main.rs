@@ -42,3 +42,29 @@ mod tasks;
 #[expect(unsafe_code, reason = "guests misbehave on purpose")]
 mod tenant;
 mod tenants;
+#[path = "../../../../tests/views.rs"]
+mod views;
+
+/// The tests of confinement once more.
+#[path = "."]
+#[allow(
+    clippy::duplicate_mod,
+    unused,
+    reason = "the same files, less some of their tests"
+)]
+mod in_a_view {
+    mod agreement;
+    mod calls;
+    mod commands;
+    mod compartments;
+    mod failures;
+    mod hostile;
+    mod hosting;
+    mod loans;
+    mod plug_ins;
+    mod regions;
+    mod restore;
+    mod sessions;
+    mod tasks;
+    mod tenants;
+}

@@ -20,7 +20,7 @@ read = ['plugins/${name}']
 
 pub fn load(folder: &TempDir, policy: &str) -> Application {
     Application::parse(
-        &format!("version = 1\n{policy}"),
+        &crate::views::for_mode(&format!("version = 1\n{policy}")),
         folder,
         &Default::default(),
     )

@@ -398,7 +398,12 @@ fn a_file_is_saved_in_one_step_or_with_a_warning() {
     let load = || {
         let keys = "version = 1\nhost.calls = ['a']\nregions.r = { file = 'db', size = 5 }";
         let policy = format!("{keys}\n{}", worker("a", "", ""));
-        difc_monitor::Application::parse(&policy, &folder, &Default::default()).unwrap()
+        difc_monitor::Application::parse(
+            &crate::views::for_mode(&policy),
+            &folder,
+            &Default::default(),
+        )
+        .unwrap()
     };
     let write = |application: &difc_monitor::Application, text: &str| {
         let monitor = difc_monitor::Monitor::start(application).unwrap();

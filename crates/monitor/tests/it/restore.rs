@@ -1,15 +1,26 @@
 //! Clean instances, freshly executed and from a checkpoint.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::PathBuf;
 
 use difc_guest::Error;
 use difc_monitor::{ErrorKind, EventKind, Offence};
 
-use crate::support::{eventually, launch, next_news};
+use crate::support::{eventually, launch, next_news, our_pid};
 use crate::tenant::{FRONT, TenantClient, tenant};
+use crate::views::by_mode;
 
 const BOTH_WAYS: [bool; 2] = [false, true];
+
+/// Our entry in /proc for the process that the tenant gives in answer to `verb`.
+fn in_proc(tenant: &TenantClient, verb: &str) -> PathBuf {
+    let pid = our_pid(&format!(
+        "{} {}",
+        tenant.says(verb),
+        tenant.says("namespace")
+    ));
+    format!("/proc/{pid}").into()
+}
 
 #[test]
 fn nothing_of_the_previous_use_is_left() {
@@ -41,7 +52,7 @@ fn nothing_of_the_previous_use_is_left() {
 fn processes_and_folders_that_resist_are_removed_too() {
     for checkpoint in BOTH_WAYS {
         let (monitor, tenant) = tenant(checkpoint, "");
-        let daemon = Path::new("/proc").join(tenant.says("daemon"));
+        let daemon = in_proc(&tenant, "daemon");
         assert!(daemon.exists());
         monitor.restore("tenant").unwrap();
         assert!(!daemon.exists());
@@ -70,7 +81,12 @@ fn a_copy_reaches_neither_its_template_nor_another_copy() {
         reach(one.says("pid")),
         r#"["signal", "descriptors", "limits"]"#
     );
-    for pid in [one.says("origin"), other.says("origin"), other.says("pid")] {
+    // In a view, the other's ids would mean this one's processes.
+    let others = by_mode(
+        vec![other.says("origin"), other.says("pid")],
+        vec!["1".into()],
+    );
+    for pid in others.into_iter().chain([one.says("origin")]) {
         assert_eq!(reach(pid), "[]");
     }
 }
@@ -181,7 +197,7 @@ fn a_crash_or_a_stall_costs_a_copy_and_not_the_checkpoint() {
 #[test]
 fn without_restart_a_copys_crash_is_final() {
     let (monitor, tenant) = tenant(true, "");
-    let template = Path::new("/proc").join(tenant.says("origin"));
+    let template = in_proc(&tenant, "origin");
     assert!(matches!(tenant.run("abort"), Err(Error::Crashed { .. })));
     assert!(matches!(tenant.run("count"), Err(Error::Gone { .. })));
     assert!(

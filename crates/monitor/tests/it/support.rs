@@ -105,7 +105,7 @@ pub fn worker(name: &str, keys: &str, limits: &str) -> String {
 
 pub fn try_launch(policy: &str) -> Result<Monitor, difc_monitor::Error> {
     Monitor::start(&Application::parse(
-        &format!("version = 1\n{policy}"),
+        &crate::views::for_mode(&format!("version = 1\n{policy}")),
         "/",
         &Vars::new(),
     )?)
@@ -136,8 +136,24 @@ impl WorkerClient {
     }
 
     pub fn pid(&self) -> i32 {
-        self.does(Act::Pid).unwrap().parse().unwrap()
+        our_pid(&self.does(Act::Pid).unwrap())
     }
+}
+
+/// The id by which we know a guest that gave this answer to [`Act::Pid`], which may be that of its view.
+pub fn our_pid(answer: &str) -> i32 {
+    let (own, namespace) = answer.split_once(' ').unwrap();
+    let is_it = |pid: &i32| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        let ids = status.lines().find(|line| line.starts_with("NSpid:"));
+        ids.and_then(|ids| ids.split_whitespace().last()) == Some(own)
+            && std::fs::read_link(format!("/proc/{pid}/ns/pid"))
+                .is_ok_and(|link| link.as_os_str() == namespace)
+    };
+    let all = std::fs::read_dir("/proc").unwrap().flatten();
+    all.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .find(is_it)
+        .unwrap()
 }
 
 /// The next event that is neither a start nor the beginning of service.

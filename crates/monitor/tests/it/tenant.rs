@@ -56,6 +56,7 @@ impl State {
             "id" => text(difc_guest::instance()?),
             "pid" => text(std::process::id()),
             "origin" => text(self.origin),
+            "namespace" => Ok(fs::read_link("/proc/self/ns/pid")?.display().to_string()),
             // SAFETY: takes no arguments.
             "random" => text(unsafe { (libc::rand(), libc::lrand48()) }),
             "soil" => self.soil(),

@@ -11,8 +11,8 @@ use difc_policy::Vars;
 const NOTES: &str = include_str!("../../../../policies/tenants.toml");
 
 fn start(policy: &str, folder: &Path) -> Monitor {
-    let started =
-        Application::parse(policy, folder, &Vars::new()).and_then(|it| Monitor::start(&it));
+    let started = Application::parse(&crate::views::for_mode(policy), folder, &Vars::new())
+        .and_then(|it| Monitor::start(&it));
     started.unwrap_or_else(|error| panic!("{error}"))
 }
 
@@ -58,7 +58,12 @@ fn the_notes_of_tenants_stay_apart_across_a_restart() {
 
     let own = folder.path().join("tenants/ann");
     symlink("../zoë/notes.txt", own.join("link")).unwrap();
-    for path in ["../zoë/notes.txt", "..", "link"] {
+    // In a view, the folder above holds nothing but its own.
+    for path in [
+        "../zoë/notes.txt",
+        crate::views::by_mode("..", "../zoë"),
+        "link",
+    ] {
         let [found, complaint] = search(&monitor, "ann", &["zoë", path]);
         assert!(
             found.is_empty() && complaint.contains(path),

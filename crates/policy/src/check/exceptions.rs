@@ -1,16 +1,25 @@
-//! `except` on a grant: what it takes away, and the ways in which it can fail to.
+//! `except` and `read_only` on a grant: what they take away, and the ways in which they can fail to.
+
+use std::path::PathBuf;
 
 use difc_core::paths::is_in;
 
 use super::Facts;
 
-use crate::{Diagnostic, Diagnostics, Domain, PathGrant};
+use crate::{Diagnostic, Diagnostics, Domain, Glob, PathGrant, Spanned};
 
 pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
     for domain in &facts.policy.domains {
         let grants = [(&domain.read, false), (&domain.write, true)];
         for (grants, writes) in grants {
-            for grant in grants.iter().filter(|grant| !grant.except.is_empty()) {
+            for grant in grants
+                .iter()
+                .filter(|grant| grant.exceptions().next().is_some())
+            {
+                found.extend(needless(grant).filter(|_| !writes));
+                if facts.layout.has_view(domain) && !grant.on_request {
+                    found.extend(exposed(facts, domain, grant));
+                }
                 misplaced(facts, grant, found);
                 found.extend(undone(facts, domain, grant, writes));
             }
@@ -18,9 +27,57 @@ pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
     }
 }
 
+fn needless(grant: &PathGrant) -> Option<Diagnostic> {
+    let error = Diagnostic::error("`read_only` is for `write` grants");
+    Some(error.at(
+        grant.read_only.first()?.span,
+        "all of a `read` grant is read-only",
+    ))
+}
+
+/// The entries that a view cannot keep to, because a domain can create or replace what they name.
+fn exposed(facts: &Facts, domain: &Domain, grant: &PathGrant) -> Vec<Diagnostic> {
+    let warning = |(position, named): (usize, &Spanned<PathBuf>)| {
+        let real =
+            Some(facts.real(named)).filter(|real| real.starts_with(facts.real(&grant.path)))?;
+        let is_absent = facts.absent.contains(real);
+        let replacer = facts
+            .replacers(real)
+            .next()
+            .filter(|_| !is_absent || Glob::new(named).is_none())?;
+        let (name, shown) = (&replacer.name.value, facts.layout.shorten(real).display());
+        let (verb, help) = match is_absent {
+            true => (
+                "create",
+                "a view protects only names that exist when the instance starts, so make it first",
+            ),
+            false => (
+                "replace",
+                "a view loses its hold on a file that is replaced, so leave it out of that domain's grant too",
+            ),
+        };
+        let warning = Diagnostic::warning(format!("`{name}` can {verb} `{shown}`"))
+            .at(
+                named.span,
+                format!(
+                    "so labels and claims count it as granted to `{}`",
+                    domain.name.value
+                ),
+            )
+            .help(help);
+        // What is to be hidden and is not there holds no secret yet.
+        Some(if is_absent && position < grant.except.len() {
+            warning
+        } else {
+            warning.urgent()
+        })
+    };
+    grant.exceptions().enumerate().filter_map(warning).collect()
+}
+
 fn misplaced(facts: &Facts, grant: &PathGrant, found: &mut Diagnostics) {
     let root = facts.real(&grant.path);
-    for named in &grant.except {
+    for named in grant.exceptions() {
         // An absolute path may or may not lie in a grant that has a variable in it.
         let climbs = match named.strip_prefix(&*grant.path) {
             Ok(rest) => rest.iter().any(|part| part == ".."),

@@ -33,7 +33,7 @@ pub use view::{Admission, Caller, DomainView};
 
 use crate::claims::{self, Claim};
 
-use crate::{Diagnostics, Layout, Policy};
+use crate::{Diagnostic, Diagnostics, Layout, Policy, Private};
 
 /// Decides everything about a policy, and accepts it only if it is sound.
 ///
@@ -74,6 +74,38 @@ impl Analysis {
     /// # Errors
     /// If a name or a path in it cannot be resolved, or it is past a stated limit.
     pub fn new(policy: Policy, layout: Layout) -> Result<Self, Diagnostics> {
+        let has_two_specs = policy
+            .domains
+            .iter()
+            .any(|domain| *domain.private == Private::IfAvailable);
+        let other = (has_two_specs && !policy.is_pair).then(|| {
+            let mut layout = layout.clone();
+            layout.machine.allows_views ^= true;
+            Self::for_machine(policy.clone(), layout)
+        });
+        let mut analysis = Self::for_machine(policy, layout)?;
+        if let Some(other) = other.transpose()? {
+            let note = match other.layout().machine.allows_views {
+                true => "that is so on a machine where `private = \"if-available\"` gives a view",
+                false => "that is so on a machine where `private = \"if-available\"` gives no view",
+            };
+            let is_new = |found: &Diagnostic| {
+                found.is_error()
+                    && !analysis
+                        .diagnostics
+                        .iter()
+                        .any(|own| own.message == found.message)
+            };
+            let errors = Vec::from_iter(other.diagnostics.into_iter().filter(is_new));
+            analysis
+                .diagnostics
+                .extend(errors.into_iter().map(|error| error.note(note)));
+            analysis.diagnostics.sort();
+        }
+        Ok(analysis)
+    }
+
+    fn for_machine(policy: Policy, layout: Layout) -> Result<Self, Diagnostics> {
         let mut found = Diagnostics::new();
         if !policy.is_pair {
             validate::limits(&policy)?;

@@ -23,6 +23,11 @@ pub(super) fn sites(policy: &Policy, names: &Names, found: &mut Diagnostics) -> 
     let mut all: BTreeMap<_, _> = granted.chain(claimed).map(|it| (it, None)).collect();
     for entry in &policy.endpoints {
         let (endpoint, own) = (&entry.endpoint, object(&entry.labels, names, found));
+        if endpoint.port() == 0 {
+            let error =
+                Diagnostic::error("port 0 cannot be labelled, since it stands for any free one");
+            found.push(error.at(endpoint.span, ""));
+        }
         if all.insert(endpoint, Some(own)).flatten().is_some() {
             let error = Diagnostic::error(format!("`{}` is labelled twice", endpoint.value));
             found.push(error.at(endpoint.span, ""));
@@ -41,16 +46,20 @@ fn addresses(domain: &Domain) -> impl Iterator<Item = &Address> {
 }
 
 pub(super) fn validate(domain: &Domain, found: &mut Diagnostics) {
-    for address in domain
-        .connect
+    let is_any_free_port = |address: &Address| matches!(address, Address::Endpoint(endpoint) if endpoint.core.is_any_free_port());
+    let listen = domain
+        .listen
         .iter()
-        .chain(&domain.listen)
-        .chain(&domain.accept)
-    {
+        .filter(|address| !is_any_free_port(address));
+    for address in domain.connect.iter().chain(listen).chain(&domain.accept) {
         if matches!(&address.value, Address::Endpoint(it) if it.port() == 0)
             || address.value == Address::Port(0)
         {
-            found.push(Diagnostic::error("`0` is not a port from 1 to 65535").at(address.span, ""));
+            found.push(
+                Diagnostic::error("`0` is not a port from 1 to 65535")
+                    .at(address.span, "")
+                    .help("only `listen` takes it, as \"localhost:0\": any free loopback port"),
+            );
         }
     }
     for address in &domain.accept {

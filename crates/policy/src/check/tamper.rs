@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use difc_core::paths::is_in;
+use difc_core::spec::Resource;
 
 use super::Facts;
-use crate::{Address, Diagnostic, Diagnostics, Domain, PathRole, Resolved, Span};
+use crate::{Address, Diagnostic, Diagnostics, Domain, PathRole, Resolved, Span, Via};
 
 /// A `write` grant: its domain and its place.
 type Writer<'a> = (&'a str, Span);
@@ -17,11 +18,12 @@ struct Writers<'a>(HashMap<&'a Path, Vec<(Writer<'a>, Vec<PathBuf>)>>);
 impl<'a> Writers<'a> {
     fn new(facts: &'a Facts) -> Self {
         let mut writers = HashMap::<_, Vec<_>>::new();
-        for domain in &facts.policy.domains {
-            for grant in &domain.write {
-                let writer = (domain.name.as_str(), grant.path.span);
-                let same = writers.entry(facts.real(&grant.path)).or_default();
-                same.push((writer, facts.layout.subtree(grant).sure_holes().to_vec()));
+        for domain in &facts.domains {
+            for grant in &domain.grants {
+                if let (Resource::Files(files), Via::Write) = (&grant.resource, grant.via) {
+                    let same = writers.entry(files.tree.root.as_path()).or_default();
+                    same.push(((domain.name.as_str(), grant.origin), files.sure_holes()));
+                }
             }
         }
         Self(writers)

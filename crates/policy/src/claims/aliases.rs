@@ -201,9 +201,10 @@ impl Proof<'_> {
     pub(super) fn add_scratch(&self, claim: &mut Claim) {
         let (graph, layout) = (self.analysis.graph(), self.analysis.layout());
         let Some(base) = &layout.scratch else { return };
-        let mut domains = self.analysis.policy().domains.iter().zip(&self.taint.holds);
+        let mut domains = self.analysis.facts.domains.iter().zip(&self.taint.holds);
         if self.query.is_named_target[graph.cell(graph.files.cell(base))]
-            && let Some((domain, _)) = domains.find(|(it, holds)| **holds && it.has_scratch())
+            && let Some((domain, _)) = domains
+                .find(|(domain, holds)| **holds && domain.has(&difc_core::spec::Resource::Scratch))
         {
             let (name, base) = (&domain.name.value, base.display());
             let warning =

@@ -15,6 +15,7 @@ pub struct Proof<'a> {
     pub(super) asked: &'a Analysis,
     /// The one whose graph decides, which between tenants is that of the pair.
     pub(super) analysis: &'a Analysis,
+    pub(super) claim: difc_core::spec::Claim,
     pub(super) query: Query<'a>,
     pub(super) taint: Taint,
     pub(super) is_broken: bool,
@@ -45,6 +46,7 @@ impl Analysis {
         Ok(Proof {
             asked: self,
             analysis,
+            claim: analysis.facts.claim(&never)?,
             query,
             taint,
             is_broken,

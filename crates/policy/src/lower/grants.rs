@@ -62,12 +62,23 @@ impl<'a> List<'a> {
             mode,
             opened,
             optional: grant.optional,
+            exposed: Vec::new(),
         };
+        if let Some(first) = grant.read_only.first() {
+            let tree = lowering.layout.subtree_without(grant, grant.except.iter());
+            let readable = Files {
+                tree,
+                mode: Mode::Read,
+                ..files.clone()
+            };
+            self.add(Resource::Files(readable), Via::Read, first.span);
+        }
         self.add(Resource::Files(files), via, grant.path.span);
     }
 
     fn network(&mut self) {
         let (domain, layout) = (self.domain, self.lowering.layout);
+
         let lower =
             |address: &Address| address.lower(|path| layout.real(path).unwrap_or(path).into());
         for address in &domain.connect {
@@ -94,7 +105,7 @@ impl<'a> List<'a> {
         {
             self.add(
                 Resource::NameServers {
-                    udp: layout.machine.limits_udp,
+                    udp: layout.machine.limits_udp || layout.has_view(domain),
                 },
                 Via::Connect,
                 port.span,
@@ -117,7 +128,9 @@ impl<'a> List<'a> {
         }
         let by_address =
             addresses().find(|(address, _)| !matches!(address.value, Address::Port(_)));
-        if let Some((address, via)) = by_address.filter(|_| programs::needs_an_interface(domain)) {
+        if let Some((address, via)) =
+            by_address.filter(|_| programs::needs_an_interface(domain) && !layout.has_view(domain))
+        {
             self.add(Resource::Interfaces, via, address.span);
         }
         if layout.machine.limits_unix_sockets
@@ -145,6 +158,7 @@ impl<'a> List<'a> {
                 mode: Mode::Load,
                 opened: Opened::AtLaunch,
                 optional: false,
+                exposed: Vec::new(),
             };
             self.add(Resource::Files(files), Via::Program, domain.exec.span);
         }
@@ -162,10 +176,8 @@ impl<'a> List<'a> {
         }
         if domain.has_system() {
             let sinks = SINKS.map(|path| Resource::Device(path.into()));
-            for resource in [Resource::System, Resource::OwnProc]
-                .into_iter()
-                .chain(sinks)
-            {
+            let own_proc = (!lowering.layout.has_view(domain)).then_some(Resource::OwnProc);
+            for resource in [Resource::System].into_iter().chain(own_proc).chain(sinks) {
                 self.add(
                     resource,
                     Via::System,
@@ -173,8 +185,11 @@ impl<'a> List<'a> {
                 );
             }
         }
-        if domain.has_scratch() {
+        if domain.has_scratch() && lowering.own_temporary(domain).is_none() {
             self.add(Resource::Scratch, Via::Scratch, domain.name.span);
+        }
+        for own in lowering.own(domain) {
+            self.add(Resource::Own(own), Via::Scratch, domain.private.span);
         }
     }
 

@@ -3,6 +3,7 @@
 mod grants;
 mod programs;
 mod streams;
+mod view;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -84,6 +85,7 @@ impl<'a> Lowering<'a> {
             folders,
             system: system.collect(),
             scratch: layout.scratch.clone(),
+            absent: layout.absent.clone(),
             folder: layout.folder.clone(),
         };
         let streams = streams::decide(self, &spec, found);
@@ -163,6 +165,7 @@ impl<'a> Lowering<'a> {
         spec::Domain {
             name: domain.name.clone(),
             grants: Vec::new(),
+            view: self.view(domain),
             syscalls: spec::Syscalls {
                 compute: *domain.syscalls.base != SyscallBase::Default,
                 allow: plain(&domain.syscalls.allow),
@@ -175,7 +178,7 @@ impl<'a> Lowering<'a> {
                     .map_or(&*self.layout.folder, |cwd| self.real(cwd))
                     .into(),
                 tenant_cwd: cwd.and_then(|cwd| self.param_path(domain, cwd, false)),
-                ..programs::command(domain, &self.layout.machine)
+                ..programs::command(domain, self.layout, self.own_temporary(domain))
             },
             entries: entries.collect(),
             recycle: match *domain.recycle {

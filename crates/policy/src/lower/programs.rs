@@ -4,7 +4,7 @@ use std::path::Path;
 
 use difc_core::spec::{Command, Hint, NOTIFY_PATH, SCRATCH, Variable};
 
-use crate::{Address, DescriptorKind, Domain, Exec, Machine, Ready};
+use crate::{Address, DescriptorKind, Domain, Exec, Layout, Machine, Ready};
 
 const MIB: u64 = 1 << 20;
 /// About what each needs besides its heap.
@@ -13,16 +13,25 @@ const NODE_OVERHEAD: u64 = 64 * MIB;
 /// With more memory than this, Node's own default is the lower.
 const NODE_CEILING: u64 = 4096 * MIB;
 
-/// With no working folder yet.
-pub(super) fn command(domain: &Domain, machine: &Machine) -> Command {
+/// With no working folder yet. `temporary` is the folder of its own that it has in place of scratch.
+pub(super) fn command(domain: &Domain, layout: &Layout, temporary: Option<&str>) -> Command {
+    let machine = &layout.machine;
     let args = match &*domain.exec {
         Exec::Command(words) => words.iter().map(|word| word.value.clone()).collect(),
         Exec::HostBinary => vec![domain.name.as_str().into()],
     };
-    let scratch = ["HOME", "TMPDIR"]
-        .map(Variable::Scratch)
-        .into_iter()
-        .filter(|_| domain.has_scratch());
+    let mut scratch = Vec::from_iter(
+        ["HOME", "TMPDIR"]
+            .into_iter()
+            .filter(|_| domain.has_scratch())
+            .map(|name| match temporary {
+                Some(folder) => Variable::Set(name.into(), folder.into()),
+                None => Variable::Scratch(name),
+            }),
+    );
+    if layout.has_view(domain) && domain.has_scratch() && !*domain.checkpoint {
+        scratch.push(Variable::Pass("HOME".into()));
+    }
     let usual = ["PATH", "TERM", "TZ", "LANG"].map(|name| Variable::Pass(name.into()));
     let passed = domain
         .pass_env
@@ -33,7 +42,11 @@ pub(super) fn command(domain: &Domain, machine: &Machine) -> Command {
         .iter()
         .map(|(name, value)| Variable::Set(name.value.clone(), value.value.clone()));
     let env = scratch
-        .chain(resolver(domain, machine))
+        .into_iter()
+        .chain(resolver(
+            domain,
+            machine.limits_udp || layout.has_view(domain),
+        ))
         .chain(usual)
         .chain([Variable::PassAll("LC_")]);
     Command {
@@ -43,7 +56,7 @@ pub(super) fn command(domain: &Domain, machine: &Machine) -> Command {
             .chain(set)
             .chain(systemd(domain))
             .collect(),
-        hints: hints(domain, machine),
+        hints: hints(domain, machine, temporary),
         ..Command::default()
     }
 }
@@ -76,7 +89,7 @@ fn systemd(domain: &Domain) -> impl Iterator<Item = Variable> {
 }
 
 /// For glibc's resolver.
-fn resolver(domain: &Domain, machine: &Machine) -> impl Iterator<Item = Variable> {
+fn resolver(domain: &Domain, has_udp: bool) -> impl Iterator<Item = Variable> {
     let has_port = domain
         .connect
         .iter()
@@ -86,7 +99,7 @@ fn resolver(domain: &Domain, machine: &Machine) -> impl Iterator<Item = Variable
     let has_name = addresses.any(|address| matches!(&address.value, Address::Endpoint(endpoint) if endpoint.name().is_some_and(is_named)));
     let table = [
         // Look names up over TCP.
-        (has_port && !machine.limits_udp, "RES_OPTIONS", "use-vc"),
+        (has_port && !has_udp, "RES_OPTIONS", "use-vc"),
         // Take all of a name's addresses from /etc/hosts, and not only the first.
         (has_name, "RESOLV_MULTI", "on"),
     ];
@@ -98,7 +111,7 @@ fn resolver(domain: &Domain, machine: &Machine) -> impl Iterator<Item = Variable
 
 /// Runtimes cannot see `limits.memory`, nor a cgroup's limits from any process but the first, which
 /// alone has /proc/self. They would size their heaps and pools by the machine.
-fn hints(domain: &Domain, machine: &Machine) -> Vec<Hint> {
+fn hints(domain: &Domain, machine: &Machine, temporary: Option<&str>) -> Vec<Hint> {
     let own = domain.limits.memory.map(|limit| limit.value);
     let memory = own
         .into_iter()
@@ -136,7 +149,11 @@ fn hints(domain: &Domain, machine: &Machine) -> Vec<Hint> {
         .map(|bytes| (heap(bytes, NODE_OVERHEAD) / MIB).max(16));
     let table = [
         // The JVM ignores TMPDIR, and prints a note about every variable that it takes options from.
-        java(vec![format!("-Djava.io.tmpdir={SCRATCH}")], None),
+        java(
+            vec![format!("-Djava.io.tmpdir={}", temporary.unwrap_or(SCRATCH))],
+            None,
+        )
+        .filter(|_| temporary != Some("/tmp")),
         java(
             java_sizes.into_iter().flatten().collect(),
             Some("JAVA_TOOL_OPTIONS"),

@@ -4,8 +4,8 @@ use toml::de::DeValue;
 
 use super::reader::{Fields, Reader, Value, span};
 use crate::{
-    Auth, Diagnostic, Domain, Entry, Exec, Input, Name, Output, OutputFile, Ready, Recycle,
-    Restart, Spanned, Start, SyscallBase, Syscalls,
+    Auth, Diagnostic, Domain, Entry, Exec, Input, Name, Output, OutputFile, Private, Ready,
+    Recycle, Restart, Spanned, Start, SyscallBase, Syscalls,
 };
 
 const INPUTS: [(&str, Input); 2] = [("terminal", Input::Terminal), ("null", Input::Null)];
@@ -58,6 +58,10 @@ impl Reader {
                 .take("system")
                 .and_then(|value| self.boolean(value))
                 .unwrap_or(default.system),
+            private: fields
+                .take("private")
+                .and_then(|value| self.private(value))
+                .unwrap_or(default.private),
             syscalls: fields
                 .take("syscalls")
                 .and_then(|value| self.syscalls(value))
@@ -146,6 +150,16 @@ impl Reader {
             _ => return self.mismatch(value, "\"terminal\", \"null\", a domain or `{ file = … }`"),
         };
         Some(Spanned::at(output, span(value)))
+    }
+
+    fn private(&mut self, value: &Value<'_>) -> Option<Spanned<Private>> {
+        let private = match value.get_ref() {
+            DeValue::Boolean(true) => Private::Always,
+            DeValue::Boolean(false) => Private::Never,
+            DeValue::String(word) if word == "if-available" => Private::IfAvailable,
+            _ => return self.mismatch(value, "true, false or \"if-available\""),
+        };
+        Some(Spanned::at(private, span(value)))
     }
 
     fn output_file(&mut self, value: &Value<'_>) -> Option<OutputFile> {

@@ -20,7 +20,8 @@ impl Reader {
                 let flag = fields.take(key).and_then(|value| reader.boolean(value));
                 flag.is_some_and(|flag| *flag)
             });
-            let except = reader.list(fields.take("except"), Self::path);
+            let exceptions =
+                ["except", "read_only"].map(|key| reader.list(fields.take(key), Self::path));
             let Some(path) = fields.take("path") else {
                 let error = Diagnostic::error("this grant has no `path`").at(span(value), "");
                 let help = "write `{ path = \"folder\", except = [\"file\"] }`";
@@ -28,9 +29,16 @@ impl Reader {
                 return None;
             };
             let path = reader.path(path)?;
-            let except = except.into_iter().map(|it| it.map(|it| path.join(it)));
+            let [except, read_only] = exceptions.map(|entries| {
+                Vec::from_iter(
+                    entries
+                        .into_iter()
+                        .map(|entry| entry.map(|entry| path.join(entry))),
+                )
+            });
             Some(PathGrant {
-                except: except.collect(),
+                except,
+                read_only,
                 path,
                 optional,
                 create,

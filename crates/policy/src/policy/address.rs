@@ -136,6 +136,14 @@ impl FromStr for Endpoint {
             return Err(wrong(&format!("add a port, as in \"{text}:443\"")));
         };
         let bracketed = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+        let is_loopback = ["localhost", "127.0.0.1", "[::1]"].contains(&host);
+        let port = |number| {
+            if is_loopback && number == "0" {
+                Ok(0)
+            } else {
+                port(number)
+            }
+        };
         let at = |ip: IpAddr| Ok(SocketAddr::new(ip, port(number)?).into());
         let name = if let Some(Ok(ip)) = bracketed.map(str::parse::<Ipv6Addr>) {
             return at(ip.into());

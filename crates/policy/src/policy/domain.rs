@@ -41,6 +41,8 @@ pub struct Domain {
     pub cwd: Option<Spanned<PathBuf>>,
     /// Whether it may read the system's programs, libraries and public configuration.
     pub system: Spanned<bool>,
+    /// Whether its instances get a private view.
+    pub private: Spanned<Private>,
     /// Its system-call filter.
     pub syscalls: Syscalls,
     /// What it may use.
@@ -111,6 +113,7 @@ impl Domain {
             pass_env: Vec::new(),
             cwd: None,
             system: true.into(),
+            private: Private::Never.into(),
             syscalls: Syscalls::default(),
             limits: Limits::default(),
             after: Vec::new(),
@@ -144,7 +147,7 @@ impl Domain {
         *self.system && *self.syscalls.base == SyscallBase::Default
     }
 
-    /// Whether its instances get scratch folders.
+    /// Whether its instances get a folder for temporary files.
     pub(crate) fn has_scratch(&self) -> bool {
         *self.syscalls.base == SyscallBase::Default
     }
@@ -193,6 +196,8 @@ pub struct PathGrant {
     pub on_request: bool,
     /// What is left out. Each is absolute, or starts with `path`.
     pub except: Vec<Spanned<PathBuf>>,
+    /// What a `write` grant gives only for reading, in the same form.
+    pub read_only: Vec<Spanned<PathBuf>>,
 }
 
 impl PathGrant {
@@ -204,8 +209,28 @@ impl PathGrant {
             create: false,
             on_request: false,
             except: Vec::new(),
+            read_only: Vec::new(),
         }
     }
+
+    /// The entries of `except` and of `read_only`.
+    #[doc(hidden)]
+    pub fn exceptions(&self) -> impl Iterator<Item = &Spanned<PathBuf>> + Clone {
+        self.except.iter().chain(&self.read_only)
+    }
+}
+
+/// Whether instances get namespaces in which they see only their grants, and have a /tmp, a /proc and
+/// a loopback interface of their own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Private {
+    /// They do not.
+    Never,
+    /// They do, and the policy is refused on a machine that allows no namespaces.
+    Always,
+    /// They do where the machine allows it. The policy has to be sound either way.
+    IfAvailable,
 }
 
 /// A stated `stdin`.

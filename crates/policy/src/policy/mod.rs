@@ -10,8 +10,8 @@ use std::path::PathBuf;
 
 pub use address::{Address, Endpoint, EndpointLabels};
 pub use domain::{
-    Auth, Domain, Entry, Exec, Input, Output, OutputFile, PathGrant, Recycle, Restart, Start,
-    SyscallBase, Syscalls,
+    Auth, Domain, Entry, Exec, Input, Output, OutputFile, PathGrant, Private, Recycle, Restart,
+    Start, SyscallBase, Syscalls,
 };
 pub use node::{Node, Selector};
 

@@ -6,8 +6,8 @@ use super::{
     Printed, Printer, inline, name, names, output, path, service, size, try_list, utf8, word,
 };
 use crate::{
-    Address, Auth, Domain, Entry, Exec, Input, Recycle, Restart, Spanned, Start, SyscallBase,
-    Syscalls,
+    Address, Auth, Domain, Entry, Exec, Input, Private, Recycle, Restart, Spanned, Start,
+    SyscallBase, Syscalls,
 };
 
 fn syscalls(syscalls: &Syscalls) -> Option<String> {
@@ -79,6 +79,12 @@ impl Printer {
                 .map(|it| it.to_toml_value()),
         );
         self.optional("system", (!*domain.system).then(|| false.to_string()));
+        let private = match *domain.private {
+            Private::Never => None,
+            Private::Always => Some("true"),
+            Private::IfAvailable => Some("\"if-available\""),
+        };
+        self.optional("private", private.map(String::from));
         self.optional("syscalls", syscalls(&domain.syscalls));
         self.service(domain)?;
         self.labels(&domain.labels);

@@ -16,11 +16,11 @@ pub(super) fn grant(grant: &PathGrant) -> Printed {
     ];
     let set = flags.into_iter().filter(|(_, flag)| *flag);
     pairs.extend(set.map(|(key, flag)| (key, flag.to_string())));
-    if !grant.except.is_empty() {
-        let except = try_list(&grant.except, |it| {
-            Ok(path(it.strip_prefix(&*grant.path).unwrap_or(it))?.to_toml_value())
-        });
-        pairs.push(("except", except?));
+    for (key, entries) in [("except", &grant.except), ("read_only", &grant.read_only)] {
+        let list = try_list(entries, |entry| {
+            Ok(path(entry.strip_prefix(&*grant.path).unwrap_or(entry))?.to_toml_value())
+        })?;
+        pairs.extend((!entries.is_empty()).then_some((key, list)));
     }
     Ok(match &pairs[..] {
         [(_, path)] => path.clone(),

@@ -78,6 +78,8 @@ pub struct Question {
     pub(super) object: Object,
     /// The grants that cover the file, and would not give it as their folders are now.
     pub(super) carved: Vec<Subtree>,
+    /// The file if it exists, or else the nearest folder above it that does.
+    pub(super) existing: Option<PathBuf>,
 }
 
 impl Question {
@@ -115,6 +117,7 @@ impl Question {
             action,
             object,
             carved: Vec::new(),
+            existing: None,
         })
     }
 
@@ -139,13 +142,18 @@ impl Question {
             action,
             object: Object::Node(Node::File(path.into())),
             carved: Vec::new(),
+            existing: None,
         })
     }
 
     #[doc(hidden)]
     #[must_use]
-    pub fn without(self, carved: Vec<Subtree>) -> Self {
-        Self { carved, ..self }
+    pub fn on_this_machine(self, carved: Vec<Subtree>, existing: Option<PathBuf>) -> Self {
+        Self {
+            carved,
+            existing,
+            ..self
+        }
     }
 
     fn sentence(&self, modal: &str, file: Option<&Path>) -> String {

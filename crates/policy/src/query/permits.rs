@@ -8,7 +8,7 @@ use difc_core::flows::{Link, Target};
 use difc_core::labels::Mode;
 use difc_core::net;
 use difc_core::paths::is_in;
-use difc_core::spec::{Resource, Stream, Variable};
+use difc_core::spec::{Own, Resource, Stream, Variable};
 
 use crate::{Admission, Analysis, Node, Right, Via};
 
@@ -19,7 +19,7 @@ pub struct Permit {
     /// The domain's name, or `host`.
     pub holder: String,
     /// What it may do: `read`, `write`, `connect`, `listen`, `call`, `call-with-auth`, `spawn`,
-    /// `control`, `delegate`, `declassify`, `endorse`, `getenv`, `inherit` or `syscall`; and in
+    /// `control`, `delegate`, `declassify`, `endorse`, `getenv`, `inherit`, `have-own` or `syscall`; and in
     /// a [`Diff`](crate::Diff), `exceed`.
     pub action: &'static str,
     /// What to: a node of the graph, a port, an entry, a tag, a category or a name.
@@ -244,6 +244,13 @@ impl List<'_> {
                     Resource::Descriptor(_, Stream::Systemd(socket)) => {
                         self.add(name, "listen", format!("systemd:{socket}"))
                     }
+                    Resource::Own(own) => match own {
+                        Own::Folder(folder) => self.add(name, "have-own", folder.display()),
+                        Own::Proc => self.add(name, "have-own", "/proc"),
+                        Own::Ipc => self.add(name, "have-own", "IPC"),
+                        Own::Terminals => self.add(name, "have-own", "terminals"),
+                        Own::Loopback => self.add(name, "have-own", "loopback"),
+                    },
                     // The links list these, or they are a part of `system` or of the domain itself.
                     _ => {}
                 }

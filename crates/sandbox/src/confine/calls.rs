@@ -74,6 +74,27 @@ pub const OPTIONAL: &[Sysno] = calls! {
     x86_64: modify_ldt get_thread_area set_thread_area
 };
 
+/// System V and POSIX IPC, which a view's namespace keeps to the instance, and tracing, which Landlock does.
+pub const OWN_IPC: &[Sysno] = calls! {
+    shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv msgctl
+    mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr
+    ptrace process_vm_readv process_vm_writev pidfd_getfd kcmp get_robust_list
+};
+
+/// Calls that ask about a path. In a view they fail where nothing is granted.
+pub const ASKING: &[Sysno] = calls! {
+    statx faccessat faccessat2 chdir; x86_64: stat lstat newfstatat access; aarch64: fstatat
+};
+
+/// Those that set a mode, each with its position.
+pub const SETTING_A_MODE: &[(Sysno, usize)] = &[
+    (Sysno::fchmod, 1),
+    (Sysno::fchmodat, 2),
+    (Sysno::fchmodat2, 2),
+    #[cfg(target_arch = "x86_64")]
+    (Sysno::chmod, 1),
+];
+
 /// Landlock does not see these, so the monitor performs them, inside write grants only.
 pub const METADATA: &[Sysno] = calls! {
     fchmod fchmodat fchmodat2 fchown fchownat utimensat;
@@ -197,6 +218,22 @@ pub const IOCTL: &[i32] = requests![
     libc::TIOCGPTN,
     libc::TIOCOUTQ,
     libc::TIOCMGET,
+];
+
+/// The ioctls that describe network interfaces.
+pub const IOCTL_INTERFACES: &[i32] = requests![
+    libc::SIOCGIFNAME,
+    libc::SIOCGIFCONF,
+    libc::SIOCGIFFLAGS,
+    libc::SIOCGIFADDR,
+    libc::SIOCGIFDSTADDR,
+    libc::SIOCGIFBRDADDR,
+    libc::SIOCGIFNETMASK,
+    libc::SIOCGIFMETRIC,
+    libc::SIOCGIFMTU,
+    libc::SIOCGIFHWADDR,
+    libc::SIOCGIFINDEX,
+    libc::SIOCGIFTXQLEN,
 ];
 
 pub const FIOASYNC: i32 = requests![libc::FIOASYNC][0];

@@ -14,6 +14,7 @@ use crate::sys::landlock::{self, Handled, READ_DIR, READ_FILE, SCOPES};
 const EXECUTE: u64 = 1 << 0;
 const WRITE_FILE: u64 = 1 << 1;
 const MAKE_CHAR: u64 = 1 << 6;
+const MAKE_FIFO: u64 = 1 << 10;
 const MAKE_BLOCK: u64 = 1 << 11;
 const TRUNCATE: u64 = 1 << 14;
 const IOCTL_DEV: u64 = 1 << 15;
@@ -39,6 +40,8 @@ pub(crate) enum Access {
     List,
     /// Everything but making device nodes.
     Write,
+    /// The same, but for making named pipes.
+    WriteButFifos,
     /// Open again a stream that is already held, as `/dev/stdin` and `/dev/stdout` do.
     Stream { read: bool, write: bool },
 }
@@ -49,6 +52,9 @@ impl Access {
             Self::Read => EXECUTE | READ_FILE | READ_DIR,
             Self::List => READ_DIR,
             Self::Write => FILE_SYSTEM & !(MAKE_CHAR | MAKE_BLOCK),
+            // Without capabilities this right makes nothing. But Landlock refuses a move by which a folder
+            // would gain a right, and so no pipe arrives in one from a scratch folder.
+            Self::WriteButFifos => Self::Write.rights() & !MAKE_FIFO | MAKE_BLOCK,
             Self::Stream { read, write } => {
                 let reading = if read { READ_FILE } else { 0 };
                 let writing = if write { WRITE_FILE | TRUNCATE } else { 0 };
@@ -67,20 +73,30 @@ pub(crate) struct Ruleset {
 }
 
 impl Ruleset {
-    pub(crate) fn new(kernel: Kernel, traced: bool) -> nix::Result<Self> {
+    /// `limits` says of TCP and of UDP whether the instance can hold such a socket of the real network.
+    pub(crate) fn new(
+        kernel: Kernel,
+        traced: bool,
+        [limits_tcp, limits_udp]: [bool; 2],
+    ) -> nix::Result<Self> {
         let unix = if kernel.limits_unix_sockets() {
             RESOLVE_UNIX
         } else {
             0
         };
-        let udp = if kernel.limits_udp() {
+        let tcp = if limits_tcp {
+            BIND_TCP | CONNECT_TCP
+        } else {
+            0
+        };
+        let udp = if limits_udp && kernel.limits_udp() {
             BIND_UDP | SEND_UDP
         } else {
             0
         };
         let handled = Handled {
             files: FILE_SYSTEM | unix,
-            network: BIND_TCP | CONNECT_TCP | udp,
+            network: tcp | udp,
             scopes: SCOPES,
         };
         Ok(Self {

@@ -1,6 +1,7 @@
 //! A file or folder, held open from the check to the launch so that both see the same one.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::{DirEntry, Metadata};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 
@@ -24,7 +25,7 @@ pub fn own_link(fd: BorrowedFd<'_>) -> PathBuf {
     format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 
-pub(super) fn current_path(fd: BorrowedFd<'_>) -> nix::Result<PathBuf> {
+pub(crate) fn current_path(fd: BorrowedFd<'_>) -> nix::Result<PathBuf> {
     fcntl::readlink(&own_link(fd)).map(PathBuf::from)
 }
 
@@ -83,6 +84,11 @@ impl PathFd {
         self.file.st_mode & libc::S_IFMT == libc::S_IFREG
     }
 
+    /// The type bits of its mode.
+    pub(crate) fn kind(&self) -> u32 {
+        self.file.st_mode & libc::S_IFMT
+    }
+
     /// In bytes, when it was opened.
     pub fn size(&self) -> u64 {
         self.file.st_size.unsigned_abs()
@@ -110,6 +116,49 @@ impl PathFd {
         (self.file.st_dev, self.file.st_ino)
     }
 
+    /// Opens a real path, which fails if a symbolic link has been planted in it since.
+    pub fn at_real_path(real: &Path, create: bool) -> nix::Result<Self> {
+        Self::open(Path::new("/"))?.reach(real, create)
+    }
+
+    /// The real path and the state of what is at `path` beneath this folder, by way of no symbolic link. If
+    /// a folder on the way cannot be searched, that folder stands for it.
+    pub(crate) fn look_up(&self, path: &Path) -> Option<(PathBuf, Metadata)> {
+        let mut link = own_link(self.as_fd());
+        let mut found = (self.real.clone(), link.metadata().ok()?);
+        for name in path {
+            link.push(name);
+            found = match link.symlink_metadata() {
+                _ if !found.1.is_dir() => return None,
+                Ok(file) => (found.0.join(name), file),
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => return None,
+                Err(_) => break,
+            };
+        }
+        Some(found)
+    }
+
+    /// All that is beneath this folder and can be listed, each with its real path.
+    pub(crate) fn descendants(&self) -> impl Iterator<Item = (PathBuf, DirEntry)> {
+        let list =
+            |real: PathBuf, link: PathBuf| std::fs::read_dir(link).map(|entries| (real, entries));
+        let mut open = Vec::from_iter(list(self.real.clone(), own_link(self.as_fd())));
+        std::iter::from_fn(move || {
+            loop {
+                let (folder, entries) = open.last_mut()?;
+                let Some(Ok(entry)) = entries.next() else {
+                    open.pop();
+                    continue;
+                };
+                let real = folder.join(entry.file_name());
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    open.extend(list(real.clone(), entry.path()));
+                }
+                return Some((real, entry));
+            }
+        })
+    }
+
     /// What `path` leads to from this folder, by way of no symbolic link. It has no `..`.
     pub fn reach(&self, path: &Path, create: bool) -> nix::Result<Self> {
         let mut names = path.iter().filter(|name| *name != "/");
@@ -125,6 +174,12 @@ impl PathFd {
         };
         let first = step(self, names.next().unwrap_or(".".as_ref()))?;
         names.try_fold(first, |folder, name| step(&folder, name))
+    }
+}
+
+impl From<PathFd> for OwnedFd {
+    fn from(file: PathFd) -> Self {
+        file.fd
     }
 }
 

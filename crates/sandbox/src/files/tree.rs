@@ -3,6 +3,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::ffi::OsStr;
+use std::fs::Metadata;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -47,6 +48,25 @@ impl FileTree {
             holes: holes.map(Into::into).collect(),
             globs: granted.globs.clone(),
         }
+    }
+
+    /// The real paths of what is left out and exists now, with every other name that those files have in the tree.
+    pub(crate) fn present_holes(&self) -> Vec<(PathBuf, Metadata)> {
+        let mut found =
+            Vec::from_iter(self.holes.iter().filter_map(|hole| self.root.look_up(hole)));
+        let identity = |file: &Metadata| (file.dev(), file.ino());
+        let linked = found
+            .iter()
+            .filter(|(_, file)| file.is_file() && file.nlink() > 1);
+        let linked = HashSet::<_>::from_iter(linked.map(|(_, file)| identity(file)));
+        if !linked.is_empty() {
+            let files = self
+                .root
+                .descendants()
+                .filter_map(|(path, entry)| Some((path, entry.metadata().ok()?)));
+            found.extend(files.filter(|(_, file)| linked.contains(&identity(file))));
+        }
+        found
     }
 
     /// Visits the pieces that this comes to as the folder is now.

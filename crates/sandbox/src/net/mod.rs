@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use difc_core::net::{Address, Endpoint};
 
+pub(crate) use self::names::unsearched;
 pub use self::names::{Names, Table, look_up};
 pub use self::semaphore::Semaphore;
 
@@ -85,6 +86,13 @@ impl Network {
     /// Whether a grant is narrower than Landlock can express.
     pub fn is_by_address(&self) -> bool {
         self.has_unix() || !self.connect.endpoints.is_empty() || !self.listen.endpoints.is_empty()
+    }
+
+    /// Whether a labelled endpoint that it was not granted may be at `address`.
+    pub fn is_fenced(&self, address: SocketAddr) -> bool {
+        self.fenced
+            .iter()
+            .any(|endpoint| endpoint.may_be(&address.into()))
     }
 
     /// Judges an address by `self.connect` or `self.listen`. `table` is asked only if a name matters.

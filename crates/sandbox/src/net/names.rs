@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt::Write;
 use std::net::{IpAddr, ToSocketAddrs};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use difc_core::net::{Endpoint, LOCALHOST, LOOPBACK};
+use difc_core::net::{Endpoint, LOCALHOST, LOOPBACK, host_name};
 
 const KEPT_FOR: Duration = Duration::from_secs(30);
 /// If any name had no answer.
@@ -132,6 +132,24 @@ pub fn look_up(names: &[String]) -> Vec<(String, Vec<IpAddr>)> {
     names.chunks(AT_ONCE).flat_map(some).collect()
 }
 
+/// A name as the program gave it, before the resolver tried it under a search domain.
+pub(crate) fn unsearched(asked: &str) -> Option<String> {
+    static SEARCHED: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let settings = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+        let lists = settings
+            .lines()
+            .filter_map(|line| line.strip_prefix("search").or(line.strip_prefix("domain")));
+        let domains = lists.flat_map(str::split_whitespace);
+        domains
+            .map(|domain| format!(".{}", domain.trim_end_matches('.')))
+            .collect()
+    });
+    let bare = SEARCHED
+        .iter()
+        .find_map(|suffix| asked.strip_suffix(suffix));
+    host_name(bare.unwrap_or(asked))
+}
+
 impl Table {
     /// A name with no answer keeps the addresses that it had.
     pub(super) fn updated(&self, answers: impl IntoIterator<Item = (String, Vec<IpAddr>)>) -> Self {
@@ -151,7 +169,7 @@ impl Table {
         next
     }
 
-    pub(super) fn addresses(&self, name: &str) -> &[IpAddr] {
+    pub(crate) fn addresses(&self, name: &str) -> &[IpAddr] {
         match name {
             LOCALHOST => &LOOPBACK,
             _ => self.current.get(name).map_or(&[], Vec::as_slice),

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use difc_core::spec::{Hint, SCRATCH, Variable};
 
-use super::Launch;
+use super::launch::Launch;
 use crate::sandbox::Sandbox;
 
 /// The arguments, and each variable as `NAME=VALUE`.

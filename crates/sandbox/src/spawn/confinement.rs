@@ -7,8 +7,9 @@ use difc_core::labels::Direction;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::fstat;
 
-use super::Launch;
-use crate::confine::filter::Filter;
+use super::holdings::Holdings;
+use super::launch::Launch;
+use crate::confine::filter::{Filter, InView};
 use crate::confine::ruleset::{Access, Ruleset};
 use crate::files::{FileTree, Piece};
 use crate::kernel::{self, Kernel};
@@ -16,18 +17,38 @@ use crate::observe::Watch;
 use crate::sandbox::Sandbox;
 use crate::sys::keeper::Placement;
 use crate::sys::process::find_terminal;
+use crate::view::Draft;
 
 pub(super) fn ruleset(
     sandbox: &Sandbox,
     kernel: Kernel,
     descriptors: &[(RawFd, BorrowedFd<'_>)],
+    filter: &Filter,
+    view: Option<(&Holdings, &Draft)>,
 ) -> nix::Result<Ruleset> {
     const BOTH_WAYS: Access = Access::Stream {
         read: true,
         write: true,
     };
-    let ruleset = Ruleset::new(kernel, sandbox.watch >= Watch::Denials)?;
+    let is_all_loopback = filter.view.is_some_and(|view| view.own_loopback) && !filter.by_address;
+    let limits = [
+        !is_all_loopback,
+        view.is_none_or(|(holdings, _)| holdings.datagrams),
+    ];
+    let ruleset = Ruleset::new(kernel, sandbox.watch >= Watch::Denials, limits)?;
+    // The view's covers keep it from the holes, unless it can hold a folder that leads round them.
+    let covered = view
+        .filter(|(holdings, _)| !holdings.folders)
+        .map(|(_, draft)| draft);
     let allow = |tree: &FileTree, access: Access| {
+        match covered {
+            // A single file keeps its rule, since `exec = "self"` runs one by its old mount.
+            Some(draft) if draft.reads_all && access == Access::Read && tree.root.is_folder() => {
+                return Ok(());
+            }
+            Some(_) => return ruleset.allow(tree.root.as_fd(), tree.root.is_folder(), access),
+            None => {}
+        }
         tree.pieces(&mut |piece| match piece {
             Piece::Whole(place) => ruleset.allow(place.as_fd(), place.is_folder(), access),
             Piece::Names(folder) => ruleset.allow(folder.as_fd(), true, Access::List),
@@ -41,7 +62,14 @@ pub(super) fn ruleset(
         allow(tree, Access::Read)?;
     }
     for tree in &sandbox.writable {
-        allow(tree, Access::Write)?;
+        allow(
+            tree,
+            if sandbox.bindings().forbids_fifos {
+                Access::WriteButFifos
+            } else {
+                Access::Write
+            },
+        )?;
     }
     for device in &sandbox.devices {
         ruleset.allow(device.as_fd(), false, BOTH_WAYS)?;
@@ -71,7 +99,40 @@ pub(super) fn ruleset(
     }
 }
 
-pub(super) fn filter(sandbox: &Sandbox, launch: &Launch<'_>) -> Filter {
+pub(super) fn filter(
+    sandbox: &Sandbox,
+    launch: &Launch<'_>,
+    holdings: Option<&Holdings>,
+) -> Filter {
+    let plain = without_view(sandbox, launch);
+    let (Some(view), Some(holdings), network) = (plain.view, holdings, &sandbox.network) else {
+        return plain;
+    };
+    // Where Landlock does not see Unix sockets, the monitor keeps it to its own.
+    let checks_own_sockets = view.own_ipc && !plain.unix;
+    Filter {
+        view: Some(InView {
+            holds_outside_files: holdings.files || plain.traced,
+            real_tcp: network.has_tcp(),
+            resolves: !plain.compute && (network.hosts || network.name_servers || plain.traced),
+            ..view
+        }),
+        tcp: plain.tcp || view.own_loopback,
+        unix_grants: plain.unix_grants || checks_own_sockets,
+        by_address: plain.by_address || plain.tcp || holdings.sockets || checks_own_sockets,
+        serves_tmpfile: plain.serves_tmpfile
+            && sandbox
+                .domain()
+                .own_folders()
+                .all(|folder| folder != "/tmp"),
+        hosts: false,
+        monitor_makes_sockets: false,
+        connects_by_port: false,
+        ..plain
+    }
+}
+
+fn without_view(sandbox: &Sandbox, launch: &Launch<'_>) -> Filter {
     let network = &sandbox.network;
     let traced = sandbox.watch >= Watch::Denials;
     // A socket that can neither connect nor listen is harmless, and shows where it was meant to go.
@@ -85,6 +146,7 @@ pub(super) fn filter(sandbox: &Sandbox, launch: &Launch<'_>) -> Filter {
         unix_grants: network.has_unix(),
         by_address,
         hosts: network.hosts || network.interfaces,
+        serves_tmpfile: sandbox.scratch,
         traced,
         monitor_makes_sockets,
         connects_by_port: !connect.ports.is_empty()

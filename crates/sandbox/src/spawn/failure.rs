@@ -7,11 +7,14 @@ use nix::errno::Errno;
 
 use crate::error::{Error, ErrorKind, reason};
 use crate::sandbox::Sandbox;
+use crate::sys::script::Script;
+use crate::view;
 
 pub(super) fn explain(
     Failure { step, errno }: Failure,
     sandbox: &Sandbox,
     program: &Path,
+    view: Option<&Script>,
 ) -> Error {
     let (domain, errno) = (sandbox.domain(), Errno::from_raw(errno.into_raw()));
     let run = format!("run `{}`", program.display());
@@ -19,7 +22,30 @@ pub(super) fn explain(
         .cwd
         .as_ref()
         .map_or(&domain.command.cwd, |folder| &folder.real);
+    let could_not = view.and_then(Script::failed_to);
     let (kind, what, help) = match (step, errno) {
+        // Process 1 and the first process are each made in new namespaces.
+        (Step::Namespaces | Step::View | Step::Process, _)
+            if view.is_some()
+                && let Err(refusal) = view::probe() =>
+        {
+            let message = format!(
+                "domain `{}` cannot have a private view: {}",
+                domain.name.value, refusal.message
+            );
+            return Error {
+                message,
+                origin: domain.name.span,
+                ..refusal
+            };
+        }
+        (Step::View, _) => (
+            ErrorKind::System,
+            format!("{} for its view", could_not.unwrap_or_default()),
+            matches!(errno, Errno::ESTALE | Errno::ENOENT)
+                .then_some("it was replaced or removed after the run had started"),
+        ),
+        (Step::Namespaces, _) => (ErrorKind::System, "get its namespaces".into(), None),
         (_, Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM) | (Step::Process, _) => {
             (ErrorKind::System, "be started".into(), None)
         }

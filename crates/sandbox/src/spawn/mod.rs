@@ -1,15 +1,20 @@
 //! Starts one instance of a domain, confined as its `Spec` says.
 
+mod launch;
+
 mod command;
-mod confinement;
 mod failure;
+mod holdings;
+mod private;
+
+mod confinement;
 
 use std::cell::Cell;
 use std::ffi::{CString, OsStr, OsString};
-use std::fs::File;
+
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use difc_core::paths::Subtree;
@@ -19,48 +24,41 @@ use nix::errno::Errno;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use self::confinement::{filter, ruleset};
+use self::holdings::Holdings;
+pub use self::launch::Launch;
+use self::private::Private;
 use crate::confine::filter::Filter;
 use crate::confine::ruleset::Access;
 use crate::confine::shadow::ShadowRuleset;
 use crate::error::{Error, ErrorKind};
 use crate::files::{FileTree, PathFd};
-use crate::kernel::Kernel;
+
 use crate::observe::Watch;
 use crate::sandbox::Sandbox;
 use crate::sys::from_rustix;
-use crate::sys::keeper::{Host, Keeper, Placement, Started, failed};
+use crate::sys::keeper::{self, Keeper, Placement, Started, failed};
 use crate::sys::notify::Listener;
-use crate::sys::signals::SignalState;
-use crate::unotify::{Grants, Hooks, Tracer};
 
-/// What one instance is started with. Its maker is trusted to bring the descriptors that the `Spec`
-/// describes. Any further one is refused.
+use crate::unotify::{Grants, Tracer};
+use crate::view::{NameServer, Watcher};
+
+/// What the instances of one monitor share.
 #[derive(Debug)]
-pub struct Launch<'a> {
-    pub kernel: Kernel,
-    /// What to execute, which Landlock allows only if it is granted.
-    pub program: &'a Path,
-    /// A measured copy of that program, which runs in its place.
-    pub sealed: Option<BorrowedFd<'a>>,
-    /// Follow the domain's own arguments.
-    pub args: &'a [OsString],
-    /// Denied on top of what the domain denies.
-    pub renounced: &'a [syscalls::Sysno],
-    /// The variables that describe its control socket.
-    pub env: &'a [(&'a str, String)],
-    pub stdio: &'a [File; 3],
-    /// Further descriptors, each with its number in the guest.
-    pub descriptors: &'a [(RawFd, BorrowedFd<'a>)],
-    pub control: Option<(RawFd, BorrowedFd<'a>)>,
-    /// Whether it stops and goes on with the launcher, as part of one job.
-    pub foreground: bool,
-    pub placement: Placement,
-    pub signals: SignalState,
-    pub descriptor_limit: libc::rlimit64,
-    pub cpu_limit: Option<libc::rlimit64>,
-    /// The `cgroup.procs` of a cgroup to join.
-    pub cgroup: Option<BorrowedFd<'a>>,
-    pub hooks: Hooks,
+pub struct Host {
+    pub keepers: keeper::Shared,
+    watcher: Watcher,
+}
+
+impl Host {
+    /// How many descriptors this holds.
+    pub const DESCRIPTORS: usize = keeper::Shared::DESCRIPTORS;
+
+    pub fn new() -> std::io::Result<Self> {
+        Ok(Self {
+            keepers: keeper::Shared::new()?,
+            watcher: Watcher::default(),
+        })
+    }
 }
 
 /// A running instance. Dropping it ends its processes and removes its scratch folder.
@@ -70,6 +68,20 @@ pub struct Spawned {
     /// Absent if whatever confines difc has taken the one listener that a process can have.
     pub listener: Option<Listener>,
     pub grants: Arc<Grants>,
+    /// What has to run for the look-ups in its view to be answered.
+    pub name_server: Option<NameServer>,
+}
+
+/// All that an attempt to start an instance is made from.
+struct Prepared<'a> {
+    launch: &'a Launch<'a>,
+    program: PathBuf,
+    descriptors: Vec<(RawFd, BorrowedFd<'a>)>,
+    scratch: Option<PathBuf>,
+    filter: Filter,
+    /// Only in a view.
+    holdings: Option<Holdings>,
+    private: Option<Private>,
 }
 
 impl Sandbox {
@@ -84,14 +96,57 @@ impl Sandbox {
             .iter_mut()
             .chain(&mut this.writable)
             .for_each(FileTree::match_globs);
-        match this.attempt(launch, host, true) {
+        let prepared = this.prepare(launch)?;
+        let started = match this.start(&prepared, host, true) {
             Err(Failure {
                 step: Step::Seccomp,
                 errno: difc_keeper::Errno::EBUSY,
-            }) if !self.needs_listener() => this.attempt(launch, host, false),
+            }) if !self.needs_listener(&prepared.filter) => this.start(&prepared, host, false),
             result => result,
-        }
-        .map_err(|failure| failure::explain(failure, self, launch.program))
+        };
+        let script = prepared
+            .private
+            .as_ref()
+            .map(|private| &private.draft.script);
+        let (started, shadow) =
+            started.map_err(|failure| failure::explain(failure, self, launch.program, script))?;
+        let adopted = this.adopt(prepared, started, shadow, host);
+        adopted.map_err(|error| {
+            Error::cannot(
+                format!("watch domain `{}`", self.domain().name.value),
+                error,
+            )
+        })
+    }
+
+    fn prepare<'a>(&self, launch: &'a Launch<'a>) -> Result<Prepared<'a>, Error> {
+        let explain =
+            |step| move |errno| failure::explain(failed(step)(errno), self, launch.program, None);
+        let (program, descriptors) = launch.program_and_descriptors();
+        let scratch = self
+            .scratch
+            .then(|| self.scratch_path())
+            .transpose()
+            .map_err(explain(Step::Scratch))?;
+        let control = launch.control.map(|(number, _)| number);
+        let holdings = self
+            .filter
+            .view
+            .map(|_| Holdings::of(self, &program, &descriptors, control));
+        let mut holdings = holdings.transpose().map_err(explain(Step::Descriptors))?;
+        let filter = filter(self, launch, holdings.as_ref());
+        let private = holdings
+            .as_mut()
+            .map(|holdings| private::prepare(self, launch, &filter, holdings, scratch.as_deref()));
+        Ok(Prepared {
+            private: private.transpose()?,
+            launch,
+            program,
+            descriptors,
+            scratch,
+            filter,
+            holdings,
+        })
     }
 
     /// Refuses a launch that brings what is not granted, or a kernel other than the `Spec` was made for.
@@ -132,46 +187,47 @@ impl Sandbox {
         ))
     }
 
-    fn needs_listener(&self) -> bool {
+    fn needs_listener(&self, filter: &Filter) -> bool {
         let network = &self.network;
         network.listen.has_tcp()
             || self.filter.notifies
-            || network.is_by_address()
+            || filter.by_address
             || self.watch >= Watch::Denials
-            || self.watch == Watch::Network && network.has_tcp()
     }
 
-    fn attempt(
+    /// Takes over what a start has made.
+    fn adopt(
         &self,
-        launch: &Launch<'_>,
+        prepared: Prepared<'_>,
+        started: Started,
+        mut shadow: Option<ShadowRuleset>,
         host: &mut Host,
-        listener: bool,
-    ) -> Result<Spawned, Failure> {
-        let path = self
-            .scratch
-            .then(|| self.scratch_path())
-            .transpose()
-            .map_err(failed(Step::Scratch))?;
-        let filter = filter(self, launch);
-        let started = self.start(launch, host, &filter, path.as_deref(), listener);
-        if let (Err(failure), Some(path)) = (&started, &path)
-            && failure.step != Step::Scratch
-        {
-            // In case the keeper was killed. No program has run, so it is empty.
-            let _ = std::fs::remove_dir(path);
-        }
-        let (
-            Started {
-                keeper,
-                listener,
-                scratch,
-            },
-            mut shadow,
-        ) = started?;
+    ) -> std::io::Result<Spawned> {
+        let Prepared {
+            launch,
+            scratch: path,
+            filter,
+            private,
+            ..
+        } = prepared;
+        let Started {
+            keeper,
+            listener,
+            scratch,
+        } = started;
         let scratch = scratch
             .zip(path)
-            .map(|(folder, path)| PathFd::of(folder, path).map(Arc::new));
-        let scratch = scratch.transpose().map_err(failed(Step::Scratch))?;
+            .map(|(folder, path)| PathFd::of(folder, path).map(Arc::new))
+            .transpose()?;
+        let (mut view, mut name_server) = (None, None);
+        if let Some(private) = private {
+            let (built, socket) = private.draft.built(keeper.pidfd()?)?;
+            let built = view.insert(Arc::new(built));
+            name_server = socket
+                .map(|socket| NameServer::new(socket, &self.network, built))
+                .transpose()?;
+            host.watcher.add(built)?;
+        }
         if let (Some(shadow), Some(scratch)) = (&mut shadow, &scratch) {
             shadow.note(scratch.as_fd(), Access::Write.rights());
         }
@@ -186,6 +242,9 @@ impl Sandbox {
             scratch,
             network: Arc::clone(&self.network),
             by_address: filter.by_address,
+            view,
+            own_loopback: filter.view.is_some_and(|view| view.own_loopback),
+            ports: Default::default(),
             landlock_sees_connect: filter.unix || !filter.unix_grants,
             sockets: Default::default(),
             tracer: shadow
@@ -199,6 +258,7 @@ impl Sandbox {
             keeper,
             listener: listener.map(Listener::new),
             grants: Arc::new(grants),
+            name_server,
         })
     }
 
@@ -215,29 +275,47 @@ impl Sandbox {
 
     fn start(
         &self,
-        launch: &Launch<'_>,
+        prepared: &Prepared<'_>,
         host: &mut Host,
-        filter: &Filter,
-        scratch: Option<&Path>,
         listener: bool,
     ) -> Result<(Started, Option<ShadowRuleset>), Failure> {
-        let stdio = (0..).zip(launch.stdio.iter().map(AsFd::as_fd));
-        let mut descriptors = Vec::from_iter(
-            stdio
-                .chain(launch.descriptors.iter().copied())
-                .chain(launch.control),
-        );
-        let mut program = launch.program.to_owned();
-        if let Some(sealed) = launch.sealed {
-            // It stays open, since a script's interpreter reads it by this name.
-            let number = descriptors
-                .iter()
-                .map(|(number, _)| number + 1)
-                .fold(0, RawFd::max);
-            descriptors.push((number, sealed));
-            program = format!("/proc/self/fd/{number}").into();
+        let started = match &prepared.private {
+            Some(private) => private
+                .draft
+                .script
+                .lend(|script| self.start_in(Some(script), prepared, host, listener)),
+            None => self.start_in(None, prepared, host, listener),
+        };
+        if let (Err(failure), Some(path)) = (&started, &prepared.scratch)
+            && failure.step != Step::Scratch
+        {
+            // In case the keeper was killed. No program has run, so it is empty.
+            let _ = std::fs::remove_dir(path);
         }
-        let ruleset = ruleset(self, launch.kernel, &descriptors).map_err(failed(Step::Landlock))?;
+        started
+    }
+
+    fn start_in(
+        &self,
+        view: Option<&difc_keeper::view::Script<'_>>,
+        prepared: &Prepared<'_>,
+        host: &mut Host,
+        listener: bool,
+    ) -> Result<(Started, Option<ShadowRuleset>), Failure> {
+        let Prepared {
+            launch,
+            program,
+            descriptors,
+            filter,
+            ..
+        } = prepared;
+        let (scratch, private) = (prepared.scratch.as_deref(), prepared.private.as_ref());
+        let in_view = prepared
+            .holdings
+            .as_ref()
+            .zip(private.map(|private| &private.draft));
+        let ruleset = ruleset(self, launch.kernel, descriptors, filter, in_view)
+            .map_err(failed(Step::Landlock))?;
         let key: LaunchKey = [
             random().map_err(failed(Step::Seccomp))?,
             random().map_err(failed(Step::Seccomp))?,
@@ -255,6 +333,9 @@ impl Sandbox {
         let descriptor = |(number, fd): &(RawFd, BorrowedFd<'_>)| Descriptor {
             number: *number,
             source: Cell::new(fd.as_raw_fd()),
+            reopened: private
+                .and_then(|private| private.reopened.iter().find(|(other, _)| other == number))
+                .map(|(_, slot)| *slot),
         };
         let is_confined = self.watch != Watch::Learning;
         let image = Image {
@@ -266,6 +347,7 @@ impl Sandbox {
                     .map(Cell::new),
             ),
             listen_pid: matches!(self.domain().stream(3), Stream::Systemd(_)),
+            view,
             cwd: self
                 .cwd
                 .as_ref()
@@ -293,7 +375,7 @@ impl Sandbox {
             scratch.map(c_string).transpose()?,
             is_confined.then(|| Access::Write.rights()),
         );
-        let started = Keeper::spawn(image, scratch, rights, launch.foreground, host)?;
+        let started = Keeper::spawn(image, scratch, rights, launch.foreground, &mut host.keepers)?;
         Ok((started, ruleset.into_shadow()))
     }
 }

@@ -160,25 +160,27 @@ impl Wiring {
         let stdin = match domain.stream(0) {
             Stream::FromPipe => self.readers[&position].try_clone()?,
             Stream::Terminal if has_terminal(domain) => self.terminal[0].try_clone()?,
-            Stream::Terminal => match one_way(&self.terminal[0], OpenOptions::new().read(true)) {
-                Some(device) => device,
-                None => {
-                    let (reader, writer) = input_pipe()?;
-                    input = Some(Relay {
-                        from: self.terminal[0].try_clone()?,
-                        to: Arc::new(writer),
-                        turn: None,
-                    });
-                    reader
+            Stream::Terminal => {
+                match one_way(domain, &self.terminal[0], OpenOptions::new().read(true)) {
+                    Some(device) => device,
+                    None => {
+                        let (reader, writer) = input_pipe()?;
+                        input = Some(Relay {
+                            from: self.terminal[0].try_clone()?,
+                            to: Arc::new(writer),
+                            turn: None,
+                        });
+                        reader
+                    }
                 }
-            },
+            }
             _ => File::open("/dev/null")?,
         };
         let stdout = self.output(domain, 1, &mut outputs)?;
         // One descriptor for both keeps what they print in order.
         let together = domain.stream(1) == domain.stream(2)
             && (*domain.stream(1) != Stream::Terminal
-                || (!has_terminal(domain) && Arc::ptr_eq(&self.turns[0], &self.turns[1])));
+                || (!self.is_direct(domain, 1) && Arc::ptr_eq(&self.turns[0], &self.turns[1])));
         let stderr = if together {
             stdout.try_clone()?
         } else {
@@ -197,16 +199,26 @@ impl Wiring {
         })
     }
 
+    /// Whether a domain gets one of the launcher's outputs as it is. In a view a file or a socket is
+    /// relayed, or else the monitor would have to check the calls on modes and times.
+    fn is_direct(&self, domain: &Domain, fd: usize) -> bool {
+        let is_relayed = |file: std::fs::Metadata| file.is_file() || file.file_type().is_socket();
+        has_terminal(domain)
+            && !(domain.view.is_some() && self.terminal[fd].metadata().is_ok_and(is_relayed))
+    }
+
     fn output(&self, domain: &Domain, number: RawFd, relays: &mut Vec<Relay>) -> io::Result<File> {
         let (outlet, fd) = (domain.stream(number), if number == 2 { 2 } else { 1 });
         let to = match outlet {
             Stream::ToPipe(reader) => Arc::clone(&self.writers[reader]),
-            Stream::Terminal if has_terminal(domain) => return self.terminal[fd].try_clone(),
+            Stream::Terminal if self.is_direct(domain, fd) => return self.terminal[fd].try_clone(),
             Stream::Terminal if self.terminal_is_set => Arc::clone(&self.terminal[fd]),
-            Stream::Terminal => match one_way(&self.terminal[fd], OpenOptions::new().write(true)) {
-                Some(device) => return Ok(device),
-                None => Arc::clone(&self.terminal[fd]),
-            },
+            Stream::Terminal => {
+                match one_way(domain, &self.terminal[fd], OpenOptions::new().write(true)) {
+                    Some(device) => return Ok(device),
+                    None => Arc::clone(&self.terminal[fd]),
+                }
+            }
             Stream::ToFile { path, .. } => Arc::new(self.files[path].try_clone()?),
             _ => return OpenOptions::new().write(true).open("/dev/null"),
         };
@@ -253,10 +265,12 @@ fn same_file(a: &File, b: &File) -> io::Result<bool> {
 }
 
 /// Opens a terminal device afresh in one direction, so that the domain still sees a terminal.
-fn one_way(stream: &File, direction: &mut OpenOptions) -> Option<File> {
+/// A view gets none, since it may set the modes of the terminals that it holds.
+fn one_way(domain: &Domain, stream: &File, direction: &mut OpenOptions) -> Option<File> {
     // Opening the master side of a pseudo-terminal again would make a new one.
     let is_master = stream.metadata().ok()?.rdev() == nix::sys::stat::makedev(5, 2);
-    let link = (stream.is_terminal() && !is_master).then(|| own_link(stream.as_fd()))?;
+    let link = (stream.is_terminal() && !is_master && domain.view.is_none())
+        .then(|| own_link(stream.as_fd()))?;
     direction.custom_flags(libc::O_NOCTTY).open(link).ok()
 }
 

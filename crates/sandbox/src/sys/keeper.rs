@@ -25,19 +25,19 @@ pub(crate) fn failed(step: Step) -> impl Fn(nix::Error) -> Failure {
 
 /// What the keepers of one monitor share.
 #[derive(Debug)]
-pub struct Host {
+pub struct Shared {
     reserved: ReservedFds,
-    pub keepers: Arc<Keepers>,
+    pub running: Arc<Keepers>,
 }
 
-impl Host {
+impl Shared {
     /// How many descriptors this holds.
     pub const DESCRIPTORS: usize = ReservedFds::DESCRIPTORS;
 
     pub fn new() -> std::io::Result<Self> {
         Ok(Self {
             reserved: ReservedFds::new()?,
-            keepers: Arc::default(),
+            running: Arc::default(),
         })
     }
 }
@@ -60,6 +60,7 @@ pub enum KeeperEvent {
 pub struct Keeper {
     handle: SharedVmProcess,
     first: Pid,
+    init: Option<Pid>,
     pidfd: OwnedFd,
     /// The keeper reads this until it ends, so it is declared, and dropped, after `handle`.
     scratch: Option<CString>,
@@ -84,10 +85,11 @@ impl Keeper {
         scratch: Option<CString>,
         scratch_rights: Option<u64>,
         foreground: bool,
-        host: &mut Host,
+        host: &mut Shared,
     ) -> Result<Started, Failure> {
         let (ours, theirs) = shared_vm::link().map_err(failed(Step::Process))?;
         let link = Cell::new(theirs.as_raw_fd());
+        let namespaces = image.view.map_or(0, |_| libc::CLONE_NEWUSER);
         let _low_fds = host
             .reserved
             .hold(std::iter::once(&link).chain(image.descriptors.iter().map(|fd| &fd.source)));
@@ -103,8 +105,13 @@ impl Keeper {
         let argument = (&raw const setup).cast_mut().cast();
         // SAFETY: `run` follows the protocol. Of `setup` it keeps only the scratch path, whose
         // bytes stay where they are until its handle has been dropped.
-        let started = unsafe { SharedVmProcess::start(run, argument, ours, Some(&host.keepers)) };
-        let (handle, message) = started.map_err(failed(Step::Process))?;
+        let started =
+            unsafe { SharedVmProcess::start(run, argument, ours, Some(&host.running), namespaces) };
+        let (handle, message) = started.map_err(failed(if namespaces == 0 {
+            Step::Process
+        } else {
+            Step::Namespaces
+        }))?;
 
         // SAFETY: the kernel put it in our table, and nothing else owns it.
         let adopt = |fd: Option<RawFd>| fd.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
@@ -123,6 +130,7 @@ impl Keeper {
                 keeper: Self {
                     handle,
                     first: Pid::from_raw(first),
+                    init: results.init.get().map(Pid::from_raw),
                     pidfd,
                     scratch,
                 },
@@ -141,6 +149,16 @@ impl Keeper {
     /// The id of the first process, for display and look-ups: it may be reused after its end.
     pub fn first(&self) -> Pid {
         self.first
+    }
+
+    /// The process 1 of its view. It is a child of the keeper, and has the host's memory.
+    pub fn init(&self) -> Option<Pid> {
+        self.init
+    }
+
+    /// A further handle on the first process.
+    pub(crate) fn pidfd(&self) -> std::io::Result<OwnedFd> {
+        self.pidfd.try_clone()
     }
 
     /// Signals the first process, if it still runs. When that ends, so does the instance.

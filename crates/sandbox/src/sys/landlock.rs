@@ -21,9 +21,14 @@ pub struct Handled {
     pub scopes: u64,
 }
 
+/// The kernel's version, or a lower one in DIFC_MAX_LANDLOCK_ABI, with which difc does as on an older kernel.
 pub fn abi() -> nix::Result<i32> {
+    let most = std::env::var("DIFC_MAX_LANDLOCK_ABI")
+        .ok()
+        .and_then(|most| most.parse().ok());
     // SAFETY: a query takes no pointer.
     unsafe { call!(landlock_create_ruleset, 0, 0, QUERY_VERSION) }
+        .map(|abi| abi.min(most.unwrap_or(abi)))
 }
 
 /// Whether the kernel says that it has mended the erratum with this number.
@@ -49,6 +54,20 @@ pub fn scopes_signals() -> nix::Result<bool> {
         difc_keeper::landlock::restrict(ruleset.as_raw_fd(), pid.as_raw()).map_err(super::errno)
     };
     std::thread::scope(|scope| scope.spawn(attempt).join()).unwrap_or(Ok(false))
+}
+
+/// Keeps the calling thread from making a socket file anywhere but beneath `folder`.
+pub fn make_sockets_only_in(folder: std::os::fd::BorrowedFd<'_>) -> nix::Result<()> {
+    const MAKE_SOCK: u64 = 1 << 9;
+    let ruleset = create(&Handled {
+        files: MAKE_SOCK,
+        network: 0,
+        scopes: 0,
+    })?;
+    allow_beneath(ruleset.as_raw_fd(), folder.as_raw_fd(), MAKE_SOCK)?;
+    nix::sys::prctl::set_no_new_privs()?;
+    // SAFETY: takes only numbers.
+    unsafe { call!(landlock_restrict_self, ruleset.as_raw_fd(), 0) }.map(drop)
 }
 
 pub fn create(handled: &Handled) -> nix::Result<OwnedFd> {

@@ -20,7 +20,10 @@ mod reserved_fds;
 mod shared_vm;
 
 pub mod keeper;
+pub(crate) mod script;
 pub mod sentinel;
+
+pub(crate) mod namespaces;
 
 pub mod landlock;
 

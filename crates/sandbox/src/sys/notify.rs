@@ -102,26 +102,38 @@ impl Listener {
     /// Answers a call with a copy of `fd`, and returns the number that it got in the guest.
     pub fn answer_with(&self, id: u64, fd: BorrowedFd<'_>, cloexec: bool) -> nix::Result<RawFd> {
         // In two steps. With ADDFD_FLAG_SEND, older kernels answer 0 if this thread is interrupted.
+        let number = self.install(id, fd, None, cloexec)?;
+        self.answer(id, Ok(Answer::Value(number)));
+        Ok(number)
+    }
+
+    /// Gives a caller that still waits a copy of `fd`, under any free number or in place of `number`.
+    pub fn install(
+        &self,
+        id: u64,
+        fd: BorrowedFd<'_>,
+        number: Option<RawFd>,
+        cloexec: bool,
+    ) -> nix::Result<RawFd> {
+        const SETFD: u32 = 1;
         let mut request = libc::seccomp_notif_addfd {
             id,
-            flags: 0,
+            flags: number.map_or(0, |_| SETFD),
             srcfd: fd.as_raw_fd().cast_unsigned(),
-            newfd: 0,
+            newfd: number.unwrap_or(0).cast_unsigned(),
             newfd_flags: if cloexec {
                 libc::O_CLOEXEC.cast_unsigned()
             } else {
                 0
             },
         };
-        let number = loop {
+        loop {
             // SAFETY: this request takes that structure.
             match unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) } {
                 Err(Errno::EINTR) => {}
-                result => break result?,
+                result => return result,
             }
-        };
-        self.answer(id, Ok(Answer::Value(number)));
-        Ok(number)
+        }
     }
 }
 

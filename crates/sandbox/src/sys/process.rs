@@ -11,7 +11,7 @@ use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::from_rustix;
 
-pub(super) fn signal(pidfd: BorrowedFd<'_>, signal: i32) -> nix::Result<()> {
+pub(crate) fn signal(pidfd: BorrowedFd<'_>, signal: i32) -> nix::Result<()> {
     // SAFETY: takes only numbers. rustix has no way to send signal 0.
     unsafe { call!(pidfd_send_signal, pidfd.as_raw_fd(), signal, 0, 0) }.map(drop)
 }

@@ -25,7 +25,7 @@ impl PgrpSentinel {
         socket::setsockopt(&ours, sockopt::ReceiveTimeout, &TimeVal::new(0, 200_000))?;
         // SAFETY: `run` follows the protocol, and `link` outlives its first message.
         let (handle, _) =
-            unsafe { SharedVmProcess::start(run, (&raw mut link).cast(), ours, None) }?;
+            unsafe { SharedVmProcess::start(run, (&raw mut link).cast(), ours, None, 0) }?;
         Ok(Self(handle))
     }
 

@@ -55,7 +55,9 @@ impl Drop for Stack {
 pub(super) struct SharedVmProcess {
     pid: Pid,
     pub link: OwnedFd,
-    _stack: Stack,
+    stack: Option<Stack>,
+    /// Whether the process 1 of a view runs on that stack too.
+    has_view: bool,
     /// Those that it is listed among.
     keepers: Option<Arc<Keepers>>,
 }
@@ -82,11 +84,12 @@ impl SharedVmProcess {
         argument: *mut c_void,
         link: OwnedFd,
         keepers: Option<&Arc<Keepers>>,
+        namespaces: c_int,
     ) -> nix::Result<(Self, Option<[i32; 2]>)> {
         let stack = Stack::new()?;
         let mut pidfd: c_int = -1;
         // No exit signal: the host gets no SIGCHLD, and its own `wait` calls do not see this child.
-        let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_PIDFD;
+        let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_PIDFD | namespaces;
         // Blocked until the first message, so that no handler of the host disturbs `errno`,
         // which `entry` may borrow until then.
         let _blocked = signals::Blocked::all();
@@ -109,7 +112,8 @@ impl SharedVmProcess {
         let handle = Self {
             pid,
             link,
-            _stack: stack,
+            stack: Some(stack),
+            has_view: namespaces != 0,
             keepers: keepers.cloned(),
         };
         // SAFETY: CLONE_PIDFD made this descriptor for us.
@@ -147,10 +151,29 @@ impl Drop for SharedVmProcess {
         let _ = socket::shutdown(self.link.as_raw_fd(), Shutdown::Both);
         if let Some(keepers) = &self.keepers {
             // It stays listed while it runs, and its id stays ours while it is listed.
-            self.exited_by_itself();
+            if !self.exited_by_itself() && self.has_view {
+                // Its process 1 is being killed, and nothing tells us when that is over.
+                std::mem::forget(self.stack.take());
+            }
             let _blocked = signals::Blocked::all();
             keepers.lock().remove(&self.pid);
         }
         while waitpid(self.pid, Some(WaitPidFlag::__WALL)) == Err(Errno::EINTR) {}
     }
+}
+
+/// Runs `entry(argument)` in a process with the host's memory and descriptors, until that ends.
+///
+/// # Safety
+/// `entry` is from `difc-keeper`, and `argument` is what it expects.
+pub(super) unsafe fn run_to_its_end(
+    entry: extern "C" fn(*mut c_void) -> c_int,
+    argument: *mut c_void,
+    namespaces: c_int,
+) -> nix::Result<WaitStatus> {
+    let (stack, _blocked) = (Stack::new()?, signals::Blocked::all());
+    let flags = libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_VFORK | namespaces;
+    // SAFETY: this thread is suspended while the process runs on `stack`.
+    let pid = Errno::result(unsafe { libc::clone(entry, stack.top(), flags, argument) })?;
+    waitpid(Pid::from_raw(pid), Some(WaitPidFlag::__WALL))
 }

@@ -12,10 +12,10 @@ use syscalls::Sysno::{
     llistxattr, lremovexattr, lsetxattr, removexattr, setxattr,
 };
 
-use super::Grants;
 use super::caller::{Caller, Target};
+use super::{Grants, rights};
+use crate::files::XATTR_BYTES;
 use crate::files::own_link;
-use crate::files::{FileTree, XATTR_BYTES};
 use crate::observe::Attempt;
 use crate::sys::from_rustix as errno;
 use crate::sys::notify::Answer;
@@ -37,10 +37,10 @@ pub(super) fn perform(caller: &Caller<'_>, grants: &Grants) -> nix::Result<Answe
         other => other,
     })?;
     let (object, writes) = (object.as_fd(), writes(caller.call));
-    if writes && !FileTree::any_holds(grants.writable.iter(), object)? {
+    if writes && !rights::may_change(caller, grants, object)? {
         return caller.refuse_on(object, Attempt::Write, Errno::EOPNOTSUPP);
     }
-    if !(writes || caller.is_learning() || FileTree::any_shows(grants.all(), object)?) {
+    if !(writes || caller.is_learning() || rights::may_read(caller, grants, object)?) {
         return Err(Errno::EOPNOTSUPP);
     }
 

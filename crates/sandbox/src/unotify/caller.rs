@@ -18,6 +18,7 @@ use crate::files::PathFd;
 use crate::observe::{Attempt, Observer, Watch};
 use crate::sys::notify::{Answer, Listener};
 use crate::sys::process;
+use crate::view::View;
 
 const PATH_MAX: usize = 4096;
 
@@ -29,6 +30,7 @@ pub(crate) struct Caller<'a> {
     pub call: Sysno,
     pub thread: Pid,
     pub observer: &'a dyn Observer,
+    pub view: Option<&'a View>,
     watch: Watch,
     may_wait: bool,
     args: [u64; 6],
@@ -52,6 +54,7 @@ impl<'a> Caller<'a> {
         listener: &'a Listener,
         call: &libc::seccomp_notif,
         (observer, watch): (&'a dyn Observer, Watch),
+        view: Option<&'a View>,
         may_wait: bool,
     ) -> nix::Result<Self> {
         Ok(Self {
@@ -64,6 +67,7 @@ impl<'a> Caller<'a> {
                 .ok_or(Errno::ENOSYS)?,
             thread: Pid::from_raw(call.pid.cast_signed()),
             observer,
+            view,
             watch,
             may_wait,
             args: call.data.args,
@@ -74,6 +78,10 @@ impl<'a> Caller<'a> {
 
     pub(crate) fn args(&self) -> &[u64; 6] {
         &self.args
+    }
+
+    pub(super) fn is_traced(&self) -> bool {
+        self.watch >= Watch::Denials
     }
 
     pub(crate) fn is_learning(&self) -> bool {
@@ -235,11 +243,15 @@ impl<'a> Caller<'a> {
     pub(crate) fn as_seen_here(&self, from: RawFd, path: &Path) -> PathBuf {
         let (from, path) = through_descriptor(path).unwrap_or((from, path));
         let mut whole = PathBuf::from(self.link(from));
+        if self.view.is_some() {
+            // That link would lead into the view.
+            whole = whole.read_link().unwrap_or_default();
+        }
         whole.extend(path);
         whole
     }
 
-    fn open_path(&self, from: RawFd, path: &Path, flags: i32) -> nix::Result<OwnedFd> {
+    pub(crate) fn open_path(&self, from: RawFd, path: &Path, flags: i32) -> nix::Result<OwnedFd> {
         if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 {
             return Err(Errno::EINVAL);
         }
@@ -263,6 +275,9 @@ impl<'a> Caller<'a> {
         } else {
             OFlag::O_NOFOLLOW
         };
+        if let Some(view) = self.view {
+            return view.open(base.as_ref().map(AsFd::as_fd), path, last);
+        }
         // Any other way into /proc/self would lead to the monitor's descriptors.
         let how = OpenHow::new()
             .flags(OFlag::O_PATH | OFlag::O_CLOEXEC | last)
@@ -278,6 +293,18 @@ impl<'a> Caller<'a> {
     pub(super) fn borrow(&self, fd: RawFd) -> nix::Result<OwnedFd> {
         let pidfd = self.id_valid(process::open_thread(self.thread)?)?;
         process::copy_descriptor(pidfd.as_fd(), fd)
+    }
+
+    /// Puts `fd` in the place of one of the caller's descriptors.
+    pub(super) fn replace(
+        &self,
+        number: RawFd,
+        fd: BorrowedFd<'_>,
+        cloexec: bool,
+    ) -> nix::Result<()> {
+        self.listener
+            .install(self.id, fd, Some(number), cloexec)
+            .map(drop)
     }
 
     /// Ends the call by giving the caller `fd`, and returns its number there.

@@ -48,6 +48,14 @@ pub(super) fn connect(
     result
 }
 
+/// Whether a connection that was begun without blocking has been refused already.
+pub(super) fn has_failed(socket: &OwnedFd) -> bool {
+    poll(
+        &mut [PollFd::new(socket.as_fd(), PollFlags::empty())],
+        PollTimeout::ZERO,
+    ) == Ok(1)
+}
+
 /// Answers another `connect` on a TCP socket whose copy we have let go of, if this is one.
 pub(super) fn resume(caller: &Caller<'_>, state: &State) -> Option<nix::Result<Answer>> {
     if let Some(inode) = state.copies.released(caller, Use::Connecting) {

@@ -66,7 +66,7 @@ impl Copies {
     }
 
     /// The filter routes only plain TCP and Unix streams here.
-    pub(super) fn create(&self, caller: &Caller<'_>) -> nix::Result<Answer> {
+    pub(super) fn create(&self, caller: &Caller<'_>, keeps_copy: bool) -> nix::Result<Answer> {
         const TYPE: i32 = 0xf;
         let family = AddressFamily::from_i32(caller.int(0)).ok_or(Errno::EAFNOSUPPORT)?;
         let flags = SockFlag::from_bits(caller.int(1) & !TYPE).ok_or(Errno::EINVAL)?;
@@ -84,7 +84,9 @@ impl Copies {
             inode,
             link: caller.link(number),
         };
-        remember(&mut state.kept, kept);
+        if keeps_copy {
+            remember(&mut state.kept, kept);
+        }
         Ok(Answer::Sent)
     }
 
@@ -132,20 +134,8 @@ impl Copies {
 /// What another `connect` gives on a socket that we have let go of, as programs call it again to
 /// learn how the first went.
 pub(super) fn progress(inode: u64) -> Errno {
-    const SYN_SENT: &str = "02";
-    let inode = inode.to_string();
-    let tables =
-        ["tcp", "tcp6"].map(|table| std::fs::read_to_string(format!("/proc/self/net/{table}")));
-    let state = tables
-        .iter()
-        .flatten()
-        .flat_map(|table| table.lines())
-        .find_map(|line| {
-            let mut fields = line.split_whitespace();
-            let state = fields.nth(3)?;
-            (fields.nth(5)? == inode).then_some(state)
-        });
-    match state {
+    const SYN_SENT: u8 = 2;
+    match crate::procfs::tcp_state(inode) {
         Some(SYN_SENT) => Errno::EALREADY,
         Some(_) => Errno::EISCONN,
         None => Errno::ECONNABORTED,

@@ -10,7 +10,8 @@ use rustix::fs::{Timespec, Timestamps, UTIME_NOW};
 use syscalls::Sysno;
 
 use super::caller::{Caller, Target};
-use crate::files::{FileTree, own_link};
+use super::{Grants, rights};
+use crate::files::own_link;
 use crate::observe::Attempt;
 use crate::sys::from_rustix;
 use crate::sys::notify::Answer;
@@ -23,12 +24,25 @@ enum Change {
     Times(Option<[i64; 4]>),
 }
 
-pub(super) fn change(caller: &Caller<'_>, writable: &[FileTree]) -> nix::Result<Answer> {
+pub(super) fn change(caller: &Caller<'_>, grants: &Grants) -> nix::Result<Answer> {
     let (target, change) = decode(caller)?;
     let object = caller.open(&target)?;
-    if !FileTree::any_holds(writable.iter(), object.as_fd())? {
-        return caller.refuse_on(object.as_fd(), Attempt::Write, Errno::EPERM);
-    }
+    let object = match grants.sockets.made_at(caller, &object) {
+        Some(socket) => socket,
+        None if rights::may_change(caller, grants, object.as_fd())? => object,
+        None => {
+            let is_mounted = rights::is_in_view(caller, object.as_fd())?;
+            return caller.refuse_on(
+                object.as_fd(),
+                Attempt::Write,
+                if is_mounted {
+                    Errno::EROFS
+                } else {
+                    Errno::EPERM
+                },
+            );
+        }
+    };
     match change {
         Change::Mode(mode) => set_mode(&object, mode),
         Change::Owner(user, group) => {

@@ -10,7 +10,10 @@ mod caller;
 mod connecting;
 mod copies;
 mod hosts;
+mod loopback;
 mod metadata;
+mod ports;
+mod rights;
 mod service;
 mod sigio;
 mod sockets;
@@ -27,6 +30,7 @@ use std::thread;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
 use nix::unistd::Pid;
 use syscalls::Sysno;
 
@@ -35,6 +39,7 @@ pub(crate) use self::caller::Caller;
 use self::caller::MUST_WAIT;
 use self::copies::Copies;
 pub(crate) use self::copies::{inode_at, remember};
+use self::ports::Ports;
 pub use self::service::{ForkAlarm, Hooks};
 pub(crate) use self::trace::Tracer;
 use self::unix::Sockets;
@@ -45,6 +50,7 @@ use crate::net::Network;
 use crate::observe::{Attempt, Observer, Watch};
 use crate::sys::notify::{Answer, Listener};
 use crate::sys::process;
+use crate::view::View;
 
 /// How many of one instance's calls may be waiting at once.
 const WAITING_LIMIT: usize = 256;
@@ -66,7 +72,11 @@ pub struct Grants {
     /// False if the instance can have Unix sockets on a kernel with no rules for them.
     pub(crate) landlock_sees_connect: bool,
 
+    pub view: Option<Arc<View>>,
+    pub(crate) own_loopback: bool,
+
     pub(crate) sockets: Sockets,
+    pub(crate) ports: Ports,
     pub(crate) tracer: Option<Tracer>,
     pub(crate) service: Hooks,
     /// Every process of the instance descends from this one.
@@ -84,11 +94,6 @@ impl Grants {
             .iter()
             .chain(&self.readable)
             .chain(self.system.as_deref().unwrap_or_default())
-    }
-
-    /// The process whose descendants may act on each other.
-    fn root(&self) -> Pid {
-        *self.template.get().unwrap_or(&self.keeper)
     }
 }
 
@@ -109,7 +114,13 @@ pub fn serve(
     process::drop_capabilities()?;
     let state = &State::default();
     let attempt = move |call: &libc::seccomp_notif, grants: &Grants, may_wait: bool| {
-        let caller = Caller::new(listener, call, (observer, grants.watch), may_wait)?;
+        let caller = Caller::new(
+            listener,
+            call,
+            (observer, grants.watch),
+            grants.view.as_deref(),
+            may_wait,
+        )?;
         // The trace comes first, as it stands in for the filter.
         let traced = grants.tracer.as_ref();
         traced
@@ -170,7 +181,7 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<
     match caller.call {
         Sysno::clone if grants.template.get() == Some(&caller.thread) => Ok(Answer::Continue),
         Sysno::clone => caller.refuse(Attempt::Syscall("clone".into()), Errno::EPERM),
-        Sysno::socket => state.copies.create(caller),
+        Sysno::socket => state.copies.create(caller, grants.view.is_none()),
         Sysno::bind => sockets::bind(caller, grants, state),
         Sysno::connect => sockets::connect(caller, grants, state),
         Sysno::listen => sockets::listen(caller, grants, state),
@@ -180,21 +191,16 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<
         #[cfg(target_arch = "x86_64")]
         Sysno::open => hosts::open(caller, grants, 0),
         Sysno::openat => tmpfile::open(caller, grants.scratch.as_deref()),
-        Sysno::setpgid => on_another(threads::admit_group(
-            caller.thread,
-            caller.int(1),
-            grants.root(),
-            grants.shares_group,
-        )),
+        Sysno::setpgid => on_another(threads::admit_group(caller, caller.int(1), grants)),
         Sysno::fcntl | Sysno::ioctl => sigio::set(caller),
         call if calls::ATTRIBUTES.contains(&call) => attributes::perform(caller, grants),
         Sysno::inotify_add_watch => watch::add(caller, grants),
-        call if calls::METADATA.contains(&call) => metadata::change(caller, &grants.writable),
+        call if calls::METADATA.contains(&call) => metadata::change(caller, grants),
         call if calls::ON_A_THREAD.contains(&call) => {
-            on_another(threads::admit(caller.int(0), grants.root()))
+            on_another(threads::admit(caller, caller.int(0), grants))
         }
         call if calls::ON_A_TARGET.iter().any(|(other, _)| *other == call) => {
-            on_another(threads::admit(caller.int(1), grants.root()))
+            on_another(threads::admit(caller, caller.int(1), grants))
         }
         _ => Err(Errno::ENOSYS),
     }

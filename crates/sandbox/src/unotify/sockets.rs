@@ -6,18 +6,19 @@
 //! its arguments afterwards, because Landlock then judges it.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use difc_core::net::{Address, DNS_PORT, Endpoint};
+use difc_core::net::{Address, DNS_PORT, Endpoint, LOCALHOST, LOOPBACK};
 use nix::errno::Errno;
 use nix::sys::socket::{self, Shutdown, SockType, SockaddrStorage, sockopt};
 
 use super::address::{Where, in_family_of};
 use super::caller::Caller;
 use super::copies::Use;
+use super::loopback::{Side, is_local, socket_on};
 use super::{Grants, State, connecting, hosts};
 use crate::net::{Addresses, Permission};
-use crate::observe::Attempt;
+use crate::observe::{ANY_PORT, Attempt, UDP_SERVER};
 use crate::sys::from_rustix;
 use crate::sys::notify::Answer;
 
@@ -72,18 +73,42 @@ pub(super) fn connect(caller: &Caller<'_>, grants: &Grants, state: &State) -> ni
     }
     let given = match Where::given(caller)? {
         Where::Internet(address) if !is_udp(caller) => address,
+        Where::Internet(address) if !grants.landlock_sees_connect => {
+            return connect_own_udp(caller, state, address);
+        }
         Where::Internet(_) | Where::Other => return leave_to_landlock(grants),
         unix => return grants.sockets.connect(caller, grants, state, &unix),
     };
     let list = &grants.network.connect;
     let verdict = match given.port() == DNS_PORT && grants.network.name_servers {
         true => Permission::ByPort,
-        false => judge(caller, grants, list, given)?,
+        false => match judge(caller, grants, list, given)? {
+            Permission::Denied if grants.ports.serve(given) => {
+                Permission::ByEndpoint(given.into(), given)
+            }
+            verdict => verdict,
+        },
     };
     let act = Attempt::Connect(named(grants, given, &verdict));
     let address = match verdict {
         Permission::ByPort => given,
         Permission::ByEndpoint(_, address) => address,
+        Permission::Fenced(_) | Permission::Denied if grants.own_loopback && is_local(given) => {
+            let socket = socket_on(Side::Own, caller, state.copies.get(caller)?)?;
+            let result = connecting::connect(
+                caller,
+                (grants, state),
+                &socket,
+                &SockaddrStorage::from(given),
+            );
+            // Nothing listens there in the view, so it may have meant the machine's.
+            if caller.is_traced()
+                && (matches!(result, Err(Errno::ECONNREFUSED)) || connecting::has_failed(&socket))
+            {
+                caller.observer.denied(act.into());
+            }
+            return result;
+        }
         Permission::Fenced(_) | Permission::Denied => {
             if caller.is_learning() {
                 state.copies.release(caller, Use::Connecting);
@@ -102,12 +127,29 @@ pub(super) fn connect(caller: &Caller<'_>, grants: &Grants, state: &State) -> ni
         Ok(socket) => connecting::connect(
             caller,
             (grants, state),
-            &socket,
+            &*socket_on(Side::Real, caller, socket)?,
             &in_family_of(given, address),
         ),
         Err(_) if verdict == Permission::ByPort => leave_to_landlock(grants),
         Err(errno) => Err(errno),
     }
+}
+
+fn connect_own_udp(caller: &Caller<'_>, state: &State, address: SocketAddr) -> nix::Result<Answer> {
+    let socket = state.copies.get(caller)?;
+    if !is_own(caller, &socket)?
+        || socket::getsockopt(&*socket, sockopt::SockType)? != SockType::Datagram
+    {
+        return Err(Errno::EACCES);
+    }
+    socket::connect(socket.as_raw_fd(), &SockaddrStorage::from(address)).map(|()| Answer::Value(0))
+}
+
+/// Whether it is a socket of the caller's view.
+pub(super) fn is_own(caller: &Caller<'_>, socket: &OwnedFd) -> nix::Result<bool> {
+    caller
+        .view
+        .map_or(Ok(false), |view| view.owns(socket.as_fd()))
 }
 
 pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
@@ -117,6 +159,12 @@ pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::
     }
     let given = match Where::given(caller)? {
         Where::Internet(address) if !is_udp(caller) => address,
+        Where::Internet(address) if caller.is_learning() && address.ip().is_loopback() => {
+            caller
+                .observer
+                .denied(Attempt::Syscall(UDP_SERVER.into()).into());
+            return Ok(Answer::Continue);
+        }
         Where::Internet(_) | Where::Other => return Ok(Answer::Continue),
         unix => return grants.sockets.bind(caller, grants, state, &unix),
     };
@@ -134,12 +182,41 @@ pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::
             verdict = judge(caller, grants, &network.listen, narrowed)?;
         }
     }
+    if verdict == Permission::Denied
+        && given.port() == 0
+        && given.ip().is_unspecified()
+        && !network.ephemeral_port
+        && !grants.own_loopback
+    {
+        // It has nowhere to connect to, so this is a server. It gets a free port of the loopback alone.
+        let is_v6_only = given.is_ipv6()
+            && socket::getsockopt(&*state.copies.get(caller)?, sockopt::Ipv6V6Only)?;
+        verdict = judge(
+            caller,
+            grants,
+            &network.listen,
+            SocketAddr::new(LOOPBACK[usize::from(is_v6_only)], 0),
+        )?;
+    }
+    // A server that binds every address of a granted port is not meant to serve only the view.
+    let is_meant_for_real = given.ip().is_unspecified()
+        && network
+            .listen
+            .endpoints
+            .iter()
+            .any(|endpoint| endpoint.port() == given.port() && given.port() != 0);
     let address = match verdict {
         Permission::ByPort => return Ok(Answer::Continue),
         Permission::ByEndpoint(_, address) => address,
+        _ if grants.own_loopback && is_local(given) && !is_meant_for_real => {
+            let socket = socket_on(Side::Own, caller, state.copies.get(caller)?)?;
+            return socket::bind(socket.as_raw_fd(), &SockaddrStorage::from(given))
+                .map(|()| Answer::Value(0));
+        }
         // A client that chooses its own address leaves the port to the kernel.
         _ if given.port() == 0 => return Ok(Answer::Continue),
         verdict => {
+            grants.ports.note_chosen(given.port());
             return caller.refuse(
                 Attempt::Listen(named(grants, given, &verdict)),
                 Errno::EACCES,
@@ -159,20 +236,51 @@ pub(super) fn listen(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix
     }
     let socket = state.copies.get(caller)?;
     let before = bound(&socket)?;
+    if grants.own_loopback && is_own(caller, &socket)? {
+        if !grants.landlock_sees_connect {
+            grants.sockets.note_served(&socket);
+        }
+        if !matches!(before, Where::Path(_)) {
+            return rustix::net::listen(&*socket, caller.int(1))
+                .map(|()| Answer::Value(0))
+                .map_err(from_rustix);
+        }
+    }
+    let mut may_call_itself = grants.own_loopback;
     let address = match &before {
         Where::Internet(address) => {
-            match judge(caller, grants, &grants.network.listen, *address)? {
+            let (list, any_port) = (&grants.network.listen, SocketAddr::new(address.ip(), 0));
+            let mut verdict = judge(caller, grants, list, *address)?;
+            if verdict == Permission::Denied
+                && address.port() != 0
+                && !grants.network.is_fenced(*address)
+            {
+                verdict = judge(caller, grants, list, any_port)?;
+                may_call_itself = true;
+            }
+            match verdict {
+                Permission::ByEndpoint(endpoint, _) if endpoint.is_any_free_port() => {
+                    Ok(Address::Endpoint(endpoint))
+                }
                 verdict @ (Permission::ByPort | Permission::ByEndpoint(..)) => {
                     Ok(named(grants, *address, &verdict))
                 }
-                // `bind` refuses any other port, so the kernel picked this one and no line allows it.
-                _ if !caller.is_learning() || address.port() == 0 => Err(Attempt::Syscall(
-                    "listen, on a port that the kernel picks".into(),
-                )),
-                _ => {
+                _ if caller.is_learning() && grants.ports.was_chosen(address.port()) => {
                     state.copies.release(caller, Use::Listening);
                     return Ok(Answer::Continue);
                 }
+                // `bind` refuses any other port, so the kernel picked this one.
+                _ if is_local(*address) && address.port() != 0 => {
+                    if caller.is_learning() {
+                        state.copies.release(caller, Use::Listening);
+                        grants.ports.add(&socket, *address)?;
+                    }
+                    Err(Attempt::Listen(Address::Endpoint(Endpoint::named(
+                        LOCALHOST.into(),
+                        0,
+                    ))))
+                }
+                _ => Err(Attempt::Syscall(ANY_PORT.into())),
             }
         }
         // Landlock or a grant allowed the file to be made, and no other domain connects ungranted.
@@ -190,6 +298,9 @@ pub(super) fn listen(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix
     if bound(&socket).as_ref() != Ok(&before) {
         let _ = socket::shutdown(socket.as_raw_fd(), Shutdown::Both);
         return Err(Errno::EACCES);
+    }
+    if let (Where::Internet(address), true) = (before, may_call_itself) {
+        grants.ports.add(&socket, address)?;
     }
     state.copies.release(caller, Use::Listening);
     caller.observer.allowed(Attempt::Listen(address));

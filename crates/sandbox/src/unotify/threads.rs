@@ -4,35 +4,53 @@
 use nix::errno::Errno;
 use nix::unistd::{Pid, getpgid, getpgrp};
 
+use super::Grants;
+use super::caller::Caller;
 use crate::procfs;
 use crate::sys::notify::Answer;
 
 /// Deeper trees are refused, which also bounds a walk through ids that are being reused.
 const DEPTH_LIMIT: usize = 256;
 
-/// Lets the call go ahead if `target` descends from the instance's keeper. That is safe because
-/// the id is in a register, which the guest cannot change while it waits.
-pub(super) fn admit(target: i32, keeper: Pid) -> nix::Result<Answer> {
-    let mut ancestor = procfs::parent(Pid::from_raw(target)).ok_or(Errno::ESRCH)?;
+/// Lets the call go ahead if `target` descends from the instance's keeper, or from its template once it
+/// has one. That is safe because the id is in a register, which the guest cannot change while it waits.
+pub(super) fn admit(caller: &Caller<'_>, target: i32, grants: &Grants) -> nix::Result<Answer> {
+    // The id means what it does in the caller's namespace.
+    let (proc, root) = match (caller.view, grants.template.get()) {
+        (None, template) => ("/proc".into(), Some(*template.unwrap_or(&grants.keeper))),
+        (Some(_), Some(template)) => (
+            format!("/proc/{}/root/proc", caller.thread),
+            procfs::innermost(*template, "NSpid"),
+        ),
+        (Some(_), None) => {
+            return if target == 1 {
+                Err(Errno::EPERM)
+            } else {
+                Ok(Answer::Continue)
+            };
+        }
+    };
+    let mut ancestor = procfs::parent_in(&proc, Pid::from_raw(target)).ok_or(Errno::ESRCH)?;
     for _ in 0..DEPTH_LIMIT {
-        if ancestor == keeper {
+        if Some(ancestor) == root {
             return Ok(Answer::Continue);
         }
-        ancestor = procfs::parent(ancestor).ok_or(Errno::EPERM)?;
+        ancestor = procfs::parent_in(&proc, ancestor).ok_or(Errno::EPERM)?;
     }
     Err(Errno::EPERM)
 }
 
 /// Lets a process name its own group, the launcher's if it began there, or one that the instance leads.
-pub(super) fn admit_group(
-    caller: Pid,
-    group: i32,
-    keeper: Pid,
-    began_there: bool,
-) -> nix::Result<Answer> {
+pub(super) fn admit_group(caller: &Caller<'_>, group: i32, grants: &Grants) -> nix::Result<Answer> {
     let named = Pid::from_raw(group);
-    if began_there && named == getpgrp() || getpgid(Some(caller)) == Ok(named) {
+    let is_own = match caller.view {
+        Some(_) => procfs::innermost(caller.thread, "NSpgid") == Some(named),
+        None => {
+            grants.shares_group && named == getpgrp() || getpgid(Some(caller.thread)) == Ok(named)
+        }
+    };
+    if is_own {
         return Ok(Answer::Continue);
     }
-    admit(group, keeper).map_err(|_| Errno::EPERM)
+    admit(caller, group, grants).map_err(|_| Errno::EPERM)
 }

@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use difc_core::net::Address;
 use nix::errno::Errno;
-use nix::fcntl::AtFlags;
+use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
 use nix::sys::stat::{self, FileStat, Mode};
 use nix::unistd::{UnlinkatFlags, unlinkat};
@@ -18,12 +18,14 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 use super::address::Where;
 use super::caller::Caller;
 use super::copies::{Use, remember};
-use super::sockets::leave_to_landlock;
-use super::{Grants, State, connecting};
-use crate::files::{FileTree, own_link};
+use super::sockets::{is_own, leave_to_landlock};
+use super::{Grants, State, connecting, rights};
+use crate::files::{FileTree, PathFd, own_link};
 use crate::observe::{Attempt, Denial};
 use crate::procfs;
 use crate::sys::notify::Answer;
+use crate::sys::{landlock, namespaces};
+use crate::view::View;
 
 /// The sockets that an instance serves. Those that the monitor made go when this does.
 #[derive(Debug, Default)]
@@ -34,6 +36,8 @@ struct Served {
     made: Vec<Made>,
     /// What the instance bound by itself, and so may connect to.
     own: VecDeque<Where>,
+    /// The files of the sockets at which it listens in its view.
+    files: VecDeque<OwnedFd>,
 }
 
 #[derive(Debug)]
@@ -61,6 +65,49 @@ fn entry(caller: &Caller<'_>, path: &Path) -> nix::Result<(OwnedFd, PathBuf)> {
     Ok((folder, real))
 }
 
+/// The socket that the caller means by `path`, and its real path.
+fn find(caller: &Caller<'_>, grants: &Grants, path: &Path) -> nix::Result<(PathBuf, OwnedFd)> {
+    let found = caller
+        .follow(path)
+        .and_then(|file| Ok((real_path(&file)?, file)));
+    if caller.view.is_none() {
+        return found;
+    }
+    // A view has at most a stand-in for a granted socket.
+    let real = found
+        .as_ref()
+        .map(|(real, _)| real.clone())
+        .or_else(|_| entry(caller, path).map(|(_, real)| real));
+    match real {
+        Ok(real) if grants.network.connect.sockets.contains(&real) => {
+            Ok((real.clone(), PathFd::at_real_path(&real, false)?.into()))
+        }
+        _ => found.inspect_err(|_| {
+            let outside = PathFd::open(&caller.as_seen_here(libc::AT_FDCWD, path))
+                .ok()
+                .filter(|_| caller.is_traced());
+            outside.into_iter().for_each(|socket| {
+                caller
+                    .observer
+                    .denied(Attempt::Connect(Address::Unix(socket.real)).into())
+            });
+        }),
+    }
+}
+
+/// Binds by the path that the caller gave, so that `getsockname` returns it. The caller could have that lead
+/// elsewhere by now, so it is done by a thread that can make a socket in `folder` alone.
+fn bind_as_named(socket: &OwnedFd, folder: &OwnedFd, cwd: &Path, path: &Path) -> nix::Result<()> {
+    namespaces::on_a_thread(|| {
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_FS)?;
+        if path.is_relative() {
+            nix::unistd::chdir(cwd)?;
+        }
+        landlock::make_sockets_only_in(folder.as_fd())?;
+        socket::bind(socket.as_raw_fd(), &UnixAddr::new(path)?)
+    })
+}
+
 impl Sockets {
     fn lock(&self) -> MutexGuard<'_, Served> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
@@ -75,12 +122,12 @@ impl Sockets {
     ) -> nix::Result<Answer> {
         let (real, file) = match given {
             Where::Path(path) => {
-                let file = caller.follow(path)?;
-                (Where::Path(real_path(&file)?), Some(file))
+                let (real, file) = find(caller, grants, path)?;
+                (Where::Path(real), Some(file))
             }
             other => (other.clone(), None),
         };
-        let act = match (&real, file) {
+        let act = match (&real, &file) {
             (Where::Path(path), Some(file)) if grants.network.connect.sockets.contains(path) => {
                 if state.copies.released(caller, Use::Connecting).is_some() {
                     return Err(Errno::EISCONN);
@@ -99,6 +146,21 @@ impl Sockets {
             }
             _ => return Err(Errno::EINVAL),
         };
+        if grants.own_loopback && !grants.landlock_sees_connect {
+            let socket = state.copies.get(caller)?;
+            let own = match (&real, &file) {
+                (Where::Abstract(name), _) if is_own(caller, &socket)? => {
+                    Some(UnixAddr::new_abstract(name)?)
+                }
+                (_, Some(file)) if self.serves(file) => {
+                    Some(UnixAddr::new(&own_link(file.as_fd()))?)
+                }
+                _ => None,
+            };
+            if let Some(address) = own {
+                return connecting::connect(caller, (grants, state), &socket, &address);
+            }
+        }
         state.copies.release(caller, Use::Connecting);
         if self.lock().own.contains(&real) {
             return leave_to_landlock(grants);
@@ -125,12 +187,21 @@ impl Sockets {
             remember(&mut self.lock().own, given.clone());
             return Ok(Answer::Continue);
         };
-        let (folder, real) = entry(caller, path)?;
+        let (mut folder, real) = entry(caller, path)?;
         remember(&mut self.lock().own, Where::Path(real.clone()));
-        if FileTree::any_holds(grants.writable.iter(), folder.as_fd())? {
+        // A grant wins over a folder of its own.
+        let is_granted = grants.network.listen.sockets.contains(&real);
+        if let (Some(_), true, Some(parent)) = (caller.view, is_granted, real.parent()) {
+            folder = PathFd::at_real_path(parent, false)?.into();
+        }
+        let is_writable = match is_granted {
+            true => FileTree::any_holds(grants.writable.iter(), folder.as_fd())?,
+            false => rights::may_change(caller, grants, folder.as_fd())?,
+        };
+        if is_writable {
             return Ok(Answer::Continue);
         }
-        if !grants.network.listen.sockets.contains(&real) {
+        if !is_granted {
             return caller.refuse(Attempt::Listen(Address::Unix(real)), Errno::EACCES);
         }
 
@@ -153,7 +224,10 @@ impl Sockets {
             &*socket,
             Mode::from_bits_truncate(0o777 & !mask.unwrap_or(0o077)),
         )?;
-        socket::bind(socket.as_raw_fd(), &address)?;
+        let cwd = caller.as_seen_here(libc::AT_FDCWD, Path::new(""));
+        bind_as_named(&socket, &folder, &cwd, path)
+            .or_else(|_| socket::bind(socket.as_raw_fd(), &address))?;
+        caller.view.into_iter().for_each(View::show_sockets);
 
         let file = socket_file(&folder, name).map_or(0, |file| file.st_ino);
         let mut served = self.lock();
@@ -165,6 +239,44 @@ impl Sockets {
             file,
         });
         Ok(Answer::Value(0))
+    }
+
+    /// The file of a socket that the monitor made for the instance, if `object` is that or a view's stand-in for it.
+    pub(super) fn made_at(&self, caller: &Caller<'_>, object: &OwnedFd) -> Option<OwnedFd> {
+        let served = self.lock();
+        let real = served.made.first().and_then(|_| real_path(object).ok())?;
+        let made = served.made.iter().find(|made| made.real == real)?;
+        let file = openat(
+            &made.folder,
+            real.file_name()?,
+            OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )
+        .ok()?;
+        let found = stat::fstat(&file).ok()?;
+        caller
+            .id_valid(file)
+            .ok()
+            .filter(|_| found.st_ino == made.file && found.st_mode & libc::S_IFMT == libc::S_IFSOCK)
+    }
+
+    /// Remembers the file of a socket that listens in the view, if it is a Unix socket with one.
+    pub(super) fn note_served(&self, socket: &OwnedFd) {
+        namespaces::file_of(socket.as_fd())
+            .into_iter()
+            .for_each(|file| remember(&mut self.lock().files, file));
+    }
+
+    fn serves(&self, file: &OwnedFd) -> bool {
+        let identity = |file: &OwnedFd| {
+            stat::fstat(file)
+                .ok()
+                .map(|file| (file.st_dev, file.st_ino))
+        };
+        self.lock()
+            .files
+            .iter()
+            .any(|own| identity(own).is_some() && identity(own) == identity(file))
     }
 
     /// Where a socket is that says it is bound to `path`.

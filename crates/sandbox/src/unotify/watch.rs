@@ -5,9 +5,10 @@ use std::os::fd::AsFd;
 use nix::errno::Errno;
 use rustix::fs::inotify::{WatchFlags, add_watch};
 
-use super::Grants;
 use super::caller::{Caller, Target};
-use crate::files::{FileTree, own_link};
+use super::{Grants, rights};
+
+use crate::files::own_link;
 use crate::observe::Attempt;
 use crate::sys::from_rustix;
 use crate::sys::notify::Answer;
@@ -26,7 +27,7 @@ pub(super) fn add(caller: &Caller<'_>, grants: &Grants) -> nix::Result<Answer> {
         address: caller.pointer(1),
         flags,
     })?;
-    if !FileTree::any_holds(grants.all(), object.as_fd())? {
+    if !rights::may_watch(caller, grants, object.as_fd())? {
         return caller.refuse_on(object.as_fd(), Attempt::Read, Errno::EACCES);
     }
     // Where the host will not lend us the descriptor, ENOSYS tells the program to poll.

@@ -20,7 +20,7 @@ fn with_a_container() -> Bench {
 fn pass_in_a_container(tests: &[&str]) {
     let bench = with_a_container();
     let mut again = Command::new(bench.path("container"));
-    let out = outcome(again.arg(std::env::current_exe().unwrap()).args(tests));
+    let out = outcome(again.arg(std::env::current_exe().unwrap()).args(tests).args(["--skip", "in_a_view"]));
     assert_eq!(out.code, Some(0), "{}{}", out.stdout, out.stderr);
     for test in tests {
         let line = format!("test {test}");

@@ -55,7 +55,7 @@ fn a_bind_mount_whose_folders_could_be_moved_out() {
 fn signals_by_way_of_a_files_owner() {
     as_each_user(|bench| {
         let own = |owner: &str| format!("fcntl.fcntl(os.pipe()[0], fcntl.F_SETOWN, {owner})");
-        bench.refuses("", &own("-os.getpgrp()"), "EPERM");
+        bench.refuses("", &own("-(os.setpgid(0, 0) or os.getpgrp())"), "EPERM");
         bench.allows("", &own("os.getpid()"));
         let extended = "fcntl.fcntl(os.pipe()[0], 15, struct.pack('ii', 2, os.getpgrp()))";
         bench.refuses("", extended, "EINVAL");
@@ -89,6 +89,7 @@ for fd in [os.pipe()[0], 0]:
     });
 }
 
+super::without_a_view! {
 /// Python takes EINTR from `connect` to mean that the connection is under way.
 #[test]
 fn a_signal_does_not_leave_a_connection_to_a_port_unmade() {
@@ -101,4 +102,5 @@ signal.setitimer(signal.ITIMER_REAL, 0)"
     );
     std::thread::spawn(move || server.incoming().take(2000).count());
     Bench::new(None).allows(&format!("--connect {port} --listen 127.0.0.1:9"), &code);
+}
 }

@@ -123,6 +123,7 @@ fn a_memory_limit_is_refused_where_processes_can_hide() {
     run("-o hidepid=invisible").failed(125, &["could hide its memory", "hidepid"]);
 }
 
+super::without_a_view! {
 #[test]
 fn a_program_that_asks_for_its_own_cpus_costs_no_thread() {
     let code = "import os
@@ -143,4 +144,5 @@ os.getpriority(os.PRIO_PROCESS, os.getpid()); input('\\n')";
         }
         assert!(difc.wait().unwrap().success());
     });
+}
 }

@@ -7,8 +7,8 @@ use std::path::{Component, Path};
 use super::ANY;
 use crate::policy::params::{is_variable, reference, references, split, tenant};
 use crate::{
-    Auth, Diagnostic, Diagnostics, Domain, Exec, Labels, Name, NamedPath, Output, PathRole, Policy,
-    Span, Spanned, Start,
+    Auth, Diagnostic, Diagnostics, Domain, Exec, Labels, Name, NamedPath, Output, PathGrant,
+    PathRole, Policy, Span, Spanned, Start,
 };
 
 /// The pair has two to this power copies of a domain.
@@ -100,7 +100,10 @@ impl Validator<'_> {
         let whole = named.path.iter().filter_map(|it| reference(it.to_str()?));
         let rest = split(named.path, is_param).map_or(Path::new(""), |(_, rest)| rest);
         let (message, help) = if named.role == PathRole::Except {
-            ("a path with a parameter cannot have `except`", NARROWER)
+            (
+                "a path with a parameter cannot have `except` or `read_only`",
+                NARROWER,
+            )
         } else if !matches!(
             named.role,
             PathRole::Read
@@ -198,10 +201,10 @@ impl Validator<'_> {
                 help,
             );
         }
-        for hole in carved.flat_map(|it| &it.except) {
+        for hole in carved.flat_map(PathGrant::exceptions) {
             if self.used_in(hole.as_os_str()).is_empty() {
                 self.refuse(
-                    "a path with a parameter cannot have `except`",
+                    "a path with a parameter cannot have `except` or `read_only`",
                     hole.span,
                     NARROWER,
                 );

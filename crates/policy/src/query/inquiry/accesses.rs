@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use difc_core::flows::{Link, Target};
 use difc_core::labels::{Direction, Mode, Peer};
-use difc_core::paths::Subtree;
+
 use difc_core::run::Run;
 
 use difc_core::net;
@@ -14,11 +14,11 @@ use difc_core::spec::{Access, Opened, Resource, Stream};
 use super::Inquiry;
 use crate::check::tenants::unfold;
 use crate::query::edit::{Change, Table};
-use crate::query::explain::{Action, Object};
+use crate::query::explain::{Action, Object, Question};
 use crate::{Address, Feed, Node, Span, Start, Via};
 
 impl Inquiry<'_> {
-    pub(super) fn file(&mut self, domain: usize, writes: bool, real: &Path, carved: &[Subtree]) {
+    pub(super) fn file(&mut self, domain: usize, writes: bool, real: &Path, question: &Question) {
         let facts = &self.analysis.facts;
         let (mode, via, way) = if writes {
             (Mode::Both, Via::Write, Direction::Out)
@@ -40,9 +40,25 @@ impl Inquiry<'_> {
 
         let (mut granting, mut reached) =
             (Vec::new(), Target::of_path(real, facts.scratch.as_deref()));
-        for grant in facts.grants_for(domain, Access::File(real, way)) {
+        let stated = &facts.domains[domain];
+        if stated.own_folders().any(|folder| real.starts_with(folder)) {
+            lack += "; in its view, that path lies in a folder of its own";
+        }
+        // A view protects only the names that exist.
+        let existing = question
+            .existing
+            .as_deref()
+            .filter(|existing| stated.view.is_some() && *existing != real);
+        let above = existing
+            .into_iter()
+            .flat_map(|existing| facts.grants_for(domain, Access::File(existing, way)));
+        let above = above.filter(|grant| matches!(grant.resource, Resource::Files(_)));
+        for grant in facts
+            .grants_for(domain, Access::File(real, way))
+            .chain(above)
+        {
             let (mode, on_request) = match &grant.resource {
-                Resource::Files(files) if carved.contains(&files.tree) => {
+                Resource::Files(files) if question.carved.contains(&files.tree) => {
                     lack += ": beside what `except` leaves out, only what exists is granted, and a folder above one that is left out cannot be listed";
                     continue;
                 }

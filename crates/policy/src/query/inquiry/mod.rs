@@ -84,7 +84,7 @@ impl<'a> Inquiry<'a> {
             (_, Selection::Domain(other), Some(domain)) if writes => inquiry.pipe(domain, other),
             (_, Selection::Domain(other), Some(domain)) => inquiry.pipe(other, domain),
             (_, Selection::File(path), Some(domain)) => {
-                inquiry.file(domain, writes, &path, &question.carved)
+                inquiry.file(domain, writes, &path, question)
             }
             (_, Selection::Region(region), Some(domain)) => inquiry.region(domain, writes, region),
             (_, Selection::Terminal, Some(domain)) => inquiry.terminal(domain, writes),

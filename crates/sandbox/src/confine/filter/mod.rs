@@ -2,12 +2,14 @@
 
 mod sockets;
 mod traced;
+mod view;
 
 use difc_core::spec::Syscalls;
 use difc_keeper::child::{LAUNCH_CALLS, LaunchKey, OWN_PID};
 use nix::errno::Errno::{self, EACCES, EBUSY, EINVAL, ENOSYS, ENOTTY, EOPNOTSUPP, EPERM};
 use syscalls::Sysno;
 
+pub use self::view::InView;
 use super::bpf::Action::{Allow, Fail, Route};
 use super::bpf::{self, Action, Rule, Test};
 use super::calls::{self, Named};
@@ -53,6 +55,8 @@ pub struct Filter {
     pub connects_by_port: bool,
     /// The monitor serves it /etc/hosts, and the like.
     pub hosts: bool,
+    /// The monitor makes the files of C's `tmpfile`, in its scratch folder.
+    pub serves_tmpfile: bool,
     /// The monitor is to see what is denied.
     pub traced: bool,
     /// The monitor makes the sockets, because it cannot borrow them when it has to act on one.
@@ -63,6 +67,7 @@ pub struct Filter {
     pub shares_terminal: bool,
     /// Its files belong to root, so that a set-id program among them would hand out root.
     pub root: bool,
+    pub view: Option<InView>,
 }
 
 impl Filter {
@@ -135,6 +140,9 @@ impl Filter {
         self.sockets(&mut rules);
         self.descriptors(&mut rules, route(EPERM));
         self.opening(&mut rules, listener);
+        if let Some(view) = self.view {
+            self.view(view, &mut rules, route(EPERM));
+        }
         for &call in self
             .deny
             .iter()
@@ -235,7 +243,7 @@ impl Filter {
                 let plain = Test::lacks(flags, !(libc::O_CLOEXEC | LARGE_FILE));
                 rules.except(call, [plain], Route);
             }
-            if call == Sysno::openat && listener && !self.compute {
+            if call == Sysno::openat && listener && self.serves_tmpfile {
                 let nameless = Test::masked(flags, AS_TMPFILE | 3, &[AS_TMPFILE]);
                 rules.except(call, [nameless, harmless()], Route);
             }

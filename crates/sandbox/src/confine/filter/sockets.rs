@@ -28,19 +28,26 @@ const SOURCE_ROUTES: [(i32, &[i32]); 3] = [
     ),
 ];
 
+fn internet() -> Test {
+    Test::one_of(0, &[libc::AF_INET, libc::AF_INET6])
+}
+
+pub(super) fn of_type(types: &[i32]) -> Test {
+    Test::masked(1, SOCKET_TYPE, types)
+}
+
+/// Landlock's port rules do not see MPTCP, SCTP and the like.
+pub(super) fn plain(kind: i32, protocol: i32) -> [Test; 3] {
+    [
+        internet(),
+        of_type(&[kind]),
+        Test::one_of(2, &[0, protocol]),
+    ]
+}
+
 impl Filter {
     pub(super) fn sockets(&self, rules: &mut Rules) {
-        let internet = || Test::one_of(0, &[libc::AF_INET, libc::AF_INET6]);
         let unix = || Test::one_of(0, &[libc::AF_UNIX]);
-        let of_type = |types: &[i32]| Test::masked(1, SOCKET_TYPE, types);
-        // Landlock's port rules do not see MPTCP, SCTP and the like.
-        let plain = |kind: i32, protocol: i32| {
-            [
-                internet(),
-                of_type(&[kind]),
-                Test::one_of(2, &[0, protocol]),
-            ]
-        };
 
         rules.set([Sysno::socket], Fail(EAFNOSUPPORT));
         rules.except(Sysno::socket, [internet()], Fail(EACCES));

@@ -15,10 +15,11 @@ impl Filter {
             rules.of(call).route(|action| matches!(action, Fail(_)));
         }
         let opening = calls::OPENING.iter().map(|(call, ..)| call);
-        for &call in opening.chain(calls::ON_A_PATH) {
+        let asking = calls::ASKING.iter().filter(|_| self.view.is_some());
+        for &call in opening.chain(calls::ON_A_PATH).chain(asking) {
             rules.of(call).route(|_| true);
         }
-        if self.compute {
+        if self.compute || self.view.is_some() {
             return;
         }
         // What resolvers do with their sockets.

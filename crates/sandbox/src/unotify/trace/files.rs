@@ -3,12 +3,13 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::{AsFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use difc_core::spec::is_own_entry;
+use nix::errno::Errno;
 use nix::unistd::{AccessFlags, Pid, access};
 use syscalls::Sysno;
 
@@ -23,6 +24,8 @@ use crate::unotify::Caller;
 enum Use {
     Open(i32),
     Run,
+    /// Asking whether it is there.
+    Ask,
     Create,
     Remove,
     /// The new name of a rename, which may or may not be taken.
@@ -37,6 +40,10 @@ fn paths(caller: &Caller<'_>) -> Vec<(RawFd, usize, Use)> {
         Sysno::openat => vec![at(0, Use::Open(caller.int(2)))],
         Sysno::execve => vec![here(0, Use::Run)],
         Sysno::execveat => vec![at(0, Use::Run)],
+        Sysno::statx | Sysno::faccessat | Sysno::faccessat2 => vec![at(0, Use::Ask)],
+        Sysno::chdir => vec![here(0, Use::Ask)],
+        #[cfg(target_arch = "aarch64")]
+        Sysno::fstatat => vec![at(0, Use::Ask)],
         Sysno::truncate => vec![here(0, Use::Open(libc::O_WRONLY))],
         Sysno::mkdirat | Sysno::mknodat => vec![at(0, Use::Create)],
         Sysno::symlinkat => vec![at(1, Use::Create)],
@@ -48,6 +55,8 @@ fn paths(caller: &Caller<'_>) -> Vec<(RawFd, usize, Use)> {
         call => match call {
             Sysno::open => vec![here(0, Use::Open(caller.int(1)))],
             Sysno::creat => vec![here(0, Use::Open(libc::O_WRONLY | libc::O_CREAT))],
+            Sysno::stat | Sysno::lstat | Sysno::access => vec![here(0, Use::Ask)],
+            Sysno::newfstatat => vec![at(0, Use::Ask)],
             Sysno::mkdir | Sysno::mknod => vec![here(0, Use::Create)],
             Sysno::symlink => vec![here(1, Use::Create)],
             Sysno::unlink | Sysno::rmdir => vec![here(0, Use::Remove)],
@@ -71,16 +80,47 @@ pub(super) fn observe(caller: &Caller<'_>, shadow: &ShadowRuleset, first: Option
         let Ok(path) = caller.path(caller.pointer(index)) else {
             return;
         };
+        if caller.view.is_some() && is_given_by_view(caller, from, &path, how) {
+            if let (Use::Run, Ok(program)) =
+                (how, caller.open_path(from, &path, libc::AT_EMPTY_PATH))
+            {
+                judge.interpreter(program.as_fd());
+            }
+            continue;
+        }
         let path = caller.as_seen_here(from, &path);
         let is_there = || path.symlink_metadata().is_ok();
         match how {
             Use::Open(flags) => judge.open(&path, flags),
             Use::Run => judge.run(&path),
+            Use::Ask => judge.ask(&path),
             Use::Create if is_there() => return,
             Use::Remove if !is_there() => return,
             Use::Create | Use::Remove | Use::Replace => judge.entry(&path),
         };
     }
+}
+
+/// Whether the view lets a call do this. If not, what the real file would have allowed is a denial.
+fn is_given_by_view(caller: &Caller<'_>, from: RawFd, path: &Path, how: Use) -> bool {
+    let may = |path: &Path, mode: AccessFlags| {
+        let file = caller.open_path(from, path, libc::AT_EMPTY_PATH)?;
+        // Root's capabilities, which this thread lacks, would pass a cover.
+        nix::unistd::eaccess(&own_link(file.as_fd()), mode)
+    };
+    let may_change_folder = || may(path.parent().unwrap_or(path), AccessFlags::W_OK).is_ok();
+    let found = match how {
+        _ if path.starts_with("/proc") || path.starts_with("/dev/fd") => return true,
+        Use::Ask => may(path, AccessFlags::F_OK),
+        Use::Run => may(path, AccessFlags::X_OK),
+        Use::Open(flags) if flags & libc::O_ACCMODE == libc::O_RDONLY => {
+            may(path, AccessFlags::R_OK)
+        }
+        Use::Open(_) => may(path, AccessFlags::W_OK),
+        Use::Create | Use::Remove | Use::Replace => return may_change_folder(),
+    };
+    found.is_ok()
+        || matches!(how, Use::Open(flags) if flags & libc::O_CREAT != 0 && found == Err(Errno::ENOENT) && may_change_folder())
 }
 
 struct Judge<'a> {
@@ -116,25 +156,36 @@ impl Judge<'_> {
         }
     }
 
-    /// The kernel opens a script's interpreter without a call that we could see.
+    fn ask(&self, path: &Path) -> Option<()> {
+        self.check(&PathFd::open(path).ok()?, Need::Read, Attempt::Read)
+    }
+
     fn run(&self, path: &Path) -> Option<()> {
         let program = PathFd::open(path).ok().filter(PathFd::is_file)?;
         access(&program.real, AccessFlags::X_OK).ok()?;
         self.check(&program, Need::Run, Attempt::Read);
         // Or the report would quote a file that the domain cannot read.
-        if !self.caller.is_learning() && !self.shadow.allows(&program.real, Need::Run) {
-            return None;
-        }
+        let may_read = self.caller.view.is_none() && self.shadow.allows(&program.real, Need::Run);
+        (self.caller.is_learning() || may_read).then(|| self.interpreter(program.as_fd()))?
+    }
+
+    /// The kernel opens a script's interpreter without a call that we could see.
+    fn interpreter(&self, program: BorrowedFd<'_>) -> Option<()> {
         // By its handle, since its name may lead elsewhere by now.
         let mut options = File::options();
         let file = options
             .read(true)
             .custom_flags(libc::O_NONBLOCK)
-            .open(own_link(program.as_fd()));
+            .open(own_link(program));
         let mut head = Vec::new();
         file.ok()?.take(256).read_to_end(&mut head).ok()?;
         let mut words = head.strip_prefix(b"#!")?.split(u8::is_ascii_whitespace);
         let interpreter = Path::new(OsStr::from_bytes(words.find(|word| !word.is_empty())?));
+        if self.caller.view.is_some()
+            && is_given_by_view(self.caller, libc::AT_FDCWD, interpreter, Use::Run)
+        {
+            return None;
+        }
         let interpreter = self.caller.as_seen_here(libc::AT_FDCWD, interpreter);
         self.check(&PathFd::open(&interpreter).ok()?, Need::Run, Attempt::Read)
     }
@@ -160,7 +211,9 @@ impl Judge<'_> {
             Need::Read | Need::List | Need::Run => AccessFlags::R_OK,
         };
         // This also passes over what is on no file system, such as a memfd.
-        if self.shadow.allows(&place.real, need) || access(&place.real, mode).is_err() {
+        if self.caller.view.is_none() && self.shadow.allows(&place.real, need)
+            || access(&place.real, mode).is_err()
+        {
             return None;
         }
         let path = self.outside_own_proc(place)?;

@@ -5,16 +5,16 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
-use difc_core::net::{DNS_PORT, host_name};
+use difc_core::net::DNS_PORT;
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, Shutdown, SockFlag, SockType};
 use nix::sys::stat::fstat;
 use simple_dns::{Packet, PacketFlag, QTYPE, TYPE};
 use syscalls::Sysno;
 
-use crate::net::Names;
+use crate::net::{Names, unsearched};
 use crate::observe::Attempt;
 use crate::sys::notify::Answer;
 use crate::unotify::{Caller, Where, inode_at, remember};
@@ -112,23 +112,5 @@ fn question(caller: &Caller<'_>) -> Option<Option<String>> {
         return None;
     };
     let is_address = matches!(question.qtype, QTYPE::TYPE(TYPE::A | TYPE::AAAA));
-    Some(host(&question.qname.to_string()).filter(|_| is_address))
-}
-
-/// A name as the program gave it, before the resolver tried it under a search domain.
-fn host(asked: &str) -> Option<String> {
-    static SEARCHED: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let settings = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-        let lists = settings
-            .lines()
-            .filter_map(|line| line.strip_prefix("search").or(line.strip_prefix("domain")));
-        let domains = lists.flat_map(str::split_whitespace);
-        domains
-            .map(|domain| format!(".{}", domain.trim_end_matches('.')))
-            .collect()
-    });
-    let bare = SEARCHED
-        .iter()
-        .find_map(|suffix| asked.strip_suffix(suffix));
-    host_name(bare.unwrap_or(asked))
+    Some(unsearched(&question.qname.to_string()).filter(|_| is_address))
 }

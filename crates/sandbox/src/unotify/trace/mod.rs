@@ -13,10 +13,11 @@ use syscalls::Sysno;
 
 use self::lookups::Decoys;
 use crate::confine::bpf::Action;
+use crate::confine::calls;
 use crate::confine::filter::{Filter, Rules};
 use crate::confine::shadow::ShadowRuleset;
 use crate::net::Names;
-use crate::observe::{Attempt, Denial, SyscallRemedy};
+use crate::observe::{Attempt, Denial, NETLINK, SyscallRemedy, UDP};
 use crate::sys::notify::Answer;
 use crate::unotify::Caller;
 
@@ -66,8 +67,8 @@ impl Tracer {
         let is_denied = self.filter.deny.contains(&call);
         let mut denial = Denial::from(Attempt::Syscall(match call {
             _ if is_denied => name.to_owned(),
-            Sysno::socket if is_udp => "socket, for UDP".to_owned(),
-            Sysno::socket if caller.int(0) == libc::AF_NETLINK => "socket, for netlink".to_owned(),
+            Sysno::socket if is_udp => UDP.to_owned(),
+            Sysno::socket if caller.int(0) == libc::AF_NETLINK => NETLINK.to_owned(),
             Sysno::socket | Sysno::socketpair => {
                 let (family, kind, protocol) = (caller.int(0), caller.int(1) & 0xf, caller.int(2));
                 format!("{name}, of family {family}, type {kind} and protocol {protocol}")
@@ -90,9 +91,16 @@ impl Tracer {
             true => Some(SyscallRemedy::Allow(name)),
             false => is_denied.then_some(SyscallRemedy::StopDenying(name)),
         };
+        let is_routing = call == Sysno::socket
+            && caller.int(0) == libc::AF_NETLINK
+            && caller.int(2) == libc::NETLINK_ROUTE;
+        let view_would_help = !is_denied
+            && !self.filter.compute
+            && self.filter.view.is_none()
+            && (is_routing || calls::OWN_IPC.contains(&call));
         caller.observer.denied(denial);
         match caller.is_learning() {
-            true if would_help => Ok(Answer::Continue),
+            true if would_help || view_would_help => Ok(Answer::Continue),
             _ if is_udp && !is_denied && !self.filter.compute => self.decoys.give(caller),
             _ => Err(errno),
         }
