@@ -42,7 +42,7 @@ fn text(len: usize) -> String {
 
 /// Unpacks 2,000 files of 2 KiB in 20 folders, start-up included. In memory, or the disk would
 /// hide the difference.
-pub fn tar(confined: bool) -> Result<Subject> {
+pub fn tar(launcher: &str) -> Result<Subject> {
     let (folder, text) = (tempfile::tempdir_in("/dev/shm")?, text(2048));
     for number in 0..2000 {
         let place = folder.path().join(format!("files/{}", number % 20));
@@ -50,11 +50,7 @@ pub fn tar(confined: bool) -> Result<Subject> {
         fs::write(place.join(number.to_string()), &text)?;
     }
     run(command("tar cf files.tar files").current_dir(&folder))?;
-    let launcher = if confined {
-        "difc run --write . --"
-    } else {
-        ""
-    };
+    
     let mut unpack = command(&format!("{launcher} tar --no-same-owner -xf files.tar"));
     unpack.current_dir(&folder);
     Ok(Box::new(move |count| {

@@ -37,6 +37,10 @@ pub fn difc() -> Result<Subject> {
     running("difc run -- /bin/true")
 }
 
+pub fn difc_private() -> Result<Subject> {
+    running("difc run --private -- /bin/true")
+}
+
 pub fn bubblewrap() -> Result<Subject> {
     running(
         "bwrap --unshare-all --die-with-parent --ro-bind /usr /usr --symlink usr/bin /bin

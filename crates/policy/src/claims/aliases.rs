@@ -187,9 +187,10 @@ impl Proof<'_> {
                     SocketPeer::Labelled
                         if self.taint.written[vertex] && !self.query.is_closed[vertex] =>
                     {
-                        claim.basis.push(format!(
-                            "trusts the other end of {socket} to pass nothing on"
-                        ));
+                        let line = format!("trusts the other end of {socket} to pass nothing on");
+                        if !claim.basis.contains(&line) {
+                            claim.basis.push(line);
+                        }
                     }
                     _ => {}
                 }
