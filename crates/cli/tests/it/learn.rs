@@ -118,7 +118,7 @@ fn it_never_widens_to_a_home_folder() {
     for part in [
         "\"${HOME}/19\"",
         "\"${HOME}/.ssh/known\"",
-        "write = [\"${HOME}/.config/tool\", \"${HOME}/made\"]",
+        "write = [{ path = \"${HOME}/.config/tool\", create = true }, \"${HOME}/made\"]",
         "whole home folder",
     ] {
         assert!(policy.contains(part), "{part} in {policy}");

@@ -5,6 +5,7 @@
 
 mod command;
 mod grant;
+mod own;
 mod via;
 mod view;
 mod wording;
@@ -17,8 +18,9 @@ pub use command::{Command, Hint, SCRATCH, Variable};
 pub use grant::{
     Access, Files, Grant, NOTIFY_PATH, OWN_PROC, Opened, Resource, Stream, is_own_entry,
 };
+pub use own::{MASKED_PROC, Own};
 pub use via::Via;
-pub use view::{MASKED_PROC, Own, View};
+pub use view::View;
 pub use wording::Other;
 
 use crate::labels::{Member, Object, Parties, Party, Peer, Vocabulary};

@@ -2,41 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Domain, Files, Opened, Resource, Spec};
+use super::{Domain, Files, Opened, Own, Resource, Spec};
 use crate::labels::{Direction, Mode};
-
-/// What a view's /proc lacks, since it tells of more than the machine's load: the user's keys, the kernel's
-/// arguments, and what only root may read of its memory.
-pub const MASKED_PROC: [&str; 7] = [
-    "cmdline",
-    "keys",
-    "kpagecgroup",
-    "kpagecount",
-    "kpageflags",
-    "timer_list",
-    "vmallocinfo",
-];
 
 /// That each instance of a domain has user, mount, PID, IPC and network namespaces.
 #[derive(Debug, Clone, Default)]
 pub struct View {
     /// The symbolic links by which the policy and the system set name its files. They grant nothing.
     pub links: Vec<PathBuf>,
-}
-
-/// What an instance has to itself in its view, and so is no edge in the graph.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Own {
-    /// An empty folder at this path, in place of the real one.
-    Folder(PathBuf),
-    /// Reading a /proc that shows no other processes.
-    Proc,
-    /// System V and POSIX IPC, and tracing its own processes.
-    Ipc,
-    /// New pseudo-terminals.
-    Terminals,
-    /// Any port of a loopback interface, over TCP and UDP, and the list of interfaces.
-    Loopback,
 }
 
 impl Domain {

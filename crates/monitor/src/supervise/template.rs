@@ -153,7 +153,7 @@ fn accept(
         return Err("it is not the domain's first process; have its parent `exec` it".into());
     }
     let files = inspect::template(first, socket, scratch.map(|folder| folder.real.as_path()))?;
-    let open = |folder: &dyn AsFd| {
+    let open = |folder: OwnedFd| {
         OpenOptions::new()
             .read(true)
             .custom_flags(libc::O_NOATIME)
@@ -161,8 +161,10 @@ fn accept(
     };
     Ok((
         files,
-        scratch
-            .map(|folder| open(folder).map(OwnedFd::from))
+        process
+            .grants
+            .scratch_to_lend()
+            .map(|folder| open(folder?).map(OwnedFd::from))
             .transpose()
             .map_err(reason)?,
     ))

@@ -270,7 +270,9 @@ fn explore(folder: &Path, seeds: u64, in_view: bool) {
         attempt(action.as_str(), target)
             .unwrap_or_else(|error| panic!("unconfined, {action:?} {target}: {error}"));
     }
-    fs::remove_file(folder.join("own.sock")).unwrap();
+    if !in_view {
+        fs::remove_file(folder.join("own.sock")).unwrap();
+    }
     // By action and kind of target, how often it was refused and allowed.
     let (mut seen, mut wrong) = (BTreeMap::<_, [usize; 2]>::new(), BTreeMap::new());
     for seed in 0..seeds {

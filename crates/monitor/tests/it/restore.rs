@@ -26,7 +26,7 @@ fn in_proc(tenant: &TenantClient, verb: &str) -> PathBuf {
 fn nothing_of_the_previous_use_is_left() {
     for checkpoint in BOTH_WAYS {
         let (monitor, tenant) = tenant(checkpoint, "");
-        let (id, origin) = (tenant.says("id"), tenant.says("origin"));
+        let (id, origin) = (tenant.says("id"), in_proc(&tenant, "origin"));
         assert_eq!(tenant.says("traces"), "[]");
         tenant.says("soil");
         assert_eq!(
@@ -39,7 +39,7 @@ fn nothing_of_the_previous_use_is_left() {
         );
         assert_eq!(tenant.says("traces"), "[]");
         assert_ne!(tenant.says("id"), id);
-        assert_eq!(tenant.says("origin") == origin, checkpoint);
+        assert_eq!(in_proc(&tenant, "origin") == origin, checkpoint);
         let event = next_news(&mut monitor.events());
         assert_eq!(
             event.to_string(),

@@ -142,6 +142,8 @@ impl State {
         let scratch = fs::metadata(env::temp_dir())?;
         // SAFETY: takes only numbers.
         let is_changed = |fd| unsafe { libc::fcntl(fd, libc::F_GETFL) } & libc::O_NONBLOCK != 0;
+        // The /tmp of a view has the way to the program, if that lies there.
+        let program = env::current_exe()?;
         let traces = BTreeMap::from([
             ("memory", self.count != 0),
             ("offset", io::Seek::stream_position(&mut self.program)? != 4),
@@ -149,7 +151,12 @@ impl State {
                 "region",
                 difc_guest::region("own")?.buffer().get::<u8>(0)? != 0,
             ),
-            ("files", fs::read_dir(env::temp_dir())?.count() != 0),
+            (
+                "files",
+                fs::read_dir(env::temp_dir())?
+                    .flatten()
+                    .any(|entry| !program.starts_with(entry.path())),
+            ),
             ("time", scratch.atime() == 0),
             ("mode", scratch.mode() & 0o777 != 0o700),
             ("descriptor", is_open(100)),

@@ -88,6 +88,17 @@ pub struct Grants {
 }
 
 impl Grants {
+    /// A handle on its scratch folder that it may be given. From ours, `..` would lead round its view.
+    pub fn scratch_to_lend(&self) -> Option<std::io::Result<std::os::fd::OwnedFd>> {
+        let scratch = self.scratch.as_ref()?;
+        Some(match &self.view {
+            Some(view) => view
+                .open(None, &scratch.real, nix::fcntl::OFlag::O_NOFOLLOW)
+                .map_err(Into::into),
+            None => std::os::fd::AsFd::as_fd(scratch).try_clone_to_owned(),
+        })
+    }
+
     /// All that it may read, which includes what it may write.
     fn all(&self) -> impl Iterator<Item = &FileTree> + Clone {
         self.writable

@@ -47,6 +47,10 @@ fn named(grants: &Grants, address: SocketAddr, verdict: &Permission) -> Address 
     })
 }
 
+fn any_free_port() -> Attempt {
+    Attempt::Listen(Address::Endpoint(Endpoint::named(LOCALHOST.into(), 0)))
+}
+
 fn is_udp(caller: &Caller<'_>) -> bool {
     let mut protocol = [0; 32];
     rustix::fs::getxattr(
@@ -214,7 +218,15 @@ pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::
                 .map(|()| Answer::Value(0));
         }
         // A client that chooses its own address leaves the port to the kernel.
-        _ if given.port() == 0 => return Ok(Answer::Continue),
+        _ if given.port() == 0 && (network.ephemeral_port || caller.is_learning()) => {
+            return Ok(Answer::Continue);
+        }
+        _ if given.port() == 0 && is_local(given) => {
+            return caller.refuse(any_free_port(), Errno::EACCES);
+        }
+        _ if given.port() == 0 => {
+            return caller.refuse(Attempt::Syscall(ANY_PORT.into()), Errno::EACCES);
+        }
         verdict => {
             grants.ports.note_chosen(given.port());
             return caller.refuse(
@@ -275,10 +287,7 @@ pub(super) fn listen(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix
                         state.copies.release(caller, Use::Listening);
                         grants.ports.add(&socket, *address)?;
                     }
-                    Err(Attempt::Listen(Address::Endpoint(Endpoint::named(
-                        LOCALHOST.into(),
-                        0,
-                    ))))
+                    Err(any_free_port())
                 }
                 _ => Err(Attempt::Syscall(ANY_PORT.into())),
             }

@@ -4,7 +4,7 @@
 //! its old contents, and a hidden one would lose its cover.
 
 use std::collections::BTreeSet;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -37,8 +37,11 @@ struct Pin {
     folder: PathBuf,
     /// The mount that it lies in.
     base: PathBuf,
-    inode: Option<u64>,
+    pinned: Option<Generation>,
 }
+
+/// An inode's number and time of birth, since a folder that is made anew often gets the old number.
+type Generation = (u64, i64, u32);
 
 impl Followed {
     pub(super) fn new(
@@ -60,7 +63,7 @@ impl Followed {
                 mount.pins.iter().map(|folder| Pin {
                     folder: folder.clone(),
                     base: mount.path.clone(),
-                    inode: inode(folder),
+                    pinned: generation(rustix::fs::CWD, folder),
                 })
             });
         let covers = mounts
@@ -110,16 +113,20 @@ impl Followed {
                 .map_err(|errno| (path.clone(), errno))?;
         }
         for pin in &mut self.pins {
-            if let (Some(now), Some(vault)) = (
-                inode(&pin.folder).filter(|now| Some(*now) != pin.inode),
-                &self.vault,
-            ) {
+            let now = || generation(find(view, &pin.folder).ok()?, "".as_ref());
+            if let (Some(found), Some(vault)) =
+                (now().filter(|now| Some(*now) != pin.pinned), &self.vault)
+            {
                 let pinned = view.run(|script| {
                     script.push(Op::Join(view.mounts.as_raw_fd()));
                     script.pin("/", &pin.base, &BTreeSet::from([pin.folder.clone()]), vault);
                 });
-                pinned.map_err(|errno| (pin.folder.clone(), errno))?;
-                pin.inode = Some(now);
+                match pinned {
+                    // It has gone again, and its successor brings another event.
+                    Err(Errno::ENOENT) if now() != Some(found) => {}
+                    Err(errno) => return Err((pin.folder.clone(), errno)),
+                    Ok(_) => pin.pinned = Some(found),
+                }
             }
         }
         for file in &mut self.files {
@@ -159,6 +166,12 @@ impl Followed {
 
 fn inode(real: &Path) -> Option<u64> {
     lstat(real).ok().map(|file| file.st_ino)
+}
+
+fn generation(base: impl AsFd, path: &Path) -> Option<Generation> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW;
+    let file = statx(base, path, flags, StatxFlags::INO | StatxFlags::BTIME).ok()?;
+    Some((file.stx_ino, file.stx_btime.tv_sec, file.stx_btime.tv_nsec))
 }
 
 /// What is at `path` in the view. The instance can close a folder of the user's to us, but not to a

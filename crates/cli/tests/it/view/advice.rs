@@ -8,7 +8,7 @@ const NEEDS: [&str; 5] = [
     "import multiprocessing; multiprocessing.Lock()",
     "os.openpty()",
     "s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(s.getsockname())",
-    "s = socket.socket(type=socket.SOCK_DGRAM); s.bind(('127.0.0.1', 0))",
+    "s = socket.socket(type=socket.SOCK_DGRAM); s.bind(('127.0.0.1', 0)); s.sendto(b'x', ('127.0.0.1', s.getsockname()[1]))",
 ];
 
 #[test]
@@ -40,7 +40,7 @@ fn a_trace_tells_what_was_not_granted_from_what_does_not_exist() {
     as_each_user(|bench| {
         let traced =
             bench.sh("difc run --private --trace -- cat ../outside/secret ../outside/absent");
-        traced.failed(1, &["may not read", "outside/secret`", "--read"]);
+        traced.failed(1, &["may not read", "outside/secret\"]"]);
         assert_eq!(
             traced.stderr.matches("may not read").count(),
             1,

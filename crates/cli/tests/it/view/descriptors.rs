@@ -61,8 +61,7 @@ def after(words, keys):
     seen = seen.split(words, 1)[1]; os.write(terminal, keys)
 after(b'bash-', b'sh -c \"echo slee\"\"\"\"ping; exec sleep 60\"\\n')
 after(b'sleeping', b'\\x1a')
-after(b'Stopped', b'kill -9 %1; wait; exit 3\\n')
-while b'back=' not in seen: seen += os.read(terminal, 999)
+after(b'Stopped', b'kill -9 %1; while kill -0 %1; do sleep .01; done; exit 3\\n')
 after(b'back=3', b'typed\\n')
 after(b'got=typed', b'')
 print(os.waitpid(pid, 0)[1])";

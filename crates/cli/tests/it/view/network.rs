@@ -179,7 +179,10 @@ fn any_free_port_without_a_view() {
     let (other, _) = web_server("127.0.0.1:0", "");
     as_each_user(|bench| {
         bench.allows(any_port, "server = socket.create_server(('127.0.0.1', 0)); socket.create_connection(server.getsockname())");
-        bench.refuses(any_port, "socket.create_server(('0.0.0.0', 0))", "EACCES");
+        bench.allows(
+            any_port,
+            "assert socket.create_server(('0.0.0.0', 0)).getsockname()[0] == '127.0.0.1'",
+        );
         bench.refuses(
             any_port,
             &format!("socket.create_server(('127.0.0.1', {}))", free_port()),

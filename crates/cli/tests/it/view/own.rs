@@ -129,7 +129,7 @@ fn process_1_is_out_of_reach() {
 #[test]
 fn terminals_semaphores_and_shared_memory() {
     let uses = [
-        "import pty, subprocess; a, b = pty.openpty(); subprocess.run(['tty'], stdin=b, stdout=b); assert b'/dev/pts/0' in os.read(a, 99)",
+        "import subprocess; a, b = os.openpty(); subprocess.run(['tty'], stdin=b, stdout=b); assert b'/dev/pts/0' in os.read(a, 99)",
         "import multiprocessing; pool = multiprocessing.Pool(2); assert pool.map(abs, [-1]) == [1]; pool.close(); pool.join()",
         "checked(libc.shmget(0, 4096, 0o1600)); checked(libc.semget(0, 1, 0o1600)); checked(libc.msgget(0, 0o1600))",
         "checked(libc.shm_open(b'/x', os.O_CREAT | os.O_RDWR, 0o600))",

@@ -80,7 +80,7 @@ fn if_available_goes_on_without_and_says_so() {
         );
         bench
             .sh(&format!("{machine} difc run --deny-warnings app.toml"))
-            .failed(125, &[cause]);
+            .warned("sees\n", cause);
         bench.sh(&format!("{machine} difc init new.toml >/dev/null 2>&1 && {machine} difc run --deny-warnings new.toml >/dev/null")).printed("");
     });
 }

@@ -84,6 +84,12 @@ fn a_hidden_or_read_only_file_is_covered_again() {
         eventually("the new folder is pinned", || {
             shell.ask(rename) == "failed\n"
         });
+        bench
+            .sh("rm -r p/conf; mkdir p/conf; touch p/conf/locked")
+            .printed("");
+        eventually("so is one that is made anew", || {
+            shell.ask("touch conf/locked") == "failed\n" && shell.ask(rename) == "failed\n"
+        });
         assert_eq!(shell.ask("touch conf/other"), "");
     });
 }
