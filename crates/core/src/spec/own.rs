@@ -4,12 +4,15 @@ use std::path::PathBuf;
 
 /// What a view's /proc lacks, since it tells of more than the machine's load: the user's keys, the kernel's
 /// arguments, and what only root may read of its memory.
-pub const MASKED_PROC: [&str; 7] = [
+pub const MASKED_PROC: [&str; 10] = [
     "cmdline",
+    "key-users",
     "keys",
     "kpagecgroup",
     "kpagecount",
     "kpageflags",
+    "pagetypeinfo",
+    "slabinfo",
     "timer_list",
     "vmallocinfo",
 ];

@@ -32,7 +32,10 @@ impl Resolution {
     fn doubt(&self, grant: &PathGrant, named: &Path) -> Option<Diagnostic> {
         let (root, real) = (self.real_path(&grant.path), self.real_path(named));
         let finds = |pattern: &Path| match Glob::new(pattern) {
-            Some(glob) => matches(&root, &[glob]).take(MOST_FILES).flatten().next(),
+            Some(glob) => matches(&root, &[glob])
+                .take(MOST_FILES)
+                .flatten()
+                .find(|path| !path.as_os_str().is_empty()),
             None => root
                 .join(pattern)
                 .symlink_metadata()

@@ -82,7 +82,9 @@ impl FileTree {
     /// Whether the pieces of an instance that started now would have the real path `path`, which is in the
     /// grant. A folder on the way to what is left out may be there only to be listed.
     pub fn would_give(mut self, path: &Path, is_written: bool) -> bool {
-        self.match_globs();
+        if !self.match_globs() {
+            return false;
+        }
         let mut gives = false;
         let _ = self.pieces(&mut |piece| {
             gives |= match piece {
@@ -94,13 +96,17 @@ impl FileTree {
         gives
     }
 
-    /// Makes holes of what its patterns match now.
-    pub(crate) fn match_globs(&mut self) {
+    /// Makes holes of what its patterns match now. False if its root cannot be listed, and so could hide a match.
+    #[must_use]
+    pub(crate) fn match_globs(&mut self) -> bool {
         if self.globs.is_empty() {
-            return;
+            return true;
         }
         let (real, globs) = (&self.root.real, std::mem::take(&mut self.globs));
         for found in matches(&own_link(self.root.as_fd()), &globs).flatten() {
+            if found.as_os_str().is_empty() {
+                return false;
+            }
             // As for a named link, what it leads to is left out too.
             let (target, links) = walk(&real.join(found));
             let within = links
@@ -113,6 +119,7 @@ impl FileTree {
                     .map(Into::into),
             );
         }
+        true
     }
 
     /// What is at the holes now. A hard link to any of it would open the hole.
@@ -207,7 +214,7 @@ pub fn matches(root: &Path, globs: &[Glob]) -> impl Iterator<Item = Option<PathB
                 .collect::<std::io::Result<Vec<_>>>()
         }) {
             Ok(entries) => pending.extend(entries),
-            Err(_) if path.as_os_str().is_empty() => {}
+            Err(error) if error.kind() == std::io::ErrorKind::NotADirectory => {}
             Err(_) => return Some(Some(path)),
         }
         Some(None)

@@ -42,8 +42,15 @@ pub(super) fn explain(
         (Step::View, _) => (
             ErrorKind::System,
             format!("{} for its view", could_not.unwrap_or_default()),
-            matches!(errno, Errno::ESTALE | Errno::ENOENT)
-                .then_some("it was replaced or removed after the run had started"),
+            match errno {
+                Errno::ESTALE | Errno::ENOENT => {
+                    Some("it was replaced or removed after the run had started")
+                }
+                Errno::EACCES => Some(
+                    "a view is built without root's powers, so this user has to be able to search every folder above that",
+                ),
+                _ => None,
+            },
         ),
         (Step::Namespaces, _) => (ErrorKind::System, "get its namespaces".into(), None),
         (_, Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM) | (Step::Process, _) => {

@@ -92,10 +92,15 @@ impl Sandbox {
     pub fn spawn(&self, launch: &Launch<'_>, host: &mut Host) -> Result<Spawned, Error> {
         self.admit(launch)?;
         let mut this = self.clone();
-        this.readable
-            .iter_mut()
-            .chain(&mut this.writable)
-            .for_each(FileTree::match_globs);
+        for tree in this.readable.iter_mut().chain(&mut this.writable) {
+            if !tree.match_globs() {
+                let what = format!(
+                    "list `{}` for what its patterns leave out",
+                    tree.root.real.display()
+                );
+                return Err(Error::cannot(what, Errno::EACCES));
+            }
+        }
         let prepared = this.prepare(launch)?;
         let started = match this.start(&prepared, host, true) {
             Err(Failure {

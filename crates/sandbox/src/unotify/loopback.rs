@@ -83,6 +83,17 @@ pub(super) fn socket_on(
         return Err(Errno::EISCONN);
     }
     let new = like(&old, side, view)?;
+    // A client may have chosen its address already.
+    let mut own = socket::getsockname::<SockaddrStorage>(old.as_raw_fd())?
+        .as_sockaddr_in()
+        .map(|own| SocketAddr::from(*own));
+    if let Some(own) = own
+        .as_mut()
+        .filter(|own| side == Side::Real && own.ip().is_loopback())
+    {
+        own.set_port(0);
+        socket::bind(new.as_raw_fd(), &SockaddrStorage::from(*own))?;
+    }
     put_in_place(caller, &old, &new)?;
     Ok(Arc::new(new))
 }

@@ -35,7 +35,7 @@ pub(super) fn may_watch(
 ) -> nix::Result<bool> {
     caller.view.map_or_else(
         || FileTree::any_holds(grants.all(), object),
-        |_| is_in_view(caller, object),
+        |view| Ok(is_in_view(caller, object)? && view.may_watch(object)?),
     )
 }
 

@@ -246,8 +246,11 @@ pub(super) fn listen(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix
     if state.copies.released(caller, Use::Listening).is_some() {
         return Ok(Answer::Value(0));
     }
-    let socket = state.copies.get(caller)?;
+    let mut socket = state.copies.get(caller)?;
     let before = bound(&socket)?;
+    if grants.own_loopback && matches!(before, Where::Internet(address) if address.port() == 0) {
+        socket = socket_on(Side::Own, caller, socket)?;
+    }
     if grants.own_loopback && is_own(caller, &socket)? {
         if !grants.landlock_sees_connect {
             grants.sockets.note_served(&socket);

@@ -5,8 +5,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use difc_core::labels::Direction;
 use difc_core::net::DNS_PORT;
-use difc_core::spec::{Domain, MASKED_PROC, Own, Resource, Spec};
+use difc_core::spec::{self, Domain, MASKED_PROC, Own, Resource, Spec};
 use libc::{MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY, S_IFDIR, S_IFREG};
 use nix::errno::Errno;
 use nix::sys::stat::lstat;
@@ -54,6 +55,7 @@ pub(crate) struct Draft {
     /// Whether a rule on the skeleton lets it read all that it sees.
     pub reads_all: bool,
     followed: Followed,
+    unwatchable: BTreeSet<PathBuf>,
     mounts: Slot,
     skeleton: Slot,
     root: Slot,
@@ -134,6 +136,20 @@ impl Contents<'_> {
         self.domain
             .own_folders()
             .for_each(|folder| skeleton.add_folder(folder));
+        // Or a result that is written there would vanish with the view, and no error would say so.
+        let is_meant = |folder: &Path| {
+            self.domain.own_folders().any(|own| own == folder)
+                || self
+                    .sockets
+                    .iter()
+                    .any(|socket| socket.parent() == Some(folder))
+        };
+        let is_in_own =
+            |folder: &Path| self.domain.own_folders().any(|own| folder.starts_with(own));
+        self.cwd
+            .ancestors()
+            .filter(|folder| is_in_own(folder) && !is_meant(folder))
+            .for_each(|folder| skeleton.make_read_only(folder));
         skeleton.add(CONSOLE, S_IFREG);
         skeleton.add("/proc/masked", S_IFREG);
     }
@@ -233,6 +249,22 @@ impl Contents<'_> {
             .iter()
             .filter(|socket| is_skeleton(socket))
             .map(PathBuf::from);
+        let is_written = |path: &Path| {
+            let folded = self.spec.folders.fold(path);
+            (0..self.spec.domains.len()).any(|writer| {
+                self.spec
+                    .grants_for(writer, spec::Access::File(&folded, Direction::Out))
+                    .next()
+                    .is_some()
+            })
+        };
+        let hidden = mounts
+            .iter()
+            .filter(|mount| mount.is_cover && !mount.is_real() && is_written(&mount.path));
+        let unwatchable = hidden
+            .filter_map(|mount| mount.path.parent())
+            .map(PathBuf::from)
+            .collect();
         let followed = Followed::new(
             &mounts,
             |file| self.may_follow(file),
@@ -242,6 +274,7 @@ impl Contents<'_> {
         Ok(Draft {
             script,
             reads_all,
+            unwatchable,
             followed,
             mounts: namespace,
             skeleton,
@@ -355,6 +388,9 @@ impl Draft {
             network,
             first,
         };
-        Ok((View::new(handles, self.followed), name_server))
+        Ok((
+            View::new(handles, self.followed, self.unwatchable),
+            name_server,
+        ))
     }
 }

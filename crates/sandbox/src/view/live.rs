@@ -24,6 +24,8 @@ const NAMESPACE: (i32, i32) = (libc::SOL_SOCKET, libc::SO_NETNS_COOKIE);
 pub struct View {
     handles: Handles,
     followed: Mutex<Followed>,
+    /// The folders with a hidden file that some domain can write. A watch on one would report those writes.
+    unwatchable: BTreeSet<PathBuf>,
     /// The ids, which are never reused, of mounts that have been found to be its own.
     known_mounts: Mutex<HashSet<u64>>,
     /// That option of its sockets.
@@ -36,11 +38,16 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl View {
-    pub(super) fn new(handles: Handles, followed: Followed) -> Self {
+    pub(super) fn new(
+        handles: Handles,
+        followed: Followed,
+        unwatchable: BTreeSet<PathBuf>,
+    ) -> Self {
         followed.show_sockets(&handles);
         Self {
             handles,
             followed: Mutex::new(followed),
+            unwatchable,
             known_mounts: Mutex::default(),
             cookie: OnceLock::new(),
             uncovered: OnceLock::new(),
@@ -94,6 +101,16 @@ impl View {
         });
         lock(&self.known_mounts).extend(is_listed.then_some(unique));
         Ok(is_listed)
+    }
+
+    /// Whether a watch on `object` tells nothing about a hidden file that a domain can write.
+    pub(crate) fn may_watch(&self, object: BorrowedFd<'_>) -> nix::Result<bool> {
+        let file = nix::sys::stat::fstat(object)?;
+        let is_it = |folder: &PathBuf| {
+            nix::sys::stat::lstat(folder)
+                .is_ok_and(|other| (other.st_dev, other.st_ino) == (file.st_dev, file.st_ino))
+        };
+        Ok(!self.unwatchable.iter().any(is_it))
     }
 
     /// A new socket of its network namespace.

@@ -57,6 +57,12 @@ impl Skeleton {
         self.insert(path.as_ref(), Node::Link(target.into()));
     }
 
+    pub(super) fn make_read_only(&mut self, path: &Path) {
+        if let Some(Node::Plain(mode)) = self.0.get_mut(path) {
+            *mode &= !0o222;
+        }
+    }
+
     fn insert(&mut self, path: &Path, node: Node) {
         if !self.0.contains_key(path) {
             path.parent()

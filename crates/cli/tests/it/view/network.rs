@@ -14,6 +14,7 @@ for family, host in (socket.AF_INET, '127.0.0.1'), (socket.AF_INET, '0.0.0.0'):
         with socket.create_server((host, port), family=family) as server:
             with socket.create_connection(('localhost', server.getsockname()[1])) as client:
                 client.send(b'x'); assert server.accept()[0].recv(1) == b'x'
+unbound = socket.socket(); unbound.listen(); socket.create_connection(('localhost', unbound.getsockname()[1]))
 udp = socket.socket(type=socket.SOCK_DGRAM); udp.bind(('127.0.0.1', 0))
 udp.sendto(b'x', udp.getsockname()); assert udp.recv(1) == b'x'
 unix = socket.socket(socket.AF_UNIX); unix.bind('/tmp/s'); unix.listen(); socket.socket(socket.AF_UNIX).connect('/tmp/s')
@@ -104,6 +105,7 @@ fn a_grant_wins_over_its_own_loopback() {
     as_each_user(|bench| {
         let code = format!(
             "own = socket.create_server(('127.0.0.1', {}))
+assert socket.create_connection(own.getsockname(), source_address=('127.0.0.5', 0)).getsockname()[0] == '127.0.0.5'
 import urllib.request; assert urllib.request.urlopen('http://{address}', timeout=30).read() == b'real'",
             address.port()
         );

@@ -211,3 +211,46 @@ fn a_claim_on_a_hidden_file_says_what_it_assumes() {
         created.stdout
     );
 }
+
+#[test]
+fn a_watch_reports_no_write_to_a_hidden_file() {
+    let bench = Bench::new(None);
+    bench.file("p/secret", "");
+    bench.file("watch.py", "import ctypes; c = ctypes.CDLL(None); print(c.inotify_add_watch(c.inotify_init(), b'p', 2))");
+    let watch = |writes: &str| {
+        bench.policy(&format!(
+            "main = 'a'
+             domains.a = {{ exec = ['python3', 'watch.py'], private = true, read = ['watch.py', {{ path = 'p', except = ['secret'] }}] }}
+             domains.b = {{ exec = ['true'], write = [{writes}] }}"
+        ));
+        bench.sh("difc run app.toml")
+    };
+    watch("'p/secret'").printed("-1\n");
+    watch("").printed("1\n");
+}
+
+#[test]
+fn a_folder_that_cannot_be_listed_hides_no_match() {
+    as_each_user(|bench| {
+        checkout(bench);
+        let run = bench.sh("chmod 311 p; difc run app.toml -- -c 'cat api/v1/key.pem'");
+        assert!(run.code != Some(0) && run.stdout.is_empty(), "{run:#?}");
+        bench
+            .sh("cat p/api/v1/key.pem; chmod 755 p")
+            .printed("SECRET\n");
+    });
+}
+
+#[test]
+fn a_result_that_would_vanish_is_refused() {
+    as_each_user(|bench| {
+        bench.folder("../tmp/project");
+        let write = |grants: &str| {
+            bench.sh(&format!(
+                "cd ~/project; difc run --private {grants} -- touch result"
+            ))
+        };
+        write("").failed(1, &["Permission denied"]);
+        write("--write .").printed("");
+    });
+}
