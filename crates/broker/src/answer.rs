@@ -7,6 +7,7 @@ use difc_guest_sys::run;
 use difc_guest_sys::wire::Reply;
 
 /// Why a request is not granted. Only the last is held against the guest.
+#[derive(Debug)]
 pub(crate) enum Refusal {
     Denied(String),
     Quota(String),

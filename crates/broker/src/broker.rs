@@ -18,12 +18,15 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use crate::answer::{Refusal, failed, plain_run};
 use crate::auth::{Authenticators, Permits};
 use crate::control::Incoming;
+use crate::endings::Record;
 use crate::findings::{Act, Ending, Fault, Finding};
 use crate::identity::Identity;
 use crate::instances::Instances;
+use crate::later::Asker;
 use crate::memory::RegionMemory;
 use crate::pools::{Pools, Slot};
 use crate::rights::{HOST, Requester, Rights};
+use crate::server::Server;
 use crate::spawns::{Bind, Demand, PendingSpawn, Step};
 use crate::table::{Completion, Dispatcher, Outcome};
 use crate::tasks::BlockingTasks;
@@ -38,6 +41,7 @@ pub struct Broker<B: Bind> {
     /// Rung by the threads of authenticators and blocking tasks.
     bell: Arc<EventFd>,
     packet: Vec<u8>,
+    last_ticket: u64,
 }
 
 impl<B: Bind> Broker<B> {
@@ -69,6 +73,9 @@ impl<B: Bind> Broker<B> {
             permits: Permits::new(rights, authenticators, &bell),
             memory,
             bells: Default::default(),
+            attachments: Default::default(),
+            relays: Default::default(),
+            endings: Default::default(),
             spawn_requests: VecDeque::new(),
             tasks: BlockingTasks::new(&run.rules, &bell),
             run,
@@ -77,6 +84,7 @@ impl<B: Bind> Broker<B> {
             table,
             bell,
             packet: Vec::new(),
+            last_ticket: 0,
         })
     }
 
@@ -120,15 +128,16 @@ impl<B: Bind> Broker<B> {
 
     /// Welcomes a copy of a checkpoint before it asks, which spares it a round trip.
     pub fn welcome(&mut self, id: InstanceId) {
+        let asker = Asker { id, ticket: None };
         let outcome = self.table.decide(
-            id,
+            asker,
             Request::Hello {
                 version: wire::VERSION,
             },
             None,
             &mut None,
         );
-        self.conclude(id, None, outcome);
+        self.conclude(asker, None, outcome);
     }
 
     /// Hears one request from each guest that has one, so that none can crowd out another.
@@ -142,9 +151,9 @@ impl<B: Bind> Broker<B> {
             self.table
                 .permits
                 .conclude_attempts(&mut self.table.instances);
-            for (id, completion) in self.table.tasks.take_completed(&self.table.instances) {
-                let (act, outcome) = self.table.resume(id, completion);
-                self.conclude(id, act, outcome);
+            for (asker, completion) in self.table.tasks.take_completed(&self.table.instances) {
+                let (act, outcome) = self.table.resume(asker, completion);
+                self.conclude(asker, act, outcome);
             }
         }
     }
@@ -162,7 +171,9 @@ impl<B: Bind> Broker<B> {
                 return false;
             }
             Incoming::Frame(request) => Ok(request),
-            Incoming::WithDescriptors(request @ Request::Pass { .. }) => {
+            Incoming::WithDescriptors(
+                request @ (Request::Pass { .. } | Request::Detached(run::Request::Attach { .. })),
+            ) => {
                 connection = guest.control.take_descriptor();
                 if connection.is_some() {
                     Ok(request)
@@ -176,23 +187,42 @@ impl<B: Bind> Broker<B> {
             }
             Incoming::Malformed | Incoming::WithDescriptors(_) => Err(Refusal::Illegal),
         };
-        let act = if let Ok(Request::Run(request)) = &request {
+        self.last_ticket += 1;
+        let asker = Asker {
+            id,
+            ticket: matches!(request, Ok(Request::Detached(_))).then_some(self.last_ticket),
+        };
+        let act = if let Ok(Request::Run(request) | Request::Detached(request)) = &request {
             record::act_of(request)
         } else {
             None
         };
         let outcome = request.and_then(|request| {
             self.table
-                .decide(id, request, act.as_ref(), &mut connection)
+                .decide(asker, request, act.as_ref(), &mut connection)
         });
-        self.conclude(id, act, outcome);
+        self.conclude(asker, act, outcome);
         self.table.bells.ring(&mut self.table.run);
         true
     }
 
     /// Records `act` and sends the answer. An illegal request ends the one who asked, and nothing else.
-    fn conclude(&mut self, id: InstanceId, act: Option<Act>, outcome: Outcome) {
+    fn conclude(&mut self, asker: Asker, act: Option<Act>, outcome: Outcome) {
+        let id = asker.id;
         let Some(granted) = outcome.transpose() else {
+            let guest = self
+                .table
+                .instances
+                .guest(id)
+                .filter(|_| self.table.tasks.is_running(asker));
+            if guest.is_some_and(|guest| {
+                guest
+                    .later
+                    .put_off(asker)
+                    .is_some_and(|answer| !guest.control.send(answer))
+            }) {
+                self.table.calls().kill(id, Fault::MalformedRequest);
+            }
             return;
         };
         self.table.instances.report(
@@ -209,7 +239,12 @@ impl<B: Bind> Broker<B> {
         };
         if !answer
             .zip(self.table.instances.guest(id))
-            .is_some_and(|(answer, guest)| guest.control.send(answer))
+            .is_some_and(|(answer, guest)| {
+                guest
+                    .later
+                    .keep(asker, answer)
+                    .is_none_or(|answer| guest.control.send(answer))
+            })
         {
             self.table.calls().kill(id, Fault::MalformedRequest);
         }
@@ -219,13 +254,13 @@ impl<B: Bind> Broker<B> {
     pub fn next_spawn(&mut self) -> Option<(PendingSpawn, Demand<B::Plan>)> {
         while let Some(request) = self.table.spawn_requests.pop_front() {
             let (parent, asked, binder) = (
-                request.parent,
+                request.asker,
                 request.describe(&self.table.rights),
                 Arc::clone(&self.table.binder),
             );
             let started = match self
                 .table
-                .spawns(parent)
+                .spawns(parent.id)
                 .and_then(|mut spawns| spawns.consider(request, &binder))
             {
                 Ok(Step::Start(spawn)) => return Some(*spawn),
@@ -240,6 +275,10 @@ impl<B: Bind> Broker<B> {
                     self.not_started(parent, &asked, why);
                     continue;
                 }
+                Ok(Step::Wait) => {
+                    self.conclude(parent, None, plain_run(run::Reply::Pending).map(Some));
+                    continue;
+                }
                 Err(refusal) => Err(refusal),
             };
             self.conclude(parent, Some(Act::Spawn(asked)), started.map(|()| None));
@@ -249,13 +288,13 @@ impl<B: Bind> Broker<B> {
 
     /// Tells a parent how the start of its child went.
     pub fn on_spawned(&mut self, pending: PendingSpawn, started: Result<InstanceId, String>) {
-        let parent = pending.parent;
+        let parent = pending.asker;
         match started {
             Ok(id) => {
                 let act = Act::Spawn(format!("{} (instance {id})", pending.asked));
                 let granted = self
                     .table
-                    .spawns(parent)
+                    .spawns(parent.id)
                     .and_then(|mut spawns| spawns.adopt(pending, id));
                 self.conclude(parent, Some(act), granted.map(Some));
             }
@@ -263,7 +302,7 @@ impl<B: Bind> Broker<B> {
         }
     }
 
-    fn not_started(&mut self, parent: InstanceId, asked: &str, why: String) {
+    fn not_started(&mut self, parent: Asker, asked: &str, why: String) {
         let act = Act::Spawn(format!("{asked} (not started)"));
         self.conclude(
             parent,
@@ -285,10 +324,65 @@ impl<B: Bind> Broker<B> {
         self.withdraw(id);
     }
 
-    pub fn on_exit(&mut self, id: InstanceId, ending: Ending) {
+    /// Notes that the instance `cause` names could not be started in a slot.
+    pub fn on_not_started(&mut self, slot: (usize, usize), cause: wire::Ending) {
+        let labels = self.table.run.rules.at_launch(Some(slot.0));
+        self.table.endings.add(
+            slot,
+            Record {
+                ending: cause,
+                labels,
+                peers: Vec::new(),
+            },
+            true,
+        );
+    }
+
+    /// `cause` is what the supervisor knows of how it ended.
+    pub fn on_exit(
+        &mut self,
+        id: InstanceId,
+        ending: Ending,
+        mut cause: wire::Ending,
+        failed: bool,
+    ) {
+        let Dispatcher {
+            run,
+            instances,
+            endings,
+            ..
+        } = &mut self.table;
+        if let (Ok(instance), Ok(labels)) = (instances.get(id), run.instances.context(id)) {
+            let (words, server) = (
+                instance.guest().map(|guest| &guest.last_words),
+                instances.server(id),
+            );
+            // A panic that was caught, or a violation that was handled, is not what it died of.
+            let has_panicked = cause.code == Some(101) || cause.signal == Some(libc::SIGABRT);
+            cause.panic = words
+                .and_then(|words| words.panic.clone())
+                .filter(|_| has_panicked);
+            cause.violation = words
+                .and_then(|words| words.violation.clone())
+                .filter(|_| cause.signal == Some(libc::SIGSEGV));
+            let peers = server
+                .into_iter()
+                .flat_map(Server::callers)
+                .chain(instance.child.as_ref().and_then(|child| child.parent));
+            let record = Record {
+                ending: cause,
+                labels: labels.clone(),
+                peers: peers.collect(),
+            };
+            endings.add(
+                (instance.party.unwrap_or_default(), instance.slot),
+                record,
+                failed && server.is_none(),
+            );
+        }
         self.table
             .spawn_requests
-            .retain(|request| request.parent != id);
+            .retain(|request| request.asker.id != id);
         if let Some(child) = self
             .table
             .instances
@@ -306,6 +400,8 @@ impl<B: Bind> Broker<B> {
         let table = &mut self.table;
         let last_labels = table.run.leave(id);
         table.bells.forget(id);
+        table.attachments.on_gone(id);
+        table.relays.on_gone(id);
         table.bells.ring(&mut table.run);
         table.regions(id).release_unused();
         table.memory.forget_private(id);
@@ -340,6 +436,11 @@ impl<B: Bind> Broker<B> {
     /// Whether a domain will never ask for anything again.
     pub fn is_over(&self, domain: usize) -> bool {
         self.table.pools.is_over(Some(domain))
+    }
+
+    /// The instances that are in a call, by their own account.
+    pub fn busy(&self) -> impl Iterator<Item = InstanceId> {
+        self.table.instances.busy()
     }
 
     pub fn had_callers(&self, id: InstanceId) -> bool {

@@ -85,6 +85,30 @@ impl Calls<'_> {
         })
     }
 
+    /// The terms on which `party` may keep a keyed pool.
+    pub(crate) fn describe_keyed(&self, party: Requester, name: &str) -> Granted {
+        let callee = self.rights.named(name)?;
+        let (entries, domain) = (
+            self.rights.entries(party, callee)?,
+            self.rights.domain(callee),
+        );
+        let (Some(keyed), [param]) = (domain.keyed, &domain.params[..]) else {
+            return denied(format!("`{name}` has no `pool` in the policy"));
+        };
+        if !self.rights.spawns(party).any(|listed| listed == callee) {
+            return denied(format!(
+                "`{}` does not list `{name}` in `spawns`",
+                self.rights.name(party).unwrap_or("host")
+            ));
+        }
+        plain(Reply::Keyed {
+            param: param.clone(),
+            idle: keyed.idle,
+            max_instances: keyed.max_instances,
+            entries,
+        })
+    }
+
     /// What `party` may call in one instance.
     pub(crate) fn describe_instance(&self, party: Requester, instance: InstanceId) -> Granted {
         let Some(callee) = self.run.instances.context(instance)?.domain() else {
@@ -104,6 +128,7 @@ impl Calls<'_> {
         party: Requester,
         callee: usize,
         slots: &[u32],
+        has_lifeline: bool,
     ) -> Granted {
         let (domain, entries) = (
             self.rights.domain(callee),
@@ -161,13 +186,16 @@ impl Calls<'_> {
             return plain(if is_gone { Reply::Gone } else { Reply::NotYet });
         };
 
-        let parts = Parts::new(channel::capacity(&entries))?;
+        let mut parts = Parts::new(channel::capacity(&entries))?;
+        if !has_lifeline {
+            parts.caller.pop();
+        }
         self.run.instances.link(id, instance);
         let server = self
             .instances
             .server_mut(instance)
             .ok_or(Refusal::Illegal)?;
-        server.add_channel(id, parts.lifeline);
+        server.add_channel(id, has_lifeline.then_some(parts.lifeline));
         let domain = self.rights.name(party).map(str::to_owned);
         server.notify(
             Notice::Accept {
@@ -203,6 +231,7 @@ impl Calls<'_> {
         id: InstanceId,
         party: Requester,
         instance: InstanceId,
+        has_lifeline: bool,
     ) -> Granted {
         let Some(target) = self.instances.connected(instance) else {
             return plain(Reply::Gone);
@@ -214,7 +243,7 @@ impl Calls<'_> {
             return plain(Reply::NotYet);
         }
         let slot = u32::try_from(target.slot).or(Err(Refusal::Illegal))?;
-        let (mut reply, fds) = self.connect(id, party, callee, &[slot])?;
+        let (mut reply, fds) = self.connect(id, party, callee, &[slot], has_lifeline)?;
         if let Reply::Linked { slot, .. } = &mut reply {
             *slot = 0;
         }

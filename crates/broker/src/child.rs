@@ -4,6 +4,7 @@ use std::io::{self, PipeReader};
 use std::os::unix::process::ExitStatusExt;
 use std::sync::{Arc, OnceLock};
 
+use difc_core::paths::Params;
 use difc_core::run::InstanceId;
 use difc_guest_sys::bell::{self, Listener, Ringer};
 use difc_guest_sys::run::Reply;
@@ -27,7 +28,9 @@ pub(crate) struct Child {
     /// Whether its parent waits for its end.
     pub is_awaited: bool,
     pub ending: Option<Ending>,
-    result: Arc<Printed>,
+    /// In a keyed pool, its key. It then has no result.
+    pub key: Option<Params>,
+    result: Option<Arc<Printed>>,
 }
 
 #[derive(Debug)]
@@ -38,35 +41,39 @@ struct Printed {
 }
 
 impl Child {
-    /// Begins to collect what it will print into `pipes`. The listener tells its parent when to ask.
     pub(crate) fn new(
         parent: InstanceId,
         charged: (Requester, usize),
         root: (Requester, usize),
+        key: Option<Params>,
+    ) -> Self {
+        Self {
+            parent: Some(parent),
+            charged,
+            root,
+            is_awaited: false,
+            ending: None,
+            key,
+            result: None,
+        }
+    }
+
+    /// Begins to collect what it will print into `pipes`. The listener tells its parent when to ask.
+    pub(crate) fn collect(
+        &mut self,
         pipes: [PipeReader; 2],
         max_output: usize,
-    ) -> io::Result<(Self, Listener)> {
+    ) -> io::Result<Listener> {
         let (bell, listener) = bell::pair()?;
-        let result = Arc::new(Printed {
+        let result = self.result.insert(Arc::new(Printed {
             bell,
             output: OnceLock::new(),
-        });
-        collect(pipes, max_output, Arc::clone(&result))?;
-        Ok((
-            Self {
-                parent: Some(parent),
-                charged,
-                root,
-                is_awaited: false,
-                ending: None,
-                result,
-            },
-            listener,
-        ))
+        }));
+        collect(pipes, max_output, Arc::clone(result)).map(|()| listener)
     }
 
     pub(crate) fn wake_parent(&self) {
-        self.result.bell.ring();
+        self.result.iter().for_each(|result| result.bell.ring());
     }
 
     /// What its parent is told, or `None` if that has to wait.
@@ -74,7 +81,7 @@ impl Child {
         let exceeded = |what: &str| plain_run(Reply::Exceeded(format!("`{name}` {what}")));
         Some(
             match (
-                self.result.output.get(),
+                self.result.as_ref()?.output.get(),
                 self.ending.as_ref().filter(|_| is_gone),
             ) {
                 (Some(Ok(None)), _) => exceeded("printed too much"),

@@ -18,6 +18,8 @@ pub enum Finding {
     Restore,
     /// Its controller or its parent wants it to end.
     Stop,
+    /// Its parent has told it to stop serving, and it has its grace to exit.
+    Retire,
     /// It has to be killed. With no fault, that is because its parent has let go of it.
     Kill(Option<Fault>),
 }

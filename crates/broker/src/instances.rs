@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use difc_core::run::{InstanceId, SecurityContext};
+use difc_guest_sys::wire::Ending;
 use difc_sandbox::deferred_close;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
@@ -13,6 +14,7 @@ use crate::child::Child;
 use crate::control::Control;
 use crate::findings::{Fault, Finding, Violation};
 use crate::identity::Identity;
+use crate::later::Later;
 use crate::rights::Requester;
 use crate::server::Server;
 
@@ -43,8 +45,11 @@ enum State {
 pub(crate) struct Guest {
     pub control: Control,
     pub server: Option<Server>,
-    /// The input of its next spawn.
-    pub staged: Vec<u8>,
+    /// By key, the input of its coming spawns.
+    pub staged: HashMap<u64, Vec<u8>>,
+    pub later: Later,
+    /// What it has reported of its own end.
+    pub last_words: Ending,
     violations: u32,
 }
 
@@ -162,7 +167,9 @@ impl Instances {
         instance.state = State::Connected(Box::new(Guest {
             control,
             server: None,
-            staged: Vec::new(),
+            staged: HashMap::new(),
+            later: Later::default(),
+            last_words: Ending::default(),
             violations: 0,
         }));
         Ok(theirs)
@@ -199,6 +206,14 @@ impl Instances {
         self.table
             .iter_mut()
             .filter_map(|(id, instance)| Some((*id, instance.guest_mut()?.server.as_mut()?)))
+    }
+
+    /// The instances that serve and are in a call, by their own account.
+    pub(crate) fn busy(&self) -> impl Iterator<Item = InstanceId> {
+        self.table.keys().copied().filter(|id| {
+            self.server(*id)
+                .is_some_and(|server| server.status.due().is_some())
+        })
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Instance> {
@@ -249,6 +264,7 @@ impl Instances {
             .filter(|guest| guest.violations < MAX_VIOLATIONS)
         {
             guest.violations += 1;
+            guest.last_words.violation = Some(violation.to_string());
             self.report(id, Finding::Violation(violation));
         }
     }
@@ -377,7 +393,7 @@ impl Instances {
         {
             if instance
                 .child
-                .take_if(|child| child.parent.is_none())
+                .take_if(|child| child.parent.is_none() || child.key.is_some())
                 .is_some()
             {
                 self.children.remove(&id);

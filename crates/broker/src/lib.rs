@@ -17,6 +17,8 @@ mod findings;
 mod rights;
 
 mod convert;
+mod endings;
+mod later;
 mod record;
 
 // The parts of an instance, and then the table of them.
@@ -28,17 +30,20 @@ mod instances;
 
 mod memory;
 mod pools;
+mod relays;
 mod tasks;
 
 mod restore;
 mod watchdog;
 
 // What answers each kind of request.
+mod attachments;
 mod auth;
 mod calls;
 mod communicators;
 mod connections;
 mod files;
+mod passed_files;
 mod regions;
 mod spawns;
 

@@ -7,7 +7,6 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
 
 use difc_core::Verified;
 use difc_core::run::InstanceId;
@@ -38,7 +37,8 @@ pub(crate) struct RegionMemory {
 
 #[derive(Debug)]
 struct Store {
-    memory: Arc<Memory>,
+    /// Absent once the region is destroyed.
+    memory: Option<Memory>,
     unclaimed: Extents,
     arenas: HashMap<InstanceId, Extents>,
 }
@@ -127,9 +127,9 @@ impl RegionMemory {
     }
 
     /// What zeroes these regions and frees their pages, which takes seconds for the largest.
-    pub(crate) fn eraser(&self, regions: &[usize]) -> impl FnOnce() -> io::Result<()> + use<> {
+    pub(crate) fn eraser(&mut self, regions: &[usize]) -> impl FnOnce() -> io::Result<()> + use<> {
         let part = |index: &usize| {
-            let memory = Arc::clone(&self.stores.get(&(*index, None))?.memory);
+            let memory = self.stores.get_mut(&(*index, None))?.memory.take()?;
             Some((
                 memory,
                 self.place(*index).1.len().next_multiple_of(ALIGNMENT),
@@ -140,7 +140,7 @@ impl RegionMemory {
         move || {
             parts.into_iter().try_for_each(|(memory, len)| {
                 let len = i64::try_from(len).map_err(io::Error::other)?;
-                Ok(fallocate(&**memory, punch, 0, len)?)
+                Ok(fallocate(&*memory, punch, 0, len)?)
             })
         }
     }
@@ -173,7 +173,7 @@ impl RegionMemory {
                     let mut unclaimed = Extents::default();
                     unclaimed.insert(0..len / unit_size(len));
                     entry.insert(Store {
-                        memory: Arc::new(Memory::new(memory::create("difc-region", len)?)),
+                        memory: Some(Memory::new(memory::create("difc-region", len)?)),
                         unclaimed,
                         arenas: HashMap::new(),
                     })
@@ -192,7 +192,11 @@ impl RegionMemory {
         instance: InstanceId,
         right: Right,
     ) -> io::Result<OwnedFd> {
-        let memory = &self.store(index, instance)?.memory;
+        let memory = self
+            .store(index, instance)?
+            .memory
+            .as_ref()
+            .ok_or(io::ErrorKind::NotFound)?;
         let file = if right == Right::ReadWrite {
             memory.try_clone()
         } else {

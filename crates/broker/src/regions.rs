@@ -172,6 +172,24 @@ impl Regions<'_> {
         eraser
     }
 
+    pub(crate) fn destroyed(&self) -> Granted {
+        // As many as fit a frame.
+        plain(Reply::Destroyed(
+            self.run
+                .regions
+                .destroyed_of(&self.run.instances, self.id)
+                .take(4096)
+                .collect(),
+        ))
+    }
+
+    pub(crate) fn on_unmapped(&mut self, region: usize) {
+        self.run
+            .regions
+            .unmap(&mut self.run.instances, self.id, region);
+        self.release_unused();
+    }
+
     pub(crate) fn release_unused(&mut self) {
         self.run
             .regions

@@ -6,7 +6,7 @@ use difc_core::Verified;
 use difc_core::labels::Peer;
 use difc_core::models::{Right, Verdict};
 use difc_core::run::InstanceId;
-use difc_core::spec::{Domain, MAX_INSTANCES, Resource};
+use difc_core::spec::{Domain, Resource};
 use difc_guest_sys::sys::socket::MAX_FDS;
 use difc_guest_sys::wire;
 
@@ -177,14 +177,15 @@ impl Rights {
     /// How many descriptors an instance of a domain may need for the ends of its channels.
     pub fn channel_descriptors(&self, domain: usize) -> usize {
         let calling = |caller: &Requester| match caller.map(|caller| self.domain(caller)) {
-            Some(caller) if caller.is_on_demand() => MAX_INSTANCES,
+            Some(caller) if caller.is_on_demand() => self.spec.max_instances,
             Some(caller) => caller.instances,
             None => 1,
         };
-        let called = self
-            .callees(Some(domain))
-            .into_iter()
-            .map(|callee| self.slots(callee));
+        let called = self.callees(Some(domain)).into_iter().map(|callee| {
+            self.domain(callee)
+                .keyed
+                .map_or(self.slots(callee), |keyed| keyed.max_instances)
+        });
         2 * self.callers[domain].iter().map(calling).sum::<usize>() + 3 * called.sum::<usize>()
     }
 

@@ -30,7 +30,8 @@ pub(crate) struct Server {
 
 #[derive(Debug)]
 struct Channel {
-    _lifeline: Lifeline,
+    /// Absent if the host is told from within its process.
+    _lifeline: Option<Lifeline>,
     made: Instant,
     /// Whether the callee may have an earlier channel from the same caller.
     replaces: bool,
@@ -72,6 +73,10 @@ impl Server {
         self.channels.contains_key(&caller)
     }
 
+    pub(crate) fn callers(&self) -> impl Iterator<Item = InstanceId> {
+        self.channels.keys().copied()
+    }
+
     pub(crate) fn had_callers(&self) -> bool {
         self.had_callers
     }
@@ -85,7 +90,7 @@ impl Server {
         (!is_recent).then_some(self.channels.len())
     }
 
-    pub(crate) fn add_channel(&mut self, caller: InstanceId, lifeline: Lifeline) {
+    pub(crate) fn add_channel(&mut self, caller: InstanceId, lifeline: Option<Lifeline>) {
         let replaces = self.has_caller(caller);
         self.had_callers = true;
         self.channels.insert(

@@ -1,7 +1,9 @@
 //! A guest's spawn, from its input and its request until it is joined.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +13,7 @@ use difc_core::labels::Labels;
 use difc_core::paths::Params;
 use difc_core::run::{InstanceId, Run, SecurityContext, quota};
 use difc_core::spec::Stream;
-use difc_guest_sys::bell::Listener;
+
 use difc_guest_sys::run::{MAX_MESSAGE, Reply, SpawnOption};
 use difc_guest_sys::wire;
 use difc_sandbox::Bindings;
@@ -21,7 +23,9 @@ use syscalls::Sysno;
 use crate::answer::{Granted, Refusal, denied, done, legal, plain_run};
 use crate::child::Child;
 use crate::convert::labels_of;
-use crate::instances::Instances;
+use crate::instances::{Instance, Instances};
+use crate::later::Asker;
+use crate::relays::{Relay, Relays};
 use crate::rights::{Requester, Rights};
 use crate::{calls, capture, record};
 
@@ -71,9 +75,11 @@ pub struct Demand<P> {
 /// no label changes in between.
 #[derive(Debug)]
 pub(crate) struct SpawnRequest<P> {
-    pub parent: InstanceId,
+    pub asker: Asker,
     domain: usize,
     options: Vec<SpawnOption>,
+    /// Until it is prepared.
+    input: Vec<u8>,
     /// Present once it is back from its blocking task.
     prepared: Option<Prepared<P>>,
 }
@@ -93,17 +99,22 @@ struct SpawnGrant {
     args: Vec<OsString>,
     timeout: Option<Duration>,
     max_output: usize,
+    piped: BTreeSet<u8>,
+    is_keyed: bool,
 }
 
 /// A spawn that has been allowed, for the supervisor to start and hand back.
 #[derive(Debug)]
 pub struct PendingSpawn {
-    pub(crate) parent: InstanceId,
+    pub(crate) asker: Asker,
     /// The request, as it is recorded.
     pub(crate) asked: String,
     context: SecurityContext,
-    listener: Listener,
     child: Child,
+    /// What goes to its parent: the listener of its bell, and the far ends of its piped streams.
+    fds: Vec<OwnedFd>,
+    /// Each with the number of its stream.
+    relays: Vec<(u8, Relay)>,
 }
 
 /// The next step of a request that is allowed so far.
@@ -112,6 +123,8 @@ pub(crate) enum Step<P> {
     Prepare(usize, Box<dyn FnOnce() -> SpawnRequest<P> + Send>),
     Start(Box<(PendingSpawn, Demand<P>)>),
     NotStarted(String),
+    /// Its keyed pool has no room for it yet.
+    Wait,
 }
 
 /// What the requests of the instance `id` about spawns work on.
@@ -119,6 +132,7 @@ pub(crate) struct Spawns<'a> {
     pub rights: &'a Rights,
     pub run: &'a mut Run,
     pub instances: &'a mut Instances,
+    pub relays: &'a mut Relays,
     pub id: InstanceId,
     pub party: Requester,
     /// The input that the blocking tasks of that party hold.
@@ -126,15 +140,6 @@ pub(crate) struct Spawns<'a> {
 }
 
 impl<P> SpawnRequest<P> {
-    pub(crate) fn new(parent: InstanceId, domain: usize, options: Vec<SpawnOption>) -> Self {
-        Self {
-            parent,
-            domain,
-            options,
-            prepared: None,
-        }
-    }
-
     pub(crate) fn describe(&self, rights: &Rights) -> String {
         record::spawn(&rights.domain(self.domain).name, &self.options)
     }
@@ -151,18 +156,56 @@ impl<P> Prepared<P> {
 }
 
 impl Spawns<'_> {
-    /// Takes a part of the input of the next spawn.
-    pub(crate) fn stage(&mut self, offset: usize, bytes: &[u8]) -> Granted {
+    /// Takes its input out of what has been staged.
+    pub(crate) fn request<P>(
+        &mut self,
+        asker: Asker,
+        domain: &str,
+        options: Vec<SpawnOption>,
+    ) -> Result<SpawnRequest<P>, Refusal> {
+        let staged = &mut self
+            .instances
+            .guest(self.id)
+            .ok_or(Refusal::Illegal)?
+            .staged;
+        let unkeyed = staged
+            .remove(&0)
+            .filter(|_| options.contains(&SpawnOption::Input));
+        let keyed = options.iter().find_map(|option| {
+            if let SpawnOption::InputOf(key) = option {
+                staged.remove(key)
+            } else {
+                None
+            }
+        });
+        Ok(SpawnRequest {
+            asker,
+            domain: self.rights.named(domain)?,
+            options,
+            input: keyed.or(unkeyed).unwrap_or_default(),
+            prepared: None,
+        })
+    }
+
+    /// Takes a part of the input of a coming spawn.
+    pub(crate) fn stage(&mut self, key: u64, offset: usize, bytes: &[u8]) -> Granted {
         let guest = self.instances.guest(self.id).ok_or(Refusal::Illegal)?;
-        legal(offset <= guest.staged.len())?;
+        // Taken out, so that a refusal frees it.
+        let mut staged = guest.staged.remove(&key).unwrap_or_default();
+        legal(offset <= staged.len())?;
+        self.run.rules.within(
+            self.party,
+            guest.staged.len(),
+            quota::INSTANCES,
+            "inputs for instances",
+        )?;
         if self.rights.spawns(self.party).next().is_none() {
             return denied(format!(
                 "`{}` lists nothing in `spawns`",
                 self.rights.name(self.party).unwrap_or("host")
             ));
         }
-        // Taken out, so that a refusal frees it.
-        let mut staged = std::mem::take(&mut guest.staged);
+
         if offset < staged.len() {
             // The quota counts only what is kept.
             staged.truncate(offset);
@@ -173,7 +216,8 @@ impl Spawns<'_> {
         self.instances
             .guest(self.id)
             .ok_or(Refusal::Illegal)?
-            .staged = staged;
+            .staged
+            .insert(key, staged);
         done()
     }
 
@@ -184,11 +228,16 @@ impl Spawns<'_> {
     }
 
     fn within_bytes(&self, more: usize) -> Result<(), Refusal> {
+        if self.party.is_none() {
+            return Ok(());
+        }
         let own = self
             .instances
             .iter()
             .filter(|instance| instance.party == self.party);
-        let staged = own.filter_map(|instance| Some(instance.guest()?.staged.len()));
+        let staged = own
+            .filter_map(Instance::guest)
+            .flat_map(|guest| guest.staged.values().map(Vec::len));
         let total = staged
             .chain(self.charges())
             .chain([self.bytes_in_tasks])
@@ -207,21 +256,14 @@ impl Spawns<'_> {
         binder: &Arc<B>,
     ) -> Result<Step<B::Plan>, Refusal> {
         let (party, domain) = (self.party, request.domain);
-        let mut input = std::mem::take(
-            &mut self
-                .instances
-                .guest(self.id)
-                .ok_or(Refusal::Illegal)?
-                .staged,
-        );
-        if !request.options.contains(&SpawnOption::Input) {
-            input = Vec::new();
-        }
-        let prepared = request.prepared.take();
+        let (input, prepared) = (std::mem::take(&mut request.input), request.prepared.take());
         let input_len = prepared
             .as_ref()
             .map_or(input.len(), |prepared| prepared.input_len);
         let grant = self.judge(domain, &request.options, input_len)?;
+        if grant.is_keyed && !self.has_room(domain, &grant.params)? {
+            return Ok(Step::Wait);
+        }
         let prepared = match prepared {
             Some(prepared) => prepared,
             None if self.rights.domain(domain).params.is_empty() && input_len <= MAX_MESSAGE => {
@@ -258,15 +300,36 @@ impl Spawns<'_> {
             .child
             .as_ref()
             .map_or((party, parent.slot), |child| child.root);
-        let (stdio, pipes) = capture::streams(prepared.input?.try_clone()?)?;
+        let input = prepared.input?.try_clone()?;
         let charged = (party, input_len.saturating_add(grant.max_output));
-        let (child, listener) = Child::new(self.id, charged, root, pipes, grant.max_output)?;
+        let mut child = Child::new(
+            self.id,
+            charged,
+            root,
+            grant.is_keyed.then(|| grant.params.clone()),
+        );
+        let (mut stdio, mut fds) = if grant.is_keyed {
+            let null = || File::options().write(true).open("/dev/null");
+            ([input, null()?, null()?], Vec::new())
+        } else {
+            let (stdio, pipes) = capture::streams(input)?;
+            (stdio, vec![child.collect(pipes, grant.max_output)?.0])
+        };
+        self.relays.may_start(self.run, party, grant.piped.len())?;
+        let mut relays = Vec::new();
+        for &number in &grant.piped {
+            let (relay, childs, parents) = Relay::of_child(number)?;
+            stdio[usize::from(number)] = childs;
+            fds.push(parents);
+            relays.push((number, relay));
+        }
         let pending = PendingSpawn {
-            parent: self.id,
+            asker: request.asker,
             asked: request.describe(self.rights),
-            context: grant.context.with_params(&grant.params),
-            listener,
+            context: grant.context,
             child,
+            fds,
+            relays,
         };
         let SpawnGrant {
             args,
@@ -280,11 +343,28 @@ impl Spawns<'_> {
             params,
             bound,
             stdio,
-            linked: true,
+            linked: !request.options.contains(&SpawnOption::Unlinked),
             renounced: parent.identity.renounced(),
             timeout,
         };
         Ok(Step::Start(Box::new((pending, demand))))
+    }
+
+    /// Whether its pool can take an instance with this key. Two with one key would share their files.
+    fn has_room(&self, domain: usize, key: &Params) -> Result<bool, Refusal> {
+        let most = self
+            .rights
+            .domain(domain)
+            .keyed
+            .ok_or(Refusal::Illegal)?
+            .max_instances;
+        let own = self.instances.children().filter(|(instance, child)| {
+            instance.party == Some(domain)
+                && child.charged.0 == self.party
+                && child.parent.is_none_or(|parent| parent == self.id)
+        });
+        let keys = Vec::from_iter(own.filter_map(|(_, child)| child.key.as_ref()));
+        Ok(keys.len() < most && !keys.contains(&key))
     }
 
     fn judge(
@@ -301,7 +381,8 @@ impl Spawns<'_> {
             labels.secrecy.extend(more.secrecy);
             labels.integrity.extend(more.integrity);
         };
-        let (mut inherits, mut given) = (false, Vec::new());
+        let (mut inherits, mut is_keyed, mut given, mut piped) =
+            (false, false, Vec::new(), BTreeSet::new());
         for option in options.iter().cloned() {
             match option {
                 SpawnOption::Arg(arg) => args.push(OsString::from_vec(arg)),
@@ -309,7 +390,9 @@ impl Spawns<'_> {
                 SpawnOption::Privilege(name) => privileges.push(name),
                 SpawnOption::Param(name, value) => given.push((name, value)),
                 SpawnOption::Inherit => inherits = true,
-                SpawnOption::Input => {}
+                SpawnOption::Input | SpawnOption::InputOf(_) | SpawnOption::Unlinked => {}
+                SpawnOption::Keyed => (is_keyed, max_output) = (true, 0),
+                SpawnOption::Piped(number) => _ = piped.insert(number),
                 SpawnOption::Timeout(limit) => timeout = Some(limit),
                 SpawnOption::MaxOutput(limit) => max_output = limit,
             }
@@ -337,6 +420,21 @@ impl Spawns<'_> {
                 domain.name.value
             ));
         }
+        let context = context.with_params(&params);
+        for number in &piped {
+            let stream = ["input", "output", "error"]
+                .get(usize::from(*number))
+                .ok_or(Refusal::Illegal)?;
+            if *domain.stream((*number).into()) != Stream::Spawner {
+                return denied(format!(
+                    "the policy gives `{}` another standard {stream}",
+                    domain.name.value
+                ));
+            }
+            self.run
+                .rules
+                .may_pipe(self.run.instances.context(self.id)?, &context)?;
+        }
         self.run.rules.within(
             self.party,
             self.charges().count() + 1,
@@ -350,12 +448,26 @@ impl Spawns<'_> {
             args,
             timeout,
             max_output,
+            piped,
+            is_keyed,
         })
     }
 
     /// Makes an instance that has just been started the child that was allowed.
     pub(crate) fn adopt(&mut self, pending: PendingSpawn, id: InstanceId) -> Granted {
         self.run.instances.enter(id, pending.context);
+        for (number, relay) in pending.relays {
+            self.run.instances.link(self.id, id);
+            self.relays.start(
+                relay,
+                if number == 0 {
+                    [self.id, id]
+                } else {
+                    [id, self.id]
+                },
+                self.party,
+            );
+        }
         let compartment = self
             .instances
             .get(self.id)?
@@ -367,7 +479,7 @@ impl Spawns<'_> {
             .inherit(compartment);
         Ok((
             wire::Reply::Run(Reply::Spawned { instance: id.0 }),
-            vec![pending.listener.0],
+            pending.fds,
         ))
     }
 

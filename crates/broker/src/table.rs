@@ -4,25 +4,33 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use difc_core::run::{InstanceId, Kind, Run, authority};
-use difc_guest_sys::run::{self, FileMode};
+use difc_guest_sys::run::{self, Attached, FileMode};
+use difc_guest_sys::stream;
 use difc_guest_sys::wire::{self, Notice, Reply, Request, Right};
+use difc_sandbox::deferred_close::DeferredClose;
 use syscalls::Sysno;
 
 use crate::answer::{Answer, Refusal, denied, done, legal, plain, plain_run};
+use crate::attachments::{self, Attachments, Label};
 use crate::auth::{self, Permits};
-use crate::calls::Calls;
+use crate::calls::{self, Calls};
 use crate::communicators::Bells;
 use crate::connections::{self, InTransit};
 use crate::convert::{labels_of, labels_reply, model_right};
+use crate::endings::Endings;
 use crate::files::{self, Located, Opened};
 use crate::findings::{Act, Finding, Violation};
 use crate::instances::Instances;
+use crate::later::Asker;
 use crate::memory::RegionMemory;
-use crate::pools::Pools;
+use crate::passed_files::Passable;
+use crate::pools::{Pools, Slot};
 use crate::regions::Regions;
+use crate::relays::Relays;
 use crate::restore;
 use crate::rights::{Requester, Rights};
 use crate::spawns::{Bind, SpawnRequest, Spawns};
@@ -40,6 +48,7 @@ pub(crate) enum Completion<P> {
     Opened(Option<Act>, Opened),
     Erased(io::Result<()>),
     Prepared(SpawnRequest<P>),
+    Reopened(Label, Result<OwnedFd, Refusal>),
 }
 
 /// The parts of a broker. Each kind of request is lent only those that it needs.
@@ -54,6 +63,9 @@ pub(crate) struct Dispatcher<B: Bind> {
     pub permits: Permits,
     pub memory: RegionMemory,
     pub bells: Bells,
+    pub attachments: Attachments,
+    pub relays: Relays,
+    pub endings: Endings,
     pub spawn_requests: VecDeque<SpawnRequest<B::Plan>>,
     pub tasks: BlockingTasks<Completion<B::Plan>>,
 }
@@ -90,6 +102,7 @@ impl<B: Bind> Dispatcher<B> {
             rights,
             run,
             instances,
+            relays,
             tasks,
             ..
         } = self;
@@ -98,6 +111,7 @@ impl<B: Bind> Dispatcher<B> {
             rights,
             run,
             instances,
+            relays,
             id,
             party,
             bytes_in_tasks: tasks.bytes_of(party),
@@ -106,12 +120,12 @@ impl<B: Bind> Dispatcher<B> {
 
     pub(crate) fn decide(
         &mut self,
-        id: InstanceId,
+        asker: Asker,
         request: Request,
         act: Option<&Act>,
         connection: &mut InTransit,
     ) -> Outcome {
-        let party = self.instances.get(id)?.party;
+        let (id, party) = (asker.id, self.instances.get(asker.id)?.party);
         let domain = party.ok_or(Refusal::Illegal);
         let granted = match request {
             Request::Hello { version } => {
@@ -121,11 +135,93 @@ impl<B: Bind> Dispatcher<B> {
                     window: self.memory.window(),
                 })
             }
-            Request::Run(request) => return self.decide_labelled(id, party, request, act),
+            Request::Run(request) | Request::Detached(request) => {
+                return self.decide_labelled(asker, party, request, act, connection);
+            }
+            Request::Collect { ticket } => self
+                .instances
+                .guest(id)
+                .ok_or(Refusal::Illegal)?
+                .later
+                .collect(ticket),
+
+            // What a guest says as it drops something, and so waits for no answer to.
+            Request::Forget { instance } => {
+                legal(self.instances.is_parent(id, InstanceId(instance)))?;
+                self.instances.abandon(InstanceId(instance));
+                return Ok(None);
+            }
+            Request::Retire { instance } => {
+                if self.instances.is_parent(id, InstanceId(instance)) {
+                    calls::tell_to_stop_serving(&mut self.instances, InstanceId(instance));
+                    self.instances.report(InstanceId(instance), Finding::Retire);
+                }
+                return Ok(None);
+            }
+            Request::Close { name, end } => {
+                let _ = self
+                    .bells
+                    .communicate(&mut self.run, id, name, end, run::Action::Close);
+                return Ok(None);
+            }
+            Request::Unpass { instance } => {
+                let _ = connections::pass(
+                    &self.rights,
+                    &mut self.instances,
+                    id,
+                    InstanceId(instance),
+                    None,
+                );
+                return Ok(None);
+            }
+            Request::Detach { peer, key } => {
+                self.attachments.remove(id, InstanceId(peer), key);
+                return Ok(None);
+            }
+            Request::Unmapped { region } => {
+                self.regions(id).on_unmapped(region);
+                return Ok(None);
+            }
+            Request::Panicked { message } => {
+                legal(message.len() <= wire::MAX_PANIC)?;
+                let escape = |c: char| {
+                    if c == '\'' || c == '"' {
+                        c.to_string()
+                    } else {
+                        c.escape_debug().to_string()
+                    }
+                };
+                self.instances
+                    .guest(id)
+                    .ok_or(Refusal::Illegal)?
+                    .last_words
+                    .panic = Some(message.chars().map(escape).collect());
+                return Ok(None);
+            }
+
+            // Streams and files.
+            Request::Stream => {
+                let (one, other) = stream::pair()?;
+                Ok((Reply::Noted, vec![one, other]))
+            }
+            Request::Receive { peer, key, kind } => {
+                self.relays.may_start(&self.run, party, 1)?;
+                self.attachments.receive(
+                    &mut self.relays,
+                    Label {
+                        from: InstanceId(peer),
+                        to: id,
+                        key,
+                        kind,
+                    },
+                    party,
+                )
+            }
 
             // Regions.
             Request::Regions { from } => self.regions(id).at_start(from),
             Request::Locate { name } => self.regions(id).locate(&name),
+            Request::Destroyed => self.regions(id).destroyed(),
             Request::Label { region } => self.regions(id).label(region),
             Request::PeerRight { peer, region } => {
                 self.regions(id).right_of_peer(InstanceId(peer), region)
@@ -187,7 +283,25 @@ impl<B: Bind> Dispatcher<B> {
             Request::Callee { domain } => self.calls().describe_pool(party, &domain),
             Request::Connect { domain, slots } => {
                 let callee = self.rights.named(&domain)?;
-                self.calls().connect(id, party, callee, &slots)
+                self.calls().connect(id, party, callee, &slots, true)
+            }
+            Request::Keyed { domain } => self.calls().describe_keyed(party, &domain),
+            Request::ConnectKeyed { instance } => {
+                self.calls()
+                    .connect_to(id, party, InstanceId(instance), party.is_some())
+            }
+            Request::Ending { instance } => self.endings.of_instance(&self.run, id, instance),
+            Request::Failure { domain } => {
+                let callee = self.rights.named(&domain)?;
+                self.rights.entries(party, callee)?;
+                let is_hopeless = |slot| {
+                    self.pools.get(callee, slot) == Some(Slot::Retired)
+                        || self.endings.is_failing((callee, slot))
+                };
+                let is_failing = !self.rights.domain(callee).is_on_demand()
+                    && (0..self.rights.slots(callee)).all(is_hopeless);
+                self.endings
+                    .of_domain(&self.run, id, is_failing.then_some(callee))
             }
             Request::Pass { instance } => connections::pass(
                 &self.rights,
@@ -224,7 +338,12 @@ impl<B: Bind> Dispatcher<B> {
             }
 
             // As a callee.
-            Request::Serve { entries } => self.calls().begin_serving(id, domain?, &entries),
+            Request::Serve { entries } => {
+                let slot = (domain?, self.instances.get(id)?.slot);
+                self.calls()
+                    .begin_serving(id, slot.0, &entries)
+                    .inspect(|_| self.endings.on_serving(slot))
+            }
             Request::Take { caller } => {
                 connections::take(&mut self.instances, id, InstanceId(caller), connection)
             }
@@ -278,12 +397,14 @@ impl<B: Bind> Dispatcher<B> {
     /// The requests about labels at run time.
     fn decide_labelled(
         &mut self,
-        id: InstanceId,
+        asker: Asker,
         party: Requester,
         request: run::Request,
         act: Option<&Act>,
+        descriptor: &mut InTransit,
     ) -> Outcome {
         use run::{Reply, Request};
+        let id = asker.id;
 
         let random = || getrandom::u64().map_err(io::Error::from);
         let noted = |outcome: Result<(), _>| outcome.map_err(Refusal::from).and_then(|()| done());
@@ -352,18 +473,16 @@ impl<B: Bind> Dispatcher<B> {
             }
 
             // As a parent.
-            Request::Stage { offset, bytes } => self.spawns(id)?.stage(offset, &bytes),
+            Request::Stage { offset, bytes } => self.spawns(id)?.stage(0, offset, &bytes),
+            Request::StageAs { key, offset, bytes } => self.spawns(id)?.stage(key, offset, &bytes),
             Request::Spawn { domain, options } => {
                 legal(
                     self.spawn_requests
                         .iter()
-                        .all(|request| request.parent != id),
+                        .all(|request| request.asker != asker),
                 )?;
-                self.spawn_requests.push_back(SpawnRequest::new(
-                    id,
-                    self.rights.named(&domain)?,
-                    options,
-                ));
+                let request = self.spawns(id)?.request(asker, &domain, options)?;
+                self.spawn_requests.push_back(request);
                 return Ok(None);
             }
             Request::Join { instance } => self.spawns(id)?.join(InstanceId(instance)),
@@ -376,7 +495,8 @@ impl<B: Bind> Dispatcher<B> {
                 self.calls().describe_instance(party, InstanceId(instance))
             }
             Request::Connect { instance } => {
-                self.calls().connect_to(id, party, InstanceId(instance))
+                self.calls()
+                    .connect_to(id, party, InstanceId(instance), true)
             }
 
             // Regions.
@@ -387,16 +507,16 @@ impl<B: Bind> Dispatcher<B> {
             Request::MapAt { address } => self.regions(id).map_at(address),
             Request::DestroyRegion { name } => {
                 let region = self.regions(id).named(&name)?;
-                self.tasks.may_start(&self.instances, id)?;
+                self.tasks.may_start(&self.instances, asker)?;
                 self.run.regions.destroy(&self.run.instances, id, region)?;
                 let erase = self.regions(id).eraser(&[region]);
-                return self.defer(id, || Completion::Erased(erase()));
+                return self.defer(asker, || Completion::Erased(erase()));
             }
             Request::DestroyTag { tag } => {
-                self.tasks.may_start(&self.instances, id)?;
+                self.tasks.may_start(&self.instances, asker)?;
                 let destroyed = authority::destroy_tag(run, id, &tag)?;
                 let erase = self.regions(id).eraser(&destroyed);
-                return self.defer(id, || Completion::Erased(erase()));
+                return self.defer(asker, || Completion::Erased(erase()));
             }
 
             // Communicators.
@@ -408,17 +528,68 @@ impl<B: Bind> Dispatcher<B> {
                 self.bells.communicate(run, id, name, end, action)
             }
 
+            Request::DestroyCommunicator { name } => {
+                noted(run.communicators.destroy(&run.instances, id, &name))
+            }
+
+            // With a message.
+            Request::Attach {
+                peer,
+                key,
+                kind,
+                entry,
+            } => {
+                let (label, fd) = (
+                    Label {
+                        from: id,
+                        to: InstanceId(peer),
+                        key,
+                        kind,
+                    },
+                    descriptor.take().ok_or(Refusal::Illegal)?,
+                );
+                if matches!(kind, Attached::Reader | Attached::Writer) {
+                    legal(attachments::is_stream(&fd))?;
+                    return self.attachments.add(&self.instances, label, fd).map(Some);
+                }
+                let callee = run
+                    .instances
+                    .context(label.to)
+                    .ok()
+                    .filter(|_| self.instances.has_channel(id, label.to));
+                let Some((domain, params)) =
+                    callee.and_then(|callee| Some((callee.domain()?, callee.params())))
+                else {
+                    return plain_run(Reply::Pending).map(Some);
+                };
+                legal(
+                    self.rights
+                        .entries(party, domain)?
+                        .iter()
+                        .any(|allowed| allowed.name == entry),
+                )?;
+                let passable = Passable::new(
+                    self.binder.bindings(),
+                    self.rights.entry(domain, &entry)?,
+                    params,
+                    kind == Attached::WriteOnly,
+                );
+                return self.defer(asker, move || {
+                    Completion::Reopened(label, passable.reopen(&fd))
+                });
+            }
+
             // Files on request.
             Request::FileLabel { path } => {
                 let locate = files::locate(&path)?;
-                return self.defer(id, || Completion::ToInspect(locate()));
+                return self.defer(asker, || Completion::ToInspect(locate()));
             }
             Request::OpenFile { path, mode } => {
                 if !self.instances.get(id)?.identity.may_use(Sysno::openat) {
                     return denied("this instance has given up `openat`");
                 }
                 let (locate, act) = (files::locate(&path)?, act.cloned());
-                return self.defer(id, move || Completion::ToOpen(act, locate(), mode));
+                return self.defer(asker, move || Completion::ToOpen(act, locate(), mode));
             }
         };
         granted.map(Some)
@@ -426,20 +597,21 @@ impl<B: Bind> Dispatcher<B> {
 
     fn defer(
         &mut self,
-        id: InstanceId,
+        asker: Asker,
         work: impl FnOnce() -> Completion<B::Plan> + Send + 'static,
     ) -> Outcome {
         self.tasks
-            .start(&self.instances, id, 0, work)
+            .start(&self.instances, asker, 0, work)
             .map(|()| None)
     }
 
     /// Goes on with a request whose blocking task has come back.
     pub(crate) fn resume(
         &mut self,
-        id: InstanceId,
+        asker: Asker,
         completion: Completion<B::Plan>,
     ) -> (Option<Act>, Outcome) {
+        let id = asker.id;
         match completion {
             Completion::ToInspect(path) => (None, path.labels(&self.run, id).map(Some)),
             Completion::ToOpen(act, path, mode) => {
@@ -451,13 +623,21 @@ impl<B: Bind> Dispatcher<B> {
                 );
                 (
                     act.clone(),
-                    open.and_then(|open| self.defer(id, || Completion::Opened(act, open()))),
+                    open.and_then(|open| self.defer(asker, || Completion::Opened(act, open()))),
                 )
             }
             Completion::Opened(act, file) => (act, file.hand_over(&mut self.run, id).map(Some)),
             Completion::Erased(result) => (
                 None,
                 result.map_err(Refusal::Os).and_then(|()| done()).map(Some),
+            ),
+            Completion::Reopened(label, file) => (
+                None,
+                file.and_then(|file| {
+                    self.attachments
+                        .add(&self.instances, label, DeferredClose::new(file))
+                })
+                .map(Some),
             ),
             Completion::Prepared(request) => {
                 self.spawn_requests.push_back(request);

@@ -6,12 +6,13 @@
 use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 
-use difc_core::run::{InstanceId, Rules};
+use difc_core::run::Rules;
 use difc_sandbox::{background, deferred_close};
 use nix::sys::eventfd::EventFd;
 
 use crate::answer::{Refusal, legal};
 use crate::instances::Instances;
+use crate::later::{self, Asker};
 use crate::rights::Requester;
 
 /// How many tasks the ended instances of one domain may leave behind, as a file system that hangs
@@ -22,10 +23,10 @@ const MAX_LEFT_BEHIND: usize = 64;
 #[derive(Debug)]
 pub(crate) struct BlockingTasks<C> {
     rules: Arc<Rules>,
-    /// By the instance that waits for it: whose each is, and how many bytes of input it holds.
-    running: HashMap<InstanceId, (Requester, usize)>,
-    sender: mpsc::Sender<(InstanceId, C)>,
-    completed: mpsc::Receiver<(InstanceId, C)>,
+    /// By the request that waits for it: whose each is, and how many bytes of input it holds.
+    running: HashMap<Asker, (Requester, usize)>,
+    sender: mpsc::Sender<(Asker, C)>,
+    completed: mpsc::Receiver<(Asker, C)>,
     bell: Arc<EventFd>,
 }
 
@@ -49,16 +50,25 @@ impl<C: Send + 'static> BlockingTasks<C> {
             .sum()
     }
 
+    pub(crate) fn is_running(&self, asker: Asker) -> bool {
+        self.running.contains_key(&asker)
+    }
+
     /// Whose task it would be. A request that cannot be undone asks this before it acts.
     pub(crate) fn may_start(
         &self,
         instances: &Instances,
-        id: InstanceId,
+        asker: Asker,
     ) -> Result<Requester, Refusal> {
-        let party = instances.get(id)?.party;
-        legal(!self.running.contains_key(&id))?;
+        let party = instances.get(asker.id)?.party;
+        let own = self
+            .running
+            .keys()
+            .filter(|other| other.id == asker.id)
+            .count();
+        legal(!self.running.contains_key(&asker) && own <= later::most(asker.id))?;
         let left_behind = self.running.iter().filter(|(asker, (owner, _))| {
-            *owner == party && instances.connected(**asker).is_none()
+            *owner == party && instances.connected(asker.id).is_none()
         });
         self.rules.within(
             party,
@@ -73,27 +83,27 @@ impl<C: Send + 'static> BlockingTasks<C> {
     pub(crate) fn start(
         &mut self,
         instances: &Instances,
-        id: InstanceId,
+        asker: Asker,
         bytes: usize,
         work: impl FnOnce() -> C + Send + 'static,
     ) -> Result<(), Refusal> {
-        let party = self.may_start(instances, id)?;
+        let party = self.may_start(instances, asker)?;
         let (sender, bell) = (self.sender.clone(), Arc::clone(&self.bell));
         background::spawn("difc-task", None, move || {
-            let _ = sender.send((id, work()));
+            let _ = sender.send((asker, work()));
             let _ = bell.write(1);
         })?;
-        self.running.insert(id, (party, bytes));
+        self.running.insert(asker, (party, bytes));
         Ok(())
     }
 
     /// Those that have come back so far, unless their instances have ended.
-    pub(crate) fn take_completed(&mut self, instances: &Instances) -> Vec<(InstanceId, C)> {
+    pub(crate) fn take_completed(&mut self, instances: &Instances) -> Vec<(Asker, C)> {
         let mut wanted = Vec::new();
-        for (id, completion) in self.completed.try_iter() {
-            self.running.remove(&id);
-            match instances.connected(id) {
-                Some(_) => wanted.push((id, completion)),
+        for (asker, completion) in self.completed.try_iter() {
+            self.running.remove(&asker);
+            match instances.connected(asker.id) {
+                Some(_) => wanted.push((asker, completion)),
                 None => deferred_close::close(completion),
             }
         }

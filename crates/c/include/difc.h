@@ -35,7 +35,8 @@ typedef enum difc_status {
     DIFC_REFUSED = 16,     /* The entry's auth said no. */
     DIFC_NO_KEY = 17,      /* A tile that is per thread can have no protection key. */
     DIFC_QUOTA = 18,       /* It would pass a quota. */
-    DIFC_LIMIT = 19        /* The child was ended for its time or its output. */
+    DIFC_LIMIT = 19,       /* The child was ended for its time or its output. */
+    DIFC_CANNOT_START = 20 /* The callee keeps ending before it serves. */
 } difc_status;
 
 /* Maps this domain's regions and starts reporting violations. Whatever needs that does it too, so
@@ -46,12 +47,26 @@ difc_status difc_init(void);
 difc_status difc_last_status(void);
 const char *difc_last_error(void);
 
+/* How an instance ended. Each string may be NULL. */
+typedef struct difc_ending {
+    uint64_t instance;
+    int code;              /* Its exit code, or -1. */
+    int signal;            /* The signal that killed it, or 0. */
+    const char *limit;     /* The key of `limits` at which it was ended. */
+    const char *reason;    /* Why the monitor ended it, or could not start it. */
+    const char *violation; /* Its last access to a region that the kernel refused. */
+    const char *panic;     /* A Rust callee's panic, where the labels let this domain see it. */
+} difc_ending;
+
+/* After DIFC_CRASHED, DIFC_CANNOT_START or DIFC_GONE, or else NULL. It lasts until the next failure. */
+const difc_ending *difc_last_ending(void);
+
 /* The id of this instance, which no other in the run ever has; 0 on failure. */
 uint64_t difc_instance(void);
 
 /* ---- Regions ----
  * A region has the same address in every domain, so pointers into it can be shared. Handles, and
- * the strings that they give, last as long as the process. */
+ * the strings that they give, last until difc_region_release. */
 
 typedef struct difc_region difc_region;
 
@@ -67,6 +82,9 @@ typedef enum difc_label_part {
 
 /* The region of that name, even if this domain has no right to it. */
 const difc_region *difc_region_find(const char *name);
+/* Frees every handle of this region, which no thread may use again. A destroyed region is unmapped
+ * only after this. */
+void difc_region_release(const difc_region *region);
 /* The region that holds an address, among those that this domain may read. */
 const difc_region *difc_region_of(const void *address);
 
@@ -122,6 +140,8 @@ typedef struct difc_client difc_client;
 
 /* A client for the entries of a domain that this one may call. */
 difc_client *difc_client_open(const char *domain);
+/* A client for one key of a domain that has `pool`. Its first call starts an instance. */
+difc_client *difc_pool_get(const char *domain, const char *key);
 void difc_client_close(difc_client *client);
 /* How long a call waits for a free instance before DIFC_BUSY; 30 seconds at first. Not while
  * another thread uses the client. */
@@ -351,6 +371,40 @@ typedef struct difc_output {
 difc_status difc_child_join(difc_child *child, difc_output *output);
 void difc_child_kill(difc_child *child);
 
+/* ---- Streams and files ----
+ * A stream's end, or an open file, goes with a message. Attach it, which gives a key or else 0, and put
+ * the key in the message. The peer then receives it by that key and by the sender's instance: that of
+ * its caller, or of its session. */
+
+typedef struct difc_writer difc_writer;
+typedef struct difc_reader difc_reader;
+
+difc_status difc_stream_open(difc_writer **writer, difc_reader **reader);
+/* Waits until all has been taken, but for about 400 KiB. */
+difc_status difc_write(difc_writer *writer, const void *bytes, size_t size);
+/* Both free the writer. After difc_writer_close the reader gets DIFC_OS in place of the end. */
+difc_status difc_writer_finish(difc_writer *writer);
+void difc_writer_close(difc_writer *writer);
+/* *got is 0 at the end. */
+difc_status difc_read(difc_reader *reader, void *bytes, size_t size, size_t *got);
+void difc_reader_close(difc_reader *reader);
+
+/* To this thread's next difc_call, or to the reply of the handler that it is in. They free the end. */
+uint64_t difc_attach_reader(difc_reader *reader, int to_reply);
+uint64_t difc_attach_writer(difc_writer *writer, int to_reply);
+/* To this thread's next difc_call, for an entry in a grant's `passed_to`. The descriptor stays yours. */
+uint64_t difc_attach_file(int fd, int for_writing);
+difc_reader *difc_receive_reader(uint64_t sender, uint64_t key);
+difc_writer *difc_receive_writer(uint64_t sender, uint64_t key);
+/* A descriptor for you to close, or -1. */
+int difc_receive_file(uint64_t sender, uint64_t key, int for_writing);
+
+/* Makes a child's standard stream of this number a stream. Each can then be taken once. */
+difc_status difc_spawn_pipe(difc_spawn *spawn, int number);
+difc_writer *difc_child_stdin(difc_child *child);
+difc_reader *difc_child_stdout(difc_child *child);
+difc_reader *difc_child_stderr(difc_child *child);
+
 /* ---- Communicators ----
  * Queues of messages of up to 60 KiB, which the monitor judges one by one. On a one-way communicator
  * difc_send succeeds whatever becomes of the message. On a two-way one each end does both. */
@@ -361,6 +415,8 @@ typedef enum difc_end { DIFC_WRITE_END = 0, DIFC_READ_END = 1 } difc_end;
 
 char *difc_create_one_way(void);
 char *difc_create_two_way(void);
+/* Lets no further end be opened, so that its messages go once no end is open. */
+difc_status difc_destroy_communicator(const char *name);
 /* Each end can be opened once. */
 difc_communicator *difc_communicator_open(const char *name, difc_end end);
 void difc_communicator_close(difc_communicator *end);

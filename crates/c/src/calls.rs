@@ -19,6 +19,15 @@ unsafe extern "C" fn difc_client_open(domain: *const c_char) -> *mut Client {
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn difc_pool_get(domain: *const c_char, key: *const c_char) -> *mut Client {
+    pointer(|| {
+        // SAFETY: difc.h asks for two strings.
+        let (domain, key) = unsafe { (str_from(domain)?, str_from(key)?) };
+        Ok(Box::into_raw(Box::new(difc_guest::pool(domain)?.get(key))))
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn difc_client_close(_: Option<Box<Client>>) {}
 
 #[unsafe(no_mangle)]
@@ -39,10 +48,11 @@ unsafe extern "C" fn difc_call(
 ) -> c_int {
     let reply = reply.map(|reply| reply.write(ptr::null_mut()));
     let reply_size = reply_size.map(|size| size.write(0));
+    let attached = crate::streams::ATTACHED.take();
     status(|| {
         // SAFETY: difc.h asks for a string and an array.
         let (entry, request) = unsafe { (str_from(entry)?, slice_from(request, request_size)?) };
-        let message = required(client)?.call_bytes(entry, request)?;
+        let message = required(client)?.call_attached(entry, request.into(), attached)?;
         if let Some(reply) = reply {
             *reply = malloc_copy(&message)?;
         }

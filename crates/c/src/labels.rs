@@ -179,6 +179,12 @@ unsafe extern "C" fn difc_limit_tag(tag: *const c_char, ceiling: c_int) -> c_int
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn difc_destroy_communicator(name: *const c_char) -> c_int {
+    // SAFETY: difc.h asks for a string.
+    unsafe { by_name(name, |run, name| run.destroy_communicator(name)) }
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn difc_destroy_tag(tag: *const c_char) -> c_int {
     // SAFETY: difc.h asks for a string.
     unsafe { by_name(tag, |run, tag| run.destroy_tag(tag)) }

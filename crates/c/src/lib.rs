@@ -12,6 +12,7 @@ mod memory;
 mod restore;
 mod spawn;
 mod status;
+mod streams;
 mod tiles;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};

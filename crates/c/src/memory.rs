@@ -19,21 +19,38 @@ pub(crate) struct Handle {
     label: OnceLock<[Vec<CString>; 4]>,
 }
 
-/// The one handle of a region with that right, so that C can compare handles and never frees them.
+static HANDLES: Mutex<BTreeMap<(usize, Right), Box<Handle>>> = Mutex::new(BTreeMap::new());
+
+#[unsafe(no_mangle)]
+extern "C" fn difc_region_release(handle: *const Handle) {
+    let mut handles = HANDLES.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(&(address, _)) = handles
+        .iter()
+        .find_map(|(key, known)| ptr::eq(&**known, handle).then_some(key))
+    {
+        let released = [Right::None, Right::Read, Right::ReadWrite]
+            .map(|right| handles.remove(&(address, right)));
+        released
+            .iter()
+            .flatten()
+            .for_each(|handle| handle.region.set_kept(false));
+    }
+}
+
+/// The one handle of a region with that right, so that C can compare handles and need not free them.
 pub(crate) fn handle(region: Region) -> *mut Handle {
-    static HANDLES: Mutex<BTreeMap<(usize, Right), &Handle>> = Mutex::new(BTreeMap::new());
     let mut handles = HANDLES.lock().unwrap_or_else(PoisonError::into_inner);
     let handle = handles
         .entry((region.as_ptr().addr(), region.right()))
         .or_insert_with(|| {
             let name = c_string(region.name());
-            Box::leak(Box::new(Handle {
+            Box::new(Handle {
                 region,
                 name,
                 label: OnceLock::new(),
-            }))
+            })
         });
-    ptr::from_ref(*handle).cast_mut()
+    ptr::from_ref(&**handle).cast_mut()
 }
 
 impl Handle {

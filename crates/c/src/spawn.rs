@@ -77,6 +77,20 @@ unsafe extern "C" fn difc_spawn_param(
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn difc_spawn_pipe(spawn: Option<&mut Spawn>, number: c_int) -> c_int {
+    let pipe = usize::try_from(number).ok().and_then(|number| {
+        [Spawn::pipe_stdin, Spawn::pipe_stdout, Spawn::pipe_stderr]
+            .get(number)
+            .copied()
+    });
+    set(spawn, |spawn| {
+        Ok(pipe.ok_or(crate::status::Failure::Invalid(
+            "a standard stream is 0, 1 or 2",
+        ))?(spawn))
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn difc_spawn_inherit(spawn: Option<&mut Spawn>) -> c_int {
     set(spawn, |it| Ok(it.inherit()))
 }

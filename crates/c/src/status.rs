@@ -26,12 +26,60 @@ impl From<Error> for Failure {
 
 thread_local! {
     static LAST: RefCell<(c_int, CString)> = RefCell::default();
+    static LAST_ENDING: RefCell<Option<CEnding>> = const { RefCell::new(None) };
+}
+
+/// `difc_ending`, and then the strings that it points to.
+#[repr(C)]
+struct CEnding {
+    instance: u64,
+    code: c_int,
+    signal: c_int,
+    texts: [*const c_char; 4],
+    _kept: [Option<CString>; 4],
+}
+
+impl CEnding {
+    fn new(ending: &difc_guest::Ending) -> Self {
+        let kept = [
+            &ending.limit,
+            &ending.reason,
+            &ending.violation,
+            &ending.panic,
+        ]
+        .map(|text| text.as_deref().map(c_string));
+        let texts = kept
+            .each_ref()
+            .map(|text| text.as_ref().map_or(ptr::null(), |text| text.as_ptr()));
+        Self {
+            instance: ending.instance,
+            code: ending.code.unwrap_or(-1),
+            signal: ending.signal.unwrap_or(0),
+            texts,
+            _kept: kept,
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn difc_last_ending() -> *const CEnding {
+    LAST_ENDING
+        .try_with(|last| last.borrow().as_ref().map(ptr::from_ref))
+        .ok()
+        .flatten()
+        .unwrap_or(ptr::null())
 }
 
 impl Failure {
     /// Makes this the thread's last failure, and gives its `difc_status`.
     #[cold]
     pub(crate) fn record(self) -> c_int {
+        let ending = if let Self::Guest(error) = &self {
+            error.ending()
+        } else {
+            None
+        };
+        let _ = LAST_ENDING.try_with(|last| last.replace(ending.map(CEnding::new)));
         let (status, text) = match self {
             Self::Guest(error) => (status_of(&error), c_string(&error.to_string())),
             Self::Invalid(why) => (13, c_string(why)),
@@ -64,6 +112,7 @@ fn status_of(error: &Error) -> c_int {
         Error::NoKey => 17,
         Error::Quota(_) => 18,
         Error::Limit(_) => 19,
+        Error::CannotStart { .. } => 20,
         _ => 12,
     }
 }

@@ -6,6 +6,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -45,19 +46,36 @@ pub struct Listener(pub OwnedFd);
 
 /// A listener that also hears when the other end of a socket is closed.
 #[derive(Debug)]
-pub(crate) struct Lookout {
+pub struct Lookout {
     events: Epoll,
-    _lifeline: OwnedFd,
+    lifeline: OnceLock<OwnedFd>,
 }
 
 impl Lookout {
-    pub(crate) fn new(listener: Listener, lifeline: OwnedFd) -> io::Result<Self> {
-        let events = Epoll(listener.0);
-        events.add(&lifeline, EpollEvent::new(EpollFlags::EPOLLRDHUP, CUT))?;
-        Ok(Self {
-            events,
-            _lifeline: lifeline,
-        })
+    pub(crate) fn new(listener: Listener, lifeline: Option<OwnedFd>) -> io::Result<Self> {
+        let this = Self {
+            events: Epoll(listener.0),
+            lifeline: OnceLock::new(),
+        };
+        lifeline
+            .map_or(Ok(()), |lifeline| {
+                this.watch(lifeline, EpollFlags::EPOLLRDHUP)
+            })
+            .map(|()| this)
+    }
+
+    fn watch(&self, lifeline: OwnedFd, events: EpollFlags) -> io::Result<()> {
+        self.events.add(&lifeline, EpollEvent::new(events, CUT))?;
+        let _ = self.lifeline.set(lifeline);
+        Ok(())
+    }
+
+    /// Cuts one that has no lifeline. The host's monitor does that from within its process, which saves two descriptors.
+    pub fn cut(&self) -> io::Result<()> {
+        self.watch(
+            EventFd::from_value_and_flags(1, EfdFlags::EFD_CLOEXEC)?.into(),
+            EpollFlags::EPOLLIN,
+        )
     }
 
     /// Sleeps until the bell rings, at most for `timeout`, and says whether the lifeline is cut.

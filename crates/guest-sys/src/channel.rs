@@ -60,18 +60,11 @@ impl Parts {
         let memory = OwnedFd::from(memory::create("difc-channel", BODY + capacity)?);
         let (wakes_caller, caller_hears) = bell::pair()?;
         let (wakes_callee, callee_hears) = bell::pair()?;
-        let (held, watched) = UnixStream::pair()?;
-        // Nothing can be sent up a lifeline.
-        held.shutdown(Shutdown::Read)?;
+        let (lifeline, watched) = Lifeline::new()?;
         Ok(Self {
-            caller: vec![
-                memory.try_clone()?,
-                wakes_callee.0,
-                caller_hears.0,
-                watched.into(),
-            ],
+            caller: vec![memory.try_clone()?, wakes_callee.0, caller_hears.0, watched],
             callee: vec![memory, wakes_caller.0, callee_hears.0],
-            lifeline: Lifeline(held),
+            lifeline,
         })
     }
 }
@@ -79,6 +72,16 @@ impl Parts {
 /// Tells a caller, by being dropped, that its callee has ended.
 #[derive(Debug)]
 pub struct Lifeline(UnixStream);
+
+impl Lifeline {
+    /// With the socket that sees it end.
+    pub fn new() -> io::Result<(Self, OwnedFd)> {
+        let (held, watched) = UnixStream::pair()?;
+        // Nothing can be sent up a lifeline.
+        held.shutdown(Shutdown::Read)?;
+        Ok((Self(held), watched.into()))
+    }
+}
 
 impl Drop for Lifeline {
     fn drop(&mut self) {
@@ -197,18 +200,24 @@ fn unpack<const N: usize>(fds: Vec<OwnedFd>) -> io::Result<[OwnedFd; N]> {
 #[derive(Debug)]
 pub struct CallerEnd {
     end: End,
-    lookout: Lookout,
+    lookout: Arc<Lookout>,
 }
 
 impl CallerEnd {
-    /// Opens [`Parts::caller`].
-    pub fn open(fds: Vec<OwnedFd>, capacity: usize) -> io::Result<Self> {
-        let [memory, ringer, listener, lifeline] = unpack(fds)?;
-        let lookout = Lookout::new(Listener(listener), lifeline)?;
+    /// Opens [`Parts::caller`], with or without its last descriptor, the lifeline.
+    pub fn open(mut fds: Vec<OwnedFd>, capacity: usize) -> io::Result<Self> {
+        let lifeline = (fds.len() > 3).then(|| fds.remove(3));
+        let [memory, ringer, listener] = unpack(fds)?;
+        let lookout = Arc::new(Lookout::new(Listener(listener), lifeline)?);
         Ok(Self {
             end: End::open(memory, ringer, capacity)?,
             lookout,
         })
+    }
+
+    /// What tells it that the callee has ended.
+    pub fn lookout(&self) -> &Arc<Lookout> {
+        &self.lookout
     }
 
     /// Sends a request, unless it exceeds the capacity. The last one must have been answered.

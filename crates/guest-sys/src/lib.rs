@@ -17,6 +17,7 @@ pub mod extents;
 mod mailbox;
 pub mod run;
 pub mod status;
+pub mod stream;
 #[expect(unsafe_code, reason = "the crate's one boundary with the kernel")]
 pub mod sys;
 pub mod template;

@@ -88,6 +88,34 @@ pub enum Request {
     FileLabel { path: Vec<u8> },
     /// That file, with a descriptor.
     OpenFile { path: Vec<u8>, mode: FileMode },
+    /// As [`Request::Stage`], for the spawn that names this key. This and all that follow are since version 3.
+    StageAs {
+        key: u64,
+        offset: usize,
+        bytes: Vec<u8>,
+    },
+    /// Keeps the descriptor that comes with this for a caller or callee of mine to receive. A file is for `entry`.
+    Attach {
+        peer: u64,
+        key: u64,
+        kind: Attached,
+        entry: String,
+    },
+    /// Drops a communicator of mine, with its messages, as soon as no end is open.
+    DestroyCommunicator { name: String },
+}
+
+/// What goes with a message, as its receiver gets it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Attached {
+    /// The end of a [stream](crate::stream) that reads.
+    Reader,
+    /// The end that writes.
+    Writer,
+    /// A file that is open only for reading.
+    ReadOnly,
+    /// A file that is open only for writing.
+    WriteOnly,
 }
 
 /// One thing about a spawn. A spawn grows by new variants.
@@ -109,6 +137,15 @@ pub enum SpawnOption {
     MaxOutput(usize),
     /// The name and the value of a parameter.
     Param(String, String),
+    /// What has been staged under this key is its standard input.
+    InputOf(u64),
+    /// The standard stream of this number is a [stream](crate::stream), whose far end comes with the answer.
+    Piped(u8),
+    /// It belongs to a keyed pool: it has no result, and the answer is [`Reply::Pending`] while its
+    /// predecessor still runs or the pool is full.
+    Keyed,
+    /// It gets a control socket only if its policy gives it something to ask for.
+    Unlinked,
 }
 
 /// One of a communicator's two ends. On a two-way communicator each does both.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 /// The version of these frames, and of the layout of channels and locks. A release that appends a
 /// variant raises it, so that an earlier monitor refuses the program at once.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// The largest frame, in bytes.
 pub const MAX_FRAME: usize = 64 << 10;
 /// The environment variable that describes a guest's control socket.
@@ -26,6 +26,9 @@ pub const MAX_USER: usize = 256;
 pub const MAX_SECRET: usize = 4096;
 /// The largest public section, in bytes.
 pub const MAX_PUBLIC_SECTION: usize = 16 << 20;
+
+/// The longest message of a panic that is passed on, in bytes.
+pub const MAX_PANIC: usize = 2048;
 
 /// The fields of a `sock_filter`.
 pub type Instruction = (u16, u8, u8, u32);
@@ -109,6 +112,44 @@ pub enum Request {
     /// Whether this instance, or a call that it made, may still be at work. Answered by
     /// [`Reply::Alive`]. Since version 2.
     AtWork { instance: u64 },
+    /// As [`Request::Run`], but if it takes long it may be answered by [`Reply::Later`], so that I can ask
+    /// other things meanwhile. This and all that follow are since version 3.
+    Detached(crate::run::Request),
+    /// The answer that was put off under this ticket, once it is ready.
+    Collect { ticket: u64 },
+    /// Ends my child and forgets its result. Not answered.
+    Forget { instance: u64 },
+    /// Closes my end of a communicator. Not answered.
+    Close { name: String, end: crate::run::End },
+    /// Drops the connection that I have passed to my callee. Not answered.
+    Unpass { instance: u64 },
+    /// Which of the regions that I have mapped are destroyed? Answered by [`Reply::Destroyed`].
+    Destroyed,
+    /// I have unmapped a region that was destroyed. Not answered.
+    Unmapped { region: usize },
+    /// I have panicked with this message. Not answered.
+    Panicked { message: String },
+    /// How did this callee or child of mine end? Answered by [`Reply::Ending`].
+    Ending { instance: u64 },
+    /// Why does no instance of this pool serve, if all keep failing or have ended? Answered by
+    /// [`Reply::Ending`].
+    Failure { domain: String },
+    /// The terms of a keyed pool. Answered by [`Reply::Keyed`].
+    Keyed { domain: String },
+    /// A channel to my child in a keyed pool. Answered as `Connect` is. The host gets no lifeline.
+    ConnectKeyed { instance: u64 },
+    /// Has my child finish its call and stop. Not answered.
+    Retire { instance: u64 },
+    /// The two ends of a new stream. Answered by [`Reply::Noted`], with them.
+    Stream,
+    /// Drops what I have attached for a peer, unless that has claimed it. Not answered.
+    Detach { peer: u64, key: u64 },
+    /// What a peer has attached for me. Answered by [`Reply::Noted`], with a descriptor.
+    Receive {
+        peer: u64,
+        key: u64,
+        kind: crate::run::Attached,
+    },
 }
 
 /// The monitor's frame.
@@ -159,6 +200,63 @@ pub enum Reply {
     Filter(Vec<Instruction>),
     /// The answer to a [`Request::Run`].
     Run(crate::run::Reply),
+    /// Comes with a socket that is closed once the answer can be [collected](Request::Collect).
+    Later { ticket: u64 },
+    /// The indices of regions.
+    Destroyed(Vec<usize>),
+    /// How an instance ended, if that is known.
+    Ending(Option<Ending>),
+    /// The parameter that is a pool's key, how long an instance may be idle, and how many may run.
+    Keyed {
+        param: String,
+        idle: Duration,
+        max_instances: usize,
+        entries: Vec<Entry>,
+    },
+}
+
+/// How an instance ended, or why it could not start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ending {
+    /// Its id.
+    pub instance: u64,
+    /// Its exit code, if it exited.
+    pub code: Option<i32>,
+    /// The signal that killed it, if one did.
+    pub signal: Option<i32>,
+    /// The key of `limits` at which it was ended, such as `memory`.
+    pub limit: Option<String>,
+    /// Why the monitor ended it, or could not start it.
+    pub reason: Option<String>,
+    /// Its last access to a region or a tile that the kernel refused.
+    pub violation: Option<String>,
+    /// The message and the place of its panic, with control characters escaped. A domain is told only if the
+    /// callee has no privilege and no claim trusts it, since a message can quote a secret.
+    pub panic: Option<String>,
+}
+
+/// As a clause, such as "it panicked at src/main.rs:4:5: no input".
+impl std::fmt::Display for Ending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let signal = |number| {
+            nix::sys::signal::Signal::try_from(number)
+                .map_or(format!("signal {number}"), |signal| signal.to_string())
+        };
+        match (
+            self.reason
+                .as_ref()
+                .or(self.panic.as_ref())
+                .or(self.violation.as_ref()),
+            self.signal,
+            self.code,
+        ) {
+            (Some(words), ..) => write!(f, "it {words}"),
+            (_, Some(number), _) => write!(f, "it was killed by {}", signal(number)),
+            (.., Some(code)) => write!(f, "it exited with status {code}"),
+            _ => f.write_str("the cause is unknown"),
+        }
+    }
 }
 
 /// News for a guest that serves.

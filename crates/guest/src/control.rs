@@ -1,24 +1,29 @@
 //! The socket on which this process asks things of the monitor.
 
-use std::io::{self, ErrorKind};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::Mutex;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
+use difc_guest_sys::run;
 use difc_guest_sys::sys::forks::Owner;
 use difc_guest_sys::sys::socket;
-use difc_guest_sys::wire::{self, Reply, Request};
-use nix::sys::socket::{MsgFlags, send};
+use difc_guest_sys::wire::{self, Ending, Reply, Request};
 
 use crate::memory::Abandoned;
-use crate::{Error, Result, lock};
+use crate::outbox::Outbox;
+use crate::{Error, Result, background, lock};
 
 #[derive(Debug)]
 pub(crate) struct Control {
     /// Present in a host.
     pub(crate) host: Option<Owner>,
-    socket: OwnedFd,
-    /// Held from question to answer, so other threads wait out a slow request such as a spawn.
+    socket: Arc<Outbox>,
+    /// Whether the host has begun to shut down.
+    pub(crate) is_closed: AtomicBool,
+    /// Held from question to answer. No future takes it, and a slow request is [put off](Self::ask_run).
     packet: Mutex<Vec<u8>>,
     pub(crate) instance: u64,
     pub(crate) window: Range<usize>,
@@ -38,7 +43,8 @@ impl Control {
         let packet = Mutex::new(Vec::with_capacity(wire::MAX_FRAME));
         let control = Self {
             host: None,
-            socket,
+            socket: Outbox::new(socket),
+            is_closed: AtomicBool::new(false),
             packet,
             instance: 0,
             window: 0..0,
@@ -64,6 +70,42 @@ impl Control {
         }
     }
 
+    /// Whether a call may begin.
+    #[inline]
+    pub(crate) fn check_open(&self) -> Result<()> {
+        self.check_owner()?;
+        if self.is_closed.load(Ordering::Relaxed) {
+            Err(Error::Ended)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A request about labels, instances or communicators. Other threads can ask while a slow one is worked on.
+    pub(crate) fn ask_run(
+        &self,
+        request: run::Request,
+        fds: &[OwnedFd],
+    ) -> Result<(run::Reply, Vec<OwnedFd>)> {
+        let mut answer = self.exchange(Some(&Request::Detached(request)), fds)?;
+        if let (&mut Reply::Later { ticket }, fds) = (&mut answer.0, &mut answer.1) {
+            File::from(fds.pop().ok_or_else(unexpected)?).read_to_end(&mut Vec::new())?;
+            answer = self.ask(&Request::Collect { ticket })?;
+        }
+        match answer {
+            (Reply::Run(reply), fds) => Ok((reply, fds)),
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// How an instance ended, or why none of a domain serves.
+    pub(crate) fn ending(&self, request: &Request) -> Option<Box<Ending>> {
+        let (Reply::Ending(ending), _) = self.ask(request).ok()? else {
+            return None;
+        };
+        ending.map(Box::new)
+    }
+
     /// Sends a request and gives its answer, with refusals as errors.
     pub(crate) fn ask(&self, request: &Request) -> Result<(Reply, Vec<OwnedFd>)> {
         self.exchange(Some(request), &[])
@@ -75,6 +117,8 @@ impl Control {
         fds: &[OwnedFd],
     ) -> Result<(Reply, Vec<OwnedFd>)> {
         self.check_owner()?;
+        background::may_wait()?;
+        self.socket.flush();
         let encode = |it| wire::encode(it).ok_or(io::Error::from(ErrorKind::ArgumentListTooLong));
         let frame = request.map(encode).transpose()?;
         let mut packet = lock(&self.packet);
@@ -89,6 +133,7 @@ impl Control {
             })?;
         match wire::decode(&packet) {
             Some(Reply::Denied(reason)) => Err(Error::Denied(reason)),
+            Some(Reply::Run(run::Reply::Quota(why))) => Err(Error::Quota(why)),
             Some(Reply::Failed(errno)) => Err(io::Error::from_raw_os_error(errno).into()),
             Some(reply) => Ok((reply, fds)),
             None if packet.is_empty() => Err(Error::Ended),
@@ -104,13 +149,17 @@ impl Control {
         }
     }
 
-    /// Sends a short request that has no answer. Async-signal-safe.
+    /// Sends a request that has no answer, and never waits.
     pub(crate) fn tell(&self, request: &Request) {
-        if let (Some(frame), Ok(())) = (wire::encode_in(request, &mut [0; 64]), self.check_owner())
-        {
-            // It fails only if the monitor has ended, and then nobody needs to know.
-            let send = || send(self.socket.as_raw_fd(), frame, MsgFlags::MSG_NOSIGNAL);
-            while send() == Err(nix::Error::EINTR) {}
+        if let (Some(frame), Ok(())) = (wire::encode(request), self.check_owner()) {
+            self.socket.post(&frame);
+        }
+    }
+
+    /// The same for a process that is about to end. It waits for room, and is async-signal-safe.
+    pub(crate) fn tell_now(&self, request: &Request, room: &mut [u8]) {
+        if let (Some(frame), Ok(())) = (wire::encode_in(request, room), self.check_owner()) {
+            self.socket.send_now(frame);
         }
     }
 }

@@ -32,6 +32,7 @@ pub fn dispatch<T: Termination, const N: usize>(domains: [(&str, fn() -> T); N])
         .iter()
         .find(|(name, _)| ours.as_deref() == Some(name.as_ref()))
     {
+        crate::panics::report_panics();
         let code = main().report();
         // An `ExitCode` does not show its number.
         process::exit(

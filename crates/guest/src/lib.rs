@@ -50,23 +50,27 @@
 //!
 //! [difc]: https://docs.rs/difc-monitor
 
+mod background;
 mod calls;
 mod compartment;
 mod control;
 mod dispatch;
 mod error;
 mod memory;
+mod outbox;
+mod panics;
 mod restore;
 mod run;
 mod session;
+mod stream;
 
 #[doc(inline)]
 pub use difc_guest_sys::run::{End, FileMode};
 #[doc(inline)]
-pub use difc_guest_sys::wire::{Access, Label, Report, Right};
+pub use difc_guest_sys::wire::{Access, Ending, Label, Report, Right};
 pub use difc_macros::service;
 
-pub use calls::{Caller, Client, Rejection, Service, caller, serve, stop_serving};
+pub use calls::{Caller, Client, KeyedPool, Rejection, Service, caller, serve, stop_serving};
 pub use compartment::{Identity, give_up, identity, publish};
 pub use dispatch::dispatch;
 pub use error::{Error, Result};
@@ -77,11 +81,17 @@ pub use memory::{
 pub use restore::{checkpoint, restore, restore_after_reply};
 pub use run::{Child, Communicator, Instance, Runtime, Spawn};
 use session::Session;
+pub use stream::{ReadOnlyFile, StreamReader, StreamWriter, WriteOnlyFile, stream};
 
 /// A client for the entries of `domain` that this domain may call: a [`Client`], or one that
 /// [`service`] made. All of a process's clients for one domain share its channels.
 pub fn client<C: From<Client>>(domain: &str) -> Result<C> {
     Session::of_guest()?.client(domain).map(C::from)
+}
+
+/// The keyed pool of a domain that has `pool` in the policy, and that this one both calls and spawns.
+pub fn pool<C: From<Client>>(domain: &str) -> Result<KeyedPool<C>> {
+    Session::of_guest()?.pool(domain)
 }
 
 /// The region of that name, with the best right that this instance may have now. For one that the
@@ -111,9 +121,19 @@ pub fn instance() -> Result<u64> {
 /// For generated code and difc's other crates, which change with it.
 #[doc(hidden)]
 pub mod __private {
+    #[cfg(feature = "tokio")]
+    pub use crate::background::unblock;
+    pub use crate::calls::attachments::Attachment;
     pub use crate::calls::{Bytes, decode_arguments, encode_result, expect_level};
     pub use crate::dispatch::was_dispatched;
+    pub use crate::run::as_command;
     pub use crate::session::Session;
+    pub use difc_guest_sys::run::Attached;
+
+    /// What a peer has attached to its message, for the C library.
+    pub fn receive(peer: u64, key: u64, kind: Attached) -> crate::Result<std::os::fd::OwnedFd> {
+        crate::calls::attachments::receive(&Session::of_guest()?.regions.control, peer, key, kind)
+    }
 }
 
 /// Keeps the async half of what [`service`] generates only if this crate can run it.

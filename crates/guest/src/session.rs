@@ -10,7 +10,7 @@ use difc_guest_sys::sys::socket;
 use difc_guest_sys::template::TEMPLATE_VAR;
 use difc_guest_sys::wire::CONTROL_VAR;
 
-use crate::calls::Pool;
+use crate::calls::{Keyed, KeyedPool, Pool};
 use crate::control::Control;
 use crate::memory::{Regions, report_violations};
 use crate::restore::take_checkpoint;
@@ -22,6 +22,7 @@ pub struct Session {
     pub(crate) regions: Arc<Regions>,
     runtime: Runtime,
     pools: Mutex<HashMap<String, Arc<Pool>>>,
+    keyed: Mutex<HashMap<String, Arc<Keyed>>>,
 }
 
 static GUEST: OnceLock<Session> = OnceLock::new();
@@ -75,6 +76,7 @@ impl Session {
             runtime: Runtime::new(regions.clone()),
             regions,
             pools: Mutex::default(),
+            keyed: Mutex::default(),
         }
     }
 
@@ -92,6 +94,43 @@ impl Session {
                 .or_insert(pool)
                 .clone(),
         ))
+    }
+
+    /// The keyed pool of `domain`.
+    pub fn pool<C: From<Client>>(&self, domain: &str) -> Result<KeyedPool<C>> {
+        self.regions.control.check_owner()?;
+        let mut all = lock(&self.keyed);
+        let keyed = match all.get(domain) {
+            Some(keyed) => Arc::clone(keyed),
+            None => Keyed::new(self.runtime(), domain)?,
+        };
+        all.insert(domain.into(), Arc::clone(&keyed));
+        Ok(KeyedPool::new(keyed))
+    }
+
+    /// Has new calls fail, and those that wait in a queue.
+    pub fn close(&self) {
+        self.regions
+            .control
+            .is_closed
+            .store(true, std::sync::atomic::Ordering::Relaxed);
+        let pools = Vec::from_iter(lock(&self.pools).values().cloned());
+        pools
+            .into_iter()
+            .chain(self.runtime.pools().into_values())
+            .for_each(|pool| pool.nudge());
+    }
+
+    /// Tells a host that one instance is gone, or that all are.
+    pub fn on_gone(&self, instance: Option<u64>) {
+        for instance in instance.map_or_else(
+            || self.runtime.pools().into_keys().collect(),
+            |instance| vec![instance],
+        ) {
+            self.runtime
+                .forget_pool(instance)
+                .inspect(|pool| pool.on_gone(instance));
+        }
     }
 
     /// Labels at run time.

@@ -16,18 +16,19 @@ pub(crate) fn all(service: &Service) -> TokenStream {
 }
 
 /// How one argument crosses.
-struct Crossing {
+pub(crate) struct Crossing {
     /// What the client encodes.
-    sent: TokenStream,
+    pub sent: TokenStream,
     /// The type that the server decodes.
-    received: TokenStream,
+    pub received: TokenStream,
     /// What the server passes to the method.
-    passed: TokenStream,
+    pub passed: TokenStream,
 }
 
-fn crossing(Argument { name, ty }: &Argument) -> Crossing {
+/// `guest` is the path of the guest library.
+pub(crate) fn crossing(Argument { name, ty }: &Argument, guest: &TokenStream) -> Crossing {
     let is = |other: Type| quote!(#ty).to_string() == quote!(#other).to_string();
-    let bytes = quote!(::difc_guest::__private::Bytes(&#name[..]));
+    let bytes = quote!(#guest::__private::Bytes(&#name[..]));
     let (sent, received, passed) = match ty {
         _ if is(parse_quote!(Vec<u8>)) => (bytes, quote!(&[u8]), quote!(#name.to_vec())),
         _ if is(parse_quote!(&[u8])) => (bytes, quote!(#ty), quote!(#name)),
@@ -67,8 +68,8 @@ fn server(
     });
     let arms = methods.iter().enumerate().map(|(index, Method { name, arguments, .. })| {
         let names = arguments.iter().map(|argument| &argument.name);
-        let received = arguments.iter().map(|argument| crossing(argument).received);
-        let passed = arguments.iter().map(|argument| crossing(argument).passed);
+        let received = arguments.iter().map(|argument| crossing(argument, &quote!(::difc_guest)).received);
+        let passed = arguments.iter().map(|argument| crossing(argument, &quote!(::difc_guest)).passed);
         quote!(#index => {
             let (#(#names,)*): (#(#received,)*) =
                 ::difc_guest::__private::decode_arguments(#request)?;
@@ -144,7 +145,9 @@ fn client(
             let parameters = arguments
                 .iter()
                 .map(|Argument { name, ty }| quote!(#name: #ty));
-            let sent = arguments.iter().map(|argument| crossing(argument).sent);
+            let sent = arguments
+                .iter()
+                .map(|argument| crossing(argument, &quote!(::difc_guest)).sent);
             quote! {
                 #(#docs)*
                 pub #keyword fn #name(&self, #(#parameters),*) -> ::difc_guest::Result<#result> {

@@ -1,6 +1,7 @@
-//! The `#[service]` attribute. Use it through `difc-guest`.
+//! The attributes `#[service]` and `#[isolate]`. Use them through `difc-guest` and `difc-monitor`.
 
 mod generate;
+mod isolate;
 mod parse;
 
 use proc_macro::TokenStream;
@@ -36,4 +37,27 @@ pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
         Err(error) => error.into_compile_error(),
     });
     output.into()
+}
+
+/// Runs a function in a pool of `compute` domains of the same binary, with no trait and no policy file.
+///
+/// The function then returns a `difc_guest::Result` of what it is declared to return. Its arguments and its result cross
+/// as those of a `#[service]` method do. Written as an `async fn` it is called from tokio, with the `tokio` feature of
+/// `difc-monitor`; its body still runs as a plain function, and cannot await.
+///
+/// | Option | Policy key | Default |
+/// |---|---|---|
+/// | `deadline = "2s"` | The entry's `deadline` | 60 s |
+/// | `memory = "256MiB"` | `limits.memory` | none |
+/// | `max_message = "64MiB"` | The entry's `max_message` | 16 MiB |
+/// | `instances = 4` | `instances` | 2 |
+/// | `recycle = "call"` | `recycle`, for a clean process in each call | none |
+///
+/// The pool starts with the first call, and an instance that fails is replaced. What the function prints goes to
+/// `tracing`. `difc_monitor::isolated_policy()` gives the policy.
+#[proc_macro_attribute]
+pub fn isolate(options: TokenStream, item: TokenStream) -> TokenStream {
+    isolate::expand(options.into(), item.into())
+        .unwrap_or_else(syn::Error::into_compile_error)
+        .into()
 }

@@ -34,7 +34,7 @@ impl Method {
     }
 }
 
-fn refuse<T>(what: impl ToTokens, why: &str) -> Result<T> {
+pub(crate) fn refuse<T>(what: impl ToTokens, why: &str) -> Result<T> {
     Err(Error::new_spanned(what, why))
 }
 
@@ -57,7 +57,7 @@ pub(crate) fn service(options: TokenStream, item: TokenStream) -> Result<Service
     })
 }
 
-fn method(item: &TraitItem) -> Result<Method> {
+pub(crate) fn method(item: &TraitItem) -> Result<Method> {
     let TraitItem::Fn(item) = item else {
         return refuse(item, "a service holds only methods");
     };

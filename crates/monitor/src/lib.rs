@@ -86,8 +86,10 @@ mod syscalls;
 pub use application::Application;
 pub use decision::{Act, Decision};
 pub use difc_broker::{AuthRequest, Authentication, Violation};
+pub use difc_macros::isolate;
 pub use difc_policy::{Signal, Vars};
 pub use doctor::{KernelFeature, examine_kernel};
+pub use embed::isolate::isolated_policy;
 pub use embed::{Command, Event, EventKind, Events, Monitor};
 pub use error::{Error, ErrorKind};
 pub use job::RunOptions;
@@ -96,4 +98,29 @@ pub use learn::{LearnOptions, learn};
 #[doc(hidden)]
 pub use replace::write_file;
 pub use service::Limit;
-pub use supervise::Offence;
+pub use supervise::{Line, Offence};
+
+/// For generated code, which changes with it.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::embed::isolate::Isolated;
+    pub use difc_guest as guest;
+}
+
+/// Apart from the attribute, so that a crate which forbids `unsafe` can use that.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __before_main {
+    ($run:expr) => {
+        const _: () = {
+            #[used]
+            #[unsafe(link_section = ".init_array")]
+            static RUN: extern "C" fn() = {
+                extern "C" fn before_main() {
+                    ($run)();
+                }
+                before_main
+            };
+        };
+    };
+}

@@ -45,6 +45,21 @@ pub fn close(descriptors: impl Send + 'static) {
     });
 }
 
+/// Does `work` on such a thread. It may take for ever, and is dropped undone if no thread can be had.
+pub fn run(work: impl FnOnce() + Send + 'static) {
+    struct OnDrop<F: FnOnce()>(Option<F>, std::thread::ThreadId);
+    impl<F: FnOnce()> Drop for OnDrop<F> {
+        fn drop(&mut self) {
+            self.0
+                .take()
+                .filter(|_| std::thread::current().id() != self.1)
+                .into_iter()
+                .for_each(|work| work());
+        }
+    }
+    close(OnDrop(Some(work), std::thread::current().id()));
+}
+
 fn next_item() -> Option<Box<dyn Send>> {
     let mut waiting = waiting();
     waiting.idle_threads += 1;

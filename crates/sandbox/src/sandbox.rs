@@ -98,6 +98,8 @@ pub struct Sandbox {
     index: usize,
     pub(crate) params: Params,
     pub(crate) cwd: Option<Arc<PathFd>>,
+    /// The files that were opened for this tenant alone.
+    pub(crate) tenant_roots: Vec<Arc<PathFd>>,
     pub(crate) readable: Vec<FileTree>,
     pub(crate) writable: Vec<FileTree>,
     pub(crate) system: Option<Arc<[FileTree]>>,
@@ -120,6 +122,7 @@ impl Sandbox {
             index,
             params: Params::default(),
             cwd: bindings.file(&domain.command.cwd).cloned(),
+            tenant_roots: Vec::new(),
             readable: Vec::new(),
             writable: Vec::new(),
             system: None,
@@ -133,6 +136,8 @@ impl Sandbox {
         let (mut network, mut view) = (Network::default(), InView::default());
         for resource in domain.resources() {
             match resource {
+                // The broker hands these over.
+                Resource::Files(files) if !files.passed_to.is_empty() => {}
                 Resource::Files(files) => {
                     match (&files.opened, bindings.required(&files.tree.root)) {
                         (Opened::ForTenant(_) | Opened::OnRequest, _) => {}
@@ -173,6 +178,7 @@ impl Sandbox {
 
     fn add(&mut self, files: &Files, root: &Arc<PathFd>) {
         let list = match files.mode {
+            _ if !files.passed_to.is_empty() => return,
             Mode::Read | Mode::Load => &mut self.readable,
             Mode::Both => &mut self.writable,
             // Writing a folder cannot be had without reading it.
@@ -212,6 +218,7 @@ impl Sandbox {
                 ));
             }
             this.add(files, &root);
+            this.tenant_roots.push(root);
         }
         if let Some(path) = &self.domain().command.tenant_cwd {
             this.cwd = bindings.open_for_tenant(path, params, false)?;

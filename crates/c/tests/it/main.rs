@@ -4,6 +4,7 @@
 
 mod compartment;
 mod run_time;
+mod serving;
 
 use std::collections::BTreeSet;
 use std::process::Command;

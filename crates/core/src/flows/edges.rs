@@ -250,7 +250,7 @@ impl Builder<'_> {
     }
 
     fn host(&mut self) {
-        let flows = &self.flows;
+        let flows = self.flows;
         let Some(declared) = flows.host else {
             return;
         };
@@ -277,6 +277,15 @@ impl Builder<'_> {
             .collect();
         for (peer, cause) in peers {
             self.attach(self.graph.host(), peer.into(), true, Some(cause));
+        }
+        for (index, domain) in flows.domains.iter().enumerate() {
+            let logs = domain
+                .grants
+                .iter()
+                .filter(|grant| matches!(grant.resource, Resource::Descriptor(_, Stream::ToHost)));
+            for grant in logs {
+                self.edge(index, self.graph.host(), Some((grant.via, grant.origin)));
+            }
         }
     }
 }

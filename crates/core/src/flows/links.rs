@@ -98,6 +98,8 @@ impl Collector<'_> {
                     Stream::ToFile { path, .. } => of_path(path),
                     // The writer of the pipe has the link, and so has the spawner.
                     Stream::Null | Stream::FromPipe | Stream::Spawner => Vec::new(),
+                    // The host has no labels, so `edges` adds this one.
+                    Stream::ToHost => Vec::new(),
                 };
                 self.add(grant, stream.mode(*number), targets);
             }

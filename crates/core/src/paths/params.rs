@@ -78,6 +78,11 @@ impl Params {
         self.0.get(name).map(String::as_str)
     }
 
+    /// Each name with its value.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (&**name, &**value))
+    }
+
     /// `text` with each `${name}` of a parameter replaced by its value.
     pub fn apply(&self, text: impl AsRef<OsStr>) -> OsString {
         let text = text.as_ref();

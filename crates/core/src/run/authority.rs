@@ -58,8 +58,7 @@ fn revise(
     name: &str,
     change: impl FnOnce(&mut Authority) -> Verdict<NotAuthorized>,
 ) -> Outcome {
-    let (tag, authority) = run.names.authority(name)?;
-    let mut next = authority.clone();
+    let (tag, mut next) = run.names.authority(name)?;
     authorized(change(&mut next))?;
     for region in run.regions.with_tag(tag) {
         let mut holders = run.instances.holders(region);

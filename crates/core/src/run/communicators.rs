@@ -49,6 +49,8 @@ struct Communicator {
     domain: Option<usize>,
     sides: [Side; 2],
     cut: bool,
+    /// Whether its creator waits no longer for its ends to be opened.
+    destroyed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -76,6 +78,13 @@ impl Communicator {
         &self.sides[end as usize]
     }
 
+    /// Whether an end may yet be opened.
+    fn is_awaited(&self, instances: &Instances) -> bool {
+        !self.destroyed
+            && instances.runs(self.creator)
+            && self.sides.iter().any(|side| side.holder.is_none())
+    }
+
     fn open_ends(&self) -> impl Iterator<Item = (End, InstanceId)> {
         let open =
             |end| Some((end, self.side(end).holder?)).filter(|_| self.side(end).closed.is_none());
@@ -89,6 +98,8 @@ pub struct Communicators {
     open: BTreeMap<String, Communicator>,
     /// The ends that have something new to tell.
     news: Vec<(String, End)>,
+    /// See [`quota::UNCLAIMED`]. The oldest comes first, and each has the size of its messages.
+    unclaimed: VecDeque<(String, usize)>,
 }
 
 impl Communicators {
@@ -97,6 +108,7 @@ impl Communicators {
             rules: Arc::clone(rules),
             open: BTreeMap::new(),
             news: Vec::new(),
+            unclaimed: VecDeque::new(),
         }
     }
 
@@ -112,11 +124,12 @@ impl Communicators {
         random: u64,
     ) -> Outcome<String> {
         let domain = instances.context(id)?.domain();
-        let count = self
-            .open
-            .values()
-            .filter(|queue| queue.domain == domain)
-            .count();
+        let count = domain.map_or(0, |_| {
+            self.open
+                .values()
+                .filter(|queue| queue.domain == domain)
+                .count()
+        });
         self.rules
             .within(domain, count + 1, quota::COMMUNICATORS, "communicators")?;
         let communicator = Communicator {
@@ -125,6 +138,7 @@ impl Communicators {
             domain,
             sides: Default::default(),
             cut: false,
+            destroyed: false,
         };
         self.open.insert(minted_name(random), communicator);
         Ok(minted_name(random))
@@ -143,7 +157,7 @@ impl Communicators {
     ) -> Outcome {
         let this = instances.context(id)?;
         let open = || {
-            let Some(queue) = self.open.get(name) else {
+            let Some(queue) = self.open.get(name).filter(|queue| !queue.destroyed) else {
                 return denied("there is none of that name");
             };
             if queue.side(end).holder.is_some() {
@@ -159,6 +173,7 @@ impl Communicators {
         };
         open().map_err(prefixed(format!("cannot open communicator `{name}`")))?;
         self.edit(name, |queue| queue.sides[end as usize].holder = Some(id));
+        self.unclaimed.retain(|(other, _)| other != name);
         Ok(())
     }
 
@@ -310,8 +325,49 @@ impl Communicators {
             queue.sides[end as usize].closed = Some(this);
             queue.sides[end as usize].inbox.clear();
         });
-        self.release(instances, None);
+        self.release_one(instances, name);
         Ok(())
+    }
+
+    /// Lets no further end be opened, so that the communicator goes once none is open.
+    ///
+    /// # Errors
+    /// Unless the instance made it.
+    pub fn destroy(&mut self, instances: &Instances, id: InstanceId, name: &str) -> Outcome {
+        if self.open.get(name).is_none_or(|queue| queue.creator != id) {
+            return denied(format!(
+                "it has made no communicator `{name}` that still exists"
+            ));
+        }
+        self.edit(name, |queue| queue.destroyed = true);
+        self.unclaimed.retain(|(other, _)| other != name);
+        self.release_one(instances, name);
+        Ok(())
+    }
+
+    fn release_one(&mut self, instances: &Instances, name: &str) {
+        let Some(queue) = self
+            .open
+            .get(name)
+            .filter(|queue| queue.open_ends().next().is_none())
+        else {
+            return;
+        };
+        if !queue.is_awaited(instances) {
+            self.open.remove(name);
+        } else if queue.domain.is_none() {
+            let waiting = queue.sides.iter().flat_map(|side| &side.inbox);
+            self.unclaimed
+                .push_back((name.into(), waiting.map(|queued| queued.size).sum()));
+        }
+        let (most, most_bytes) = quota::UNCLAIMED;
+        while self.unclaimed.len() > most
+            || self.unclaimed.iter().map(|(_, bytes)| bytes).sum::<usize>() > most_bytes
+        {
+            self.unclaimed
+                .pop_front()
+                .and_then(|(oldest, _)| self.open.remove(&oldest));
+        }
     }
 
     /// The ends that have had something new to tell since this was last asked.
@@ -325,16 +381,8 @@ impl Communicators {
         {
             let _ = self.close_end(instances, id, &name, end);
         }
-        self.release(instances, Some(id));
-    }
-
-    /// Forgets those with no open end, once both were used or their creator has ended.
-    fn release(&mut self, instances: &Instances, leaving: Option<InstanceId>) {
-        self.open.retain(|_, queue| {
-            let has_creator = Some(queue.creator) != leaving && instances.runs(queue.creator);
-            let is_awaited = has_creator && queue.sides.iter().any(|side| side.holder.is_none());
-            is_awaited || queue.open_ends().next().is_some()
-        });
+        self.open
+            .retain(|_, queue| queue.creator != id || queue.open_ends().next().is_some());
     }
 
     pub(super) fn labelled_ends_stay_safe(

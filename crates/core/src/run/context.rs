@@ -71,7 +71,7 @@ impl SecurityContext {
         self.with(|subject| subject.params.clone_from(params))
     }
 
-    pub(super) fn params(&self) -> &Params {
+    pub fn params(&self) -> &Params {
         static NONE: Params = Params(BTreeMap::new());
         self.subject().map_or(&NONE, |subject| &subject.params)
     }

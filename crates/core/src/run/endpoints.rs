@@ -8,7 +8,7 @@ use super::refusal::{Outcome, prefixed};
 use super::regions::{Regions, mode};
 use super::rules::Rules;
 use crate::flows::{Link, Target};
-use crate::labels::{Mode, Peer};
+use crate::labels::{Mode, Party, Peer};
 use crate::spec::Via;
 
 /// Holds `next` against the grants, mappings, channels and files of a running instance.
@@ -25,6 +25,12 @@ pub(super) fn holdings_stay_safe(
         let (name, object) = regions.party(region)?;
         rules
             .may_access(next, mode(right), object, &name)
+            .map_err(prefixed(format!("its mapping of {name} is in the way")))?;
+    }
+    for (object, right) in &live.unmapped {
+        let name = "a region that was destroyed";
+        rules
+            .may_access(next, mode(*right), Party::Object(object), name)
             .map_err(prefixed(format!("its mapping of {name} is in the way")))?;
     }
     for &peer in &live.peers {

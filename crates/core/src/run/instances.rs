@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use super::context::{InstanceId, SecurityContext};
 use super::files::FilePermit;
+use super::refusal::quota;
 use super::refusal::{Outcome, Refusal, denied, prefixed};
 use super::rules::{Rules, lists};
+use crate::labels::Object;
 use crate::labels::{Mode, Subject};
 use crate::models::Right;
 use crate::models::compartments::Relation;
@@ -18,6 +20,8 @@ use crate::spec::MAX_INSTANCES;
 pub(super) struct Live {
     pub context: SecurityContext,
     pub regions: BTreeMap<usize, Right>,
+    /// The labels of destroyed regions that it says it has unmapped. Its word frees their memory, and no label.
+    pub unmapped: Vec<(Object, Right)>,
     /// The cells of labelled paths in which it has opened a file, and whether for writing.
     pub files: BTreeSet<(usize, bool)>,
     /// Those with which it shares a channel.
@@ -44,12 +48,13 @@ impl Instances {
     /// Records a new instance, with the labels [at launch](Rules::at_launch) or those that
     /// [`may_spawn`](super::Run::may_spawn) gave.
     pub fn enter(&mut self, id: InstanceId, context: SecurityContext) {
-        let (regions, files, peers) = Default::default();
+        let (regions, unmapped, files, peers) = Default::default();
         self.running.insert(
             id,
             Live {
                 context,
                 regions,
+                unmapped,
                 files,
                 peers,
             },
@@ -87,6 +92,25 @@ impl Instances {
         if let Some(live) = self.running.get_mut(&id) {
             let held = live.regions.entry(region).or_insert(right);
             *held = right.max(*held);
+        }
+    }
+
+    /// Does nothing once it has unmapped too many different labels.
+    pub(super) fn unmap_region(&mut self, id: InstanceId, region: usize, labels: &Object) {
+        let Some(live) = self
+            .running
+            .get_mut(&id)
+            .filter(|live| live.unmapped.len() < quota::TAGS)
+        else {
+            return;
+        };
+        let kept = live
+            .regions
+            .remove(&region)
+            .map(|right| (labels.clone(), right));
+        let is_new = |kept: &_| live.context.domain().is_some() && !live.unmapped.contains(kept);
+        if let Some(kept) = kept.filter(is_new) {
+            live.unmapped.push(kept);
         }
     }
 

@@ -8,6 +8,7 @@
 mod context;
 mod refusal;
 
+mod serials;
 mod tenants;
 
 mod rules;

@@ -8,6 +8,7 @@ use super::context::InstanceId;
 use super::instances::Instances;
 use super::refusal::{Outcome, denied, quota};
 use super::rules::Rules;
+use super::serials::Serials;
 use super::tenants;
 use crate::labels::{Labels, MINTED, Member, Object, minted_name};
 use crate::models::Crossing;
@@ -37,7 +38,23 @@ struct Minted {
 #[derive(Debug)]
 pub struct Names {
     rules: Arc<Rules>,
+    /// Those that domains have made, and those of the host's whose authority has changed.
     minted: BTreeMap<u64, Minted>,
+    /// The host's, by [`Kind`].
+    serials: [Serials; 3],
+    host: InstanceId,
+}
+
+impl Kind {
+    const ALL: [Self; 3] = [Self::Tag, Self::Secrecy, Self::Integrity];
+
+    fn member(self, value: u64) -> Member {
+        match self {
+            Self::Tag => Member::Tag(Tag(value)),
+            Self::Secrecy => Member::Category(Category::Secrecy(value)),
+            Self::Integrity => Member::Category(Category::Integrity(value)),
+        }
+    }
 }
 
 impl Names {
@@ -45,6 +62,8 @@ impl Names {
         Self {
             rules: Arc::clone(rules),
             minted: BTreeMap::new(),
+            serials: Default::default(),
+            host: InstanceId(0),
         }
     }
 
@@ -58,6 +77,20 @@ impl Names {
         random: u64,
     ) -> Outcome<Member> {
         let (domain, value) = (instances.context(id)?.domain(), random | MINTED);
+        if domain.is_none() {
+            self.host = id;
+            let value = self.serials[kind as usize].issue(random);
+            let kinds = self
+                .serials
+                .iter()
+                .filter(|serials| serials.has_issued(value))
+                .count();
+            return if kinds > 1 || self.minted.contains_key(&value) {
+                denied("the same name was drawn twice")
+            } else {
+                Ok(kind.member(value))
+            };
+        }
         let count = |names: &Self| {
             names
                 .minted
@@ -65,19 +98,15 @@ impl Names {
                 .filter(|minted| minted.domain == domain)
                 .count()
         };
-        if domain.is_some() && count(self) >= quota::TAGS {
+        if count(self) >= quota::TAGS {
             self.forget_unused(instances, labelled);
         }
         self.rules
             .within(domain, count(self) + 1, quota::TAGS, "tags and categories")?;
-        if self.minted.contains_key(&value) {
+        if self.member(value).is_some() {
             return denied("the same name was drawn twice");
         }
-        let member = match kind {
-            Kind::Tag => Member::Tag(Tag(value)),
-            Kind::Secrecy => Member::Category(Category::Secrecy(value)),
-            Kind::Integrity => Member::Category(Category::Integrity(value)),
-        };
+        let member = kind.member(value);
         self.minted.insert(
             value,
             Minted {
@@ -108,8 +137,19 @@ impl Names {
     }
 
     fn minted(&self, name: &str) -> Option<Member> {
-        let value = u64::from_str_radix(name.strip_prefix('#')?, 16).ok()?;
-        self.minted.get(&value).map(|minted| minted.member)
+        self.member(u64::from_str_radix(name.strip_prefix('#')?, 16).ok()?)
+    }
+
+    fn member(&self, value: u64) -> Option<Member> {
+        let of_host = || {
+            Kind::ALL
+                .into_iter()
+                .find(|kind| self.serials[*kind as usize].has_issued(value))
+        };
+        self.minted
+            .get(&value)
+            .map(|minted| minted.member)
+            .or_else(|| Some(of_host()?.member(value)))
     }
 
     pub(super) fn tag(&self, name: &str) -> Outcome<Tag> {
@@ -197,19 +237,25 @@ impl Names {
         }
     }
 
-    pub(super) fn authority(&self, name: &str) -> Outcome<(Tag, &Authority)> {
+    pub(super) fn authority(&self, name: &str) -> Outcome<(Tag, Authority)> {
         let tag = self.tag(name)?;
-        let minted = self
-            .minted
-            .get(&tag.0)
-            .map(|minted| (tag, &minted.authority));
-        minted.map_or_else(|| denied("a declared tag has no creator"), Ok)
+        match self.minted.get(&tag.0) {
+            Some(minted) => Ok((tag, minted.authority.clone())),
+            None if self.member(tag.0).is_some() => Ok((tag, Authority::new(self.host.into()))),
+            None => denied("a declared tag has no creator"),
+        }
     }
 
     pub(super) fn set_authority(&mut self, tag: Tag, authority: Authority) {
-        self.minted
-            .entry(tag.0)
-            .and_modify(|minted| minted.authority = authority);
+        let domain = self.minted.get(&tag.0).and_then(|minted| minted.domain);
+        self.minted.insert(
+            tag.0,
+            Minted {
+                member: Member::Tag(tag),
+                domain,
+                authority,
+            },
+        );
     }
 
     /// Refuses a right that the creator of one of these tags withholds from `id`.

@@ -9,6 +9,8 @@ pub mod quota {
     pub const TAGS: usize = 1024;
     /// Regions.
     pub const REGIONS: usize = 256;
+    /// The regions that one instance has mapped, destroyed ones included.
+    pub const MAPPINGS: usize = 1 << 16;
     /// The sizes of those regions together.
     pub const REGION_BYTES: usize = 16 << 30;
     /// Instances that run, or have not been joined.
@@ -19,6 +21,11 @@ pub mod quota {
     pub const PROGRAM_BYTES: usize = 512 << 20;
     /// Communicators.
     pub const COMMUNICATORS: usize = 64;
+    /// Streams that the monitor relays.
+    pub const STREAMS: usize = 256;
+    /// The host's communicators with one end closed and the other never opened, and the bytes of their messages.
+    /// Past either, the oldest is dropped.
+    pub const UNCLAIMED: (usize, usize) = (1024, 64 << 20);
     /// Messages that wait at one end of a communicator.
     pub const MESSAGES: usize = 256;
     /// The sizes of those messages together, with each label that they were sent under.

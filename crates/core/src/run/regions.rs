@@ -94,6 +94,30 @@ impl Regions {
         }
     }
 
+    pub fn is_destroyed(&self, region: usize) -> bool {
+        self.made.get(&region).is_some_and(|made| made.destroyed)
+    }
+
+    /// The destroyed regions that an instance has mapped.
+    pub fn destroyed_of<'a>(
+        &'a self,
+        instances: &'a Instances,
+        id: InstanceId,
+    ) -> impl Iterator<Item = usize> {
+        let held = instances
+            .live(id)
+            .into_iter()
+            .flat_map(|live| live.regions.keys());
+        held.copied().filter(|region| self.is_destroyed(*region))
+    }
+
+    /// Takes an instance's word that it has unmapped a destroyed region.
+    pub fn unmap(&self, instances: &mut Instances, id: InstanceId, region: usize) {
+        if let Some(made) = self.made.get(&region).filter(|made| made.destroyed) {
+            instances.unmap_region(id, region, &made.object);
+        }
+    }
+
     /// The tags and categories of those that were made at run time.
     pub(super) fn members(&self) -> impl Iterator<Item = Member> {
         self.made
@@ -130,8 +154,16 @@ impl Regions {
         }
         self.rules
             .may_access(creator, Mode::Send, Party::Object(&object), "the region")?;
-        let sizes = self.made.values().filter(|made| made.domain == domain);
-        let sizes = sizes.map(|made| made.size).chain([size]);
+        // Another domain's mapping of a destroyed one must not use up the creator's quota.
+        let is_held = |index: usize| {
+            instances
+                .holders(index)
+                .any(|(_, live, _)| live.context.domain() == domain)
+        };
+        let own = self.made.iter().filter(|(index, made)| {
+            domain.is_some() && made.domain == domain && (!made.destroyed || is_held(**index))
+        });
+        let sizes = own.map(|(_, made)| made.size).chain([size]);
         self.rules
             .within(domain, sizes.clone().count(), quota::REGIONS, "regions")?;
         let total = sizes.fold(0, usize::saturating_add);
@@ -171,6 +203,9 @@ impl Regions {
         id: InstanceId,
         region: usize,
     ) -> Right {
+        if self.is_destroyed(region) {
+            return Right::None;
+        }
         // Usually the graph gives no right, and then no refusal has to be worded.
         let most = instances.context(id).map_or(Right::None, |context| {
             self.max_right(context.domain(), region)
@@ -208,6 +243,12 @@ impl Regions {
             if made.destroyed {
                 return denied("it was destroyed");
             }
+            self.rules.within(
+                domain,
+                instances.live(id)?.regions.len(),
+                quota::MAPPINGS,
+                "mapped regions",
+            )?;
             names.within_ceilings(id, &made.object.tags, right)?;
             agree(&tenants::bindings(&self.rules.flows, this), &made.params)?;
             let mut writers = made.writers.iter().filter(|(_, only)| **only != Some(id));

@@ -12,6 +12,7 @@ use crate::models::levels::Level;
 use crate::models::tags::Tag;
 use crate::models::{Label, Verdict, categories};
 use crate::origin::{Name, Spanned};
+use crate::spec::Selection;
 
 /// Categories that are owned and capabilities, written as in a policy: `c`, `t+`, `t-`.
 pub type Privileges = Vec<String>;
@@ -155,6 +156,35 @@ impl Rules {
     pub fn may_join(&self, parent: &SecurityContext, child: &SecurityContext) -> Outcome {
         let what = format!("cannot join {}", self.noun(child.domain()));
         (self.may_exchange(parent, Mode::Read, child)).map_err(prefixed(what))
+    }
+
+    /// Whether a parent may have a child's standard streams while that runs. Like a channel, they then have a
+    /// say in both labels.
+    ///
+    /// # Errors
+    /// Unless data may move both ways.
+    pub fn may_pipe(&self, parent: &SecurityContext, child: &SecurityContext) -> Outcome {
+        let what = format!("cannot have the streams of {}", self.noun(child.domain()));
+        (self.may_exchange(parent, Mode::Both, child)).map_err(prefixed(what))
+    }
+
+    /// Whether an instance may read the message of its callee's panic. Nobody has reviewed what that quotes,
+    /// so it does not leave a domain that is trusted to filter.
+    pub fn may_see_panic(&self, caller: &SecurityContext, callee: &SecurityContext) -> bool {
+        let mut trusted = self
+            .flows
+            .claims
+            .iter()
+            .flat_map(|claim| &claim.except_through);
+        let is_trusted = trusted.any(|node| {
+            callee
+                .domain()
+                .is_some_and(|domain| *node == Selection::Domain(domain))
+        });
+        caller.domain().is_none()
+            || !is_trusted
+                && self.describe(callee).1.is_empty()
+                && self.may_pass(callee, caller).is_ok()
     }
 
     pub(super) fn labels(

@@ -98,6 +98,8 @@ pub struct Files {
     /// Reading includes listing and running. Writing includes reading, creating and removing.
     pub mode: Mode,
     pub opened: Opened,
+    /// The positions of the entries to which such a file may be passed. With any, that is the domain's only way to it.
+    pub passed_to: Vec<usize>,
     /// Whether it may be missing, and then grants nothing.
     pub optional: bool,
     /// The holes that a domain could undo, which the proof therefore ignores. `Flows::new` finds them.
@@ -123,6 +125,8 @@ pub enum Stream {
     Terminal,
     /// Whoever spawned the instance, one way.
     Spawner,
+    /// A pipe whose lines become the host's events.
+    ToHost,
     /// The pipe that other domains write into.
     FromPipe,
     /// The pipe into the domain at this position.

@@ -30,7 +30,7 @@ use crate::net::Endpoint;
 use crate::origin::{Name, Span, Spanned};
 use crate::paths::{Folders, PathTree, Subtree};
 
-/// The most instances that run at once.
+/// The most instances that run at once, unless the policy says otherwise.
 pub const MAX_INSTANCES: usize = 1_000;
 
 #[derive(Debug, Clone)]
@@ -40,6 +40,8 @@ pub struct Spec {
     /// Where the policy declares the program that embeds the monitor, if it does.
     pub host: Option<Span>,
     pub claims: Vec<Claim>,
+    /// The most instances that run at once.
+    pub max_instances: usize,
     /// The labels of all of those, and who may call, spawn and control whom.
     pub parties: Parties,
     pub vocabulary: Vocabulary,
@@ -73,6 +75,7 @@ pub struct Domain {
     /// How many start with the run. With none, it starts on demand.
     pub instances: usize,
     pub recycle: Recycle,
+    pub keyed: Option<Keyed>,
     /// Whether an instance is ended after some wall or CPU time.
     pub has_time_limit: bool,
     /// The parameters that each instance is started with.
@@ -81,6 +84,13 @@ pub struct Domain {
     pub tenants: Vec<(Tag, String)>,
     /// Those of its capabilities that are for every tenant of their family.
     pub for_all_tenants: Set<Capability>,
+}
+
+/// That a spawner may keep one warm instance for each value of the domain's parameter.
+#[derive(Debug, Clone, Copy)]
+pub struct Keyed {
+    pub idle: Duration,
+    pub max_instances: usize,
 }
 
 /// When an instance makes way for a clean one. Until then it has one caller.

@@ -48,6 +48,8 @@ pub enum Via {
     Host,
     /// An endpoint with no labels of its own is part of the network.
     Net,
+    /// A file that a caller passes, under a grant with `passed_to`.
+    Passed,
 }
 
 impl Via {
@@ -76,6 +78,7 @@ impl Via {
             Self::Scratch => "scratch",
             Self::Host => "host",
             Self::Net => "net",
+            Self::Passed => "passed_to",
         }
     }
 }

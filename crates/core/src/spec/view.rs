@@ -46,7 +46,9 @@ impl Spec {
                 let stated = &self.domains[domain];
                 let exposed = match &stated.grants[grant].resource {
                     Resource::Files(files)
-                        if stated.view.is_some() && files.opened != Opened::OnRequest =>
+                        if stated.view.is_some()
+                            && files.opened != Opened::OnRequest
+                            && files.passed_to.is_empty() =>
                     {
                         let holes = files.tree.holes.iter();
                         Vec::from_iter(
@@ -101,7 +103,9 @@ impl Spec {
 impl Files {
     /// Whether Landlock lets the domain write it.
     pub fn is_written(&self) -> bool {
-        self.mode.moves(Direction::Out) && self.opened != Opened::OnRequest
+        self.mode.moves(Direction::Out)
+            && self.opened != Opened::OnRequest
+            && self.passed_to.is_empty()
     }
 
     /// The holes that a proof may count on.

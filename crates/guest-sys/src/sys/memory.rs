@@ -11,10 +11,11 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::sync::{Arc, Weak};
 
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous};
 use nix::sys::stat::{Mode, fchmod, fstat};
 
 /// Creates `len` bytes of zeroed shared memory that nobody can resize, seal further, or reopen
@@ -44,8 +45,19 @@ pub struct Mapping {
     base: NonNull<u8>,
     len: usize,
     writable: bool,
-    /// Whether it stays mapped for the life of the process.
-    permanent: bool,
+    /// Absent if it stays mapped for the life of the process.
+    pages: Option<Arc<Pages>>,
+}
+
+/// Addresses that are unmapped with the last [`Mapping`] of them.
+#[derive(Debug)]
+struct Pages(Range<usize>);
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: every reference into them borrows a `Mapping`, and none is left.
+        unsafe { libc::munmap(ptr::with_exposed_provenance_mut(self.0.start), self.0.len()) };
+    }
 }
 
 // SAFETY: the mapping belongs to no thread.
@@ -78,12 +90,16 @@ impl Mapping {
         let mut flags = MapFlags::MAP_SHARED;
         flags.set(MapFlags::MAP_FIXED, address.is_some());
         // SAFETY: the caller vouches for the address.
-        let base = unsafe { mmap(address, length, protection, flags, memory, 0) }?.cast();
+        let base: NonNull<u8> =
+            unsafe { mmap(address, length, protection, flags, memory, 0) }?.cast();
+        let start = base.as_ptr().expose_provenance();
         Ok(Self {
             base,
             len,
             writable,
-            permanent: address.is_some(),
+            pages: address
+                .is_none()
+                .then(|| Arc::new(Pages(start..start + len))),
         })
     }
 
@@ -191,15 +207,6 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        if !self.permanent {
-            // SAFETY: every reference into the mapping borrows `self`.
-            let _ = unsafe { munmap(self.base.cast(), self.len) };
-        }
-    }
-}
-
 fn transfer(call: impl Fn() -> isize) -> io::Result<usize> {
     loop {
         match nix::Error::result(call()) {
@@ -229,6 +236,8 @@ pub struct Window {
     reserved: Range<usize>,
     /// By address, the length of each mapping and whether it is writable.
     mapped: BTreeMap<usize, (usize, bool)>,
+    /// Those of them that lie beyond the window, and so do not last.
+    beyond: BTreeMap<usize, Weak<Pages>>,
 }
 
 impl Window {
@@ -237,6 +246,7 @@ impl Window {
         reserve(&addresses).map(|()| Self {
             reserved: addresses,
             mapped: BTreeMap::new(),
+            beyond: BTreeMap::new(),
         })
     }
 
@@ -255,7 +265,7 @@ impl Window {
         self.add(address, memory, len, writable)
     }
 
-    /// The same, also at addresses beyond the window that are not in use.
+    /// The same, also at addresses beyond the window that are not in use. Those are unmapped with the last mapping of them.
     pub fn add(
         &mut self,
         address: usize,
@@ -265,17 +275,31 @@ impl Window {
     ) -> io::Result<Mapping> {
         let taken = || io::Error::other("a region's addresses are taken");
         let end = address.checked_add(len).ok_or_else(taken)?;
+        self.beyond
+            .retain(|start, pages| pages.strong_count() > 0 || self.mapped.remove(start).is_none());
+        // Held from here, so that the old mapping cannot be unmapped beneath the new one.
+        let mut pages = self
+            .beyond
+            .get(&address)
+            .map(|old| old.upgrade().ok_or_else(taken))
+            .transpose()?;
         let below = self.mapped.range(..end).next_back();
         match below.filter(|(start, (len, _))| *start + len > address) {
             Some(old) if writable && old == (&address, &(len, false)) => {}
             Some(_) => return Err(taken()),
             None if self.reserved.start <= address && end <= self.reserved.end => {}
-            None => reserve(&(address..end))?,
+            None => {
+                reserve(&(address..end))?;
+                pages = Some(Arc::new(Pages(address..end)));
+            }
         }
         // SAFETY: the range is reserved and unused, or else shared memory that others may change
         // at any moment anyway, and that stays readable.
-        let mapping =
+        let mut mapping =
             unsafe { Mapping::map(NonZeroUsize::new(address), memory.as_fd(), len, writable) }?;
+        self.beyond
+            .extend(pages.iter().map(|pages| (address, Arc::downgrade(pages))));
+        mapping.pages = pages;
         self.mapped.insert(address, (len, writable));
         Ok(mapping)
     }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use difc_guest_sys::wire::{MAX_SECRET, MAX_USER, Reply, Request};
 
-use super::Pool;
 use crate::control::unexpected;
 use crate::{Client, Error, Result};
 
@@ -41,32 +40,30 @@ impl Client {
     #[cold]
     pub(super) fn authenticate(&self, entry: &str) -> Result<()> {
         let admitted = self.ask_permit(entry)?.read_exact(&mut [0]);
-        admitted.map_err(|_| self.pool.refused(entry))
+        admitted.map_err(|_| self.refused(entry))
     }
 
     /// Gives a socket that gets one byte if the call is permitted, and is closed either way.
     pub(super) fn ask_permit(&self, entry: &str) -> Result<UnixStream> {
         let Credentials { user, secret } = &*self.credentials.clone().unwrap_or_default();
         if user.len() > MAX_USER || user.contains(char::is_control) || secret.len() > MAX_SECRET {
-            return Err(self.pool.refused(entry));
+            return Err(self.refused(entry));
         }
-        let domain = self.pool.domain.clone();
+        let domain = self.pool()?.domain.clone();
         let request = Request::Authenticate {
             domain: domain.clone(),
             entry: entry.to_owned(),
             user: user.clone(),
             secret: secret.clone(),
         };
-        match self.pool.regions.control.ask(&request)? {
+        match self.pool()?.regions.control.ask(&request)? {
             (Reply::NotYet, _) => Err(Error::Busy { domain }),
             (_, mut fds) => fds.pop().map(Into::into).ok_or_else(unexpected),
         }
     }
-}
 
-impl Pool {
     pub(super) fn refused(&self, entry: &str) -> Error {
-        let (domain, entry) = (self.domain.clone(), entry.to_owned());
-        Error::Refused { domain, entry }
+        self.pool()
+            .map_or_else(|error| error, |pool| Error::refused(&pool.domain, entry))
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use difc_guest_sys::wire::{Reply, Request};
 
+use super::client::Callee;
 use super::lane::State;
 use super::pool::{Lease, Pool};
 use crate::{Client, Error, Result};
@@ -29,9 +30,11 @@ impl Client {
     /// dropped. If the domain has `recycle`, no other caller's does either, and the instance is
     /// then replaced by a clean one. Once the instance has ended, calls fail with [`Error::Gone`].
     pub fn session(&self) -> Result<Self> {
+        let Ok(pool) = self.pool() else {
+            return Ok(self.clone());
+        };
         loop {
-            let lane = self.pool.try_lease().map_or_else(|| self.queue(), Ok)?;
-            if let Some(session) = self.hold(lane)? {
+            if let Some(session) = self.hold(self.lease(pool)?)? {
                 return Ok(session);
             }
         }
@@ -44,21 +47,21 @@ impl Client {
             return Ok(None);
         }
         let hold = Hold {
-            parent: Arc::clone(&self.pool),
+            parent: Arc::clone(self.pool()?),
             slot: lane.slot,
             instance: lane.peer.instance,
             has_passed: AtomicBool::new(false),
         };
-        let pool = Arc::new(Pool::of_session(hold, lane));
+        let callee = Callee::Remote(Arc::new(Pool::of_session(hold, lane)));
         Ok(Some(Self {
-            pool,
+            callee,
             ..self.clone()
         }))
     }
 
     /// The id of the instance that a [session](Self::session) holds. `None` for other clients.
     pub fn instance(&self) -> Option<u64> {
-        self.pool.hold.as_ref().map(|hold| hold.instance)
+        self.pool().ok()?.hold.as_ref().map(|hold| hold.instance)
     }
 
     /// Passes a copy of an accepted TCP connection to the instance that this session holds, for a
@@ -69,16 +72,15 @@ impl Client {
     /// connection's local port in its `accept`. [`Error::Gone`] if the instance has ended.
     pub fn pass(&self, connection: impl AsFd) -> Result<()> {
         let not_held = || Error::Denied("only a session can pass a connection".into());
-        let hold = self.pool.hold.as_ref().ok_or_else(not_held)?;
+        let pool = self.pool()?;
+        let hold = pool.hold.as_ref().ok_or_else(not_held)?;
         let request = Request::Pass {
             instance: hold.instance,
         };
         let fds = [connection.as_fd().try_clone_to_owned()?];
         hold.has_passed.store(true, Ordering::Relaxed);
-        match self.pool.regions.control.exchange(Some(&request), &fds)?.0 {
-            Reply::Gone => Err(Error::Gone {
-                domain: self.pool.domain.clone(),
-            }),
+        match pool.regions.control.exchange(Some(&request), &fds)?.0 {
+            Reply::Gone => Err(Error::gone(&pool.domain, None)),
             _ => Ok(()),
         }
     }

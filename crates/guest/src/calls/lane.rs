@@ -15,7 +15,11 @@ pub(super) struct Lane {
     pub(super) end: CallerEnd,
     pub(super) peer: Arc<Peer>,
     pub(super) slot: u32,
+    /// Such an instance gets no call after one that was late, as its lane would hear too late that it has been condemned.
+    pub(super) is_keyed: bool,
     pub(super) state: State,
+    /// Whether the monitor has yet to be told that the call is overdue.
+    pub(super) is_unreported: bool,
     waiter: Waiter,
 }
 
@@ -26,7 +30,7 @@ pub(super) enum State {
     Answered,
     /// It has to be answered by this time.
     Due(Duration),
-    /// It has missed that time, and the monitor has been told.
+    /// It has missed that time.
     Overdue,
     /// The instance has ended.
     Cut,
@@ -38,7 +42,9 @@ impl Lane {
             end,
             peer,
             slot,
+            is_keyed: false,
             state: State::Answered,
+            is_unreported: false,
             waiter: Waiter::default(),
         }
     }
@@ -66,19 +72,29 @@ impl Lane {
 
     /// Sleeps until there is news, at most for `timeout`, and brings the state up to date.
     pub(super) fn update(&mut self, timeout: Duration) -> Result<()> {
+        if !self.is_unreported {
+            self.look(timeout)?;
+        }
+        if self.is_unreported {
+            self.peer.report_overdue()?;
+            self.is_unreported = false;
+        }
+        Ok(())
+    }
+
+    /// The same, but that it leaves a call that is overdue to be reported.
+    pub(super) fn look(&mut self, timeout: Duration) -> Result<()> {
         // An instance that was late may have been condemned for it, whatever it has said since.
         let late = self.state == State::Overdue;
-        let cut = (late || !self.end.answered()) && self.end.sleep(timeout)?;
+        let cut =
+            late && self.is_keyed || (late || !self.end.answered()) && self.end.sleep(timeout)?;
         if self.end.answered() && !(late && cut) {
             self.end.rise();
             self.state = State::Answered;
         } else if cut {
             self.state = State::Cut;
         } else if self.remaining() == Some(Duration::ZERO) {
-            self.state = State::Overdue;
-            self.peer.regions.control.ask(&Request::Overdue {
-                instance: self.peer.instance,
-            })?;
+            (self.state, self.is_unreported) = (State::Overdue, true);
         }
         Ok(())
     }

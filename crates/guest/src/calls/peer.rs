@@ -11,6 +11,8 @@ use crate::control::unexpected;
 use crate::memory::Regions;
 use crate::{Error, Identity, Region, Result, lock};
 
+const REMEMBERED_RIGHTS: usize = 256;
+
 #[derive(Debug)]
 pub(crate) struct Peer {
     pub(crate) regions: Arc<Regions>,
@@ -57,6 +59,15 @@ impl Peer {
         act()
     }
 
+    pub(super) fn report_overdue(&self) -> Result<()> {
+        self.regions
+            .control
+            .ask(&Request::Overdue {
+                instance: self.instance,
+            })
+            .map(drop)
+    }
+
     /// Uses up the peer's permit for `entry`. False if it has none.
     #[cold]
     pub(super) fn redeem(&self, entry: &str) -> bool {
@@ -79,8 +90,10 @@ impl Peer {
     /// its last answer was less than what is `hoped` for.
     pub(crate) fn right(&self, region: &Region, hoped: Right) -> Result<Right> {
         let (peer, region) = (self.instance, region.info().index);
-        let mut rights = lock(&self.rights);
-        if let Some(right) = rights.get(&region).filter(|right| **right >= hoped) {
+        if let Some(right) = lock(&self.rights)
+            .get(&region)
+            .filter(|right| **right >= hoped)
+        {
             return Ok(*right);
         }
         match self
@@ -90,6 +103,11 @@ impl Peer {
             .0
         {
             Reply::Right(right) => {
+                let mut rights = lock(&self.rights);
+                // Regions come and go, and the oldest has the lowest index.
+                if rights.len() >= REMEMBERED_RIGHTS {
+                    rights.pop_first();
+                }
                 rights.insert(region, right);
                 Ok(right)
             }
@@ -144,12 +162,14 @@ impl Caller {
     /// What the caller itself may do to all of the `len` bytes at `address`. Ask before you act on
     /// a raw pointer from it; a [`Buffer`](crate::Buffer) has been checked already.
     ///
-    /// The answer is [`Right::None`] outside the regions that this domain may read.
+    /// The answer is [`Right::None`] outside the regions that this domain may read. The region then stays mapped
+    /// even if it is destroyed, since nothing tells when the pointer is no longer used.
     pub fn right_to<T>(&self, address: *const T, len: usize) -> Result<Right> {
         let region = match self.0.regions.at(address.addr()) {
             Err(Error::BadAddress) => return Ok(Right::None),
             region => region?,
         };
+        region.set_kept(true);
         let room = region.size() - (address.addr() - region.info().address);
         if len <= room {
             self.0.right(&region, Right::Read)

@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use difc_guest_sys::channel::{self, CalleeEnd, Envelope, outcome};
+use difc_guest_sys::run::Attached;
 use difc_guest_sys::status::Status;
 use difc_guest_sys::sys::template::{exit, flush_streams};
 use difc_guest_sys::wait::{Waiter, now};
 use difc_guest_sys::wire::{Entry, Notice, Recycle, Reply, Request};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 
-use super::Peer;
+use super::{Peer, attachments};
 use crate::Result;
 use crate::control::unexpected;
 use crate::memory::Regions;
@@ -58,6 +59,7 @@ pub enum Rejection {
 /// It fails at once if the policy declares an entry that `service` lacks, or gives one another
 /// level. A panic in an entry passes through, and so ends the instance.
 pub fn serve(service: impl Service) -> Result<()> {
+    crate::panics::report_panics();
     for (entry, level) in service.levels() {
         expect_level(entry, level)?;
     }
@@ -88,6 +90,8 @@ struct Link {
     /// What the monitor lets this channel enter, each with its index in the service.
     entries: Vec<(Entry, Option<usize>)>,
     called_since_glance: bool,
+    /// The keys of the streams in its last reply.
+    attached: Vec<u64>,
 }
 
 struct Server<S> {
@@ -207,7 +211,14 @@ impl<S: Service> Server<S> {
 
     #[inline]
     fn enter(&mut self, link: usize, envelope: &Envelope) -> u16 {
-        let link = &self.hot[link];
+        let (link, control) = (&mut self.hot[link], &self.regions.control);
+        // A caller that gave up has left them waiting, and their writers with them.
+        while let Some(key) = link.attached.pop() {
+            control.tell(&Request::Detach {
+                peer: link.peer.instance,
+                key,
+            });
+        }
         let Some((entry, Some(method))) = link.entries.get(usize::from(envelope.code)) else {
             return outcome::DENIED;
         };
@@ -224,9 +235,17 @@ impl<S: Service> Server<S> {
             return outcome::DENIED;
         }
         self.reply.clear();
-        let result = link
-            .peer
-            .enter(|| self.service.call(*method, &self.request, &mut self.reply));
+        let (mut result, attached) = attachments::collect(|| {
+            link.peer
+                .enter(|| self.service.call(*method, &self.request, &mut self.reply))
+        });
+        for attachment in attached {
+            link.attached.push(attachment.key);
+            let is_stream = matches!(attachment.kind, Attached::Reader | Attached::Writer);
+            if !is_stream || attachment.send(control, link.peer.instance, "").is_err() {
+                result = Err(Rejection::BadResult);
+            }
+        }
         if entry.needs_auth {
             link.peer.forget_user();
         }
@@ -303,6 +322,7 @@ impl<S: Service> Server<S> {
                         .map(|entry| (entry.clone(), method(entry)))
                         .collect(),
                     called_since_glance: true,
+                    attached: Vec::new(),
                 });
                 // A recycled instance gets no other caller, and later news rings the bell again.
                 self.has_news = self.recycle == Recycle::Never;
@@ -313,7 +333,10 @@ impl<S: Service> Server<S> {
                 self.answer_round()?;
                 self.status.set_probed(probe);
             }
-            Some(Notice::Done) => return Ok(true),
+            Some(Notice::Done) => {
+                self.listen(EpollTimeout::ZERO)?;
+                return self.answer_round().map(|()| true);
+            }
         }
         Ok(false)
     }

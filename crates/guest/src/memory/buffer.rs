@@ -9,7 +9,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Loan;
-use crate::calls::Peer;
+use crate::calls::attachments::{self, Got, Want};
 use crate::{Error, Region, Result, Right};
 
 /// A range of bytes in a [`Region`]. As an argument or result of a call, it passes them without a
@@ -248,14 +248,15 @@ impl Buffer {
     }
 
     /// Checks a peer's claim to a range of addresses.
-    fn from_peer(peer: &Peer, address: usize, len: usize, claimed: Right) -> Result<Self> {
-        let region = peer.regions.at(address)?;
-        let right = claimed
-            .min(region.right())
-            .min(peer.right(&region, claimed)?);
+    fn from_peer(address: usize, len: usize, claimed: Right) -> Result<Self> {
+        let Got::Memory(region, right) = attachments::resolve(Want::Memory(address, claimed))?
+        else {
+            return Err(Error::BadAddress);
+        };
         region.mapping(right, Right::Read)?;
-        let mut buffer = Self::new(Region::clone(&region), 0, region.size(), right);
-        buffer.offset = buffer.locate(address - region.info().address, len)?;
+        let (size, offset) = (region.size(), address - region.info().address);
+        let mut buffer = Self::new(region, 0, size, right);
+        buffer.offset = buffer.locate(offset, len)?;
         (buffer.len, buffer.origin) = (len, Origin::Peer);
         Ok(buffer)
     }
@@ -284,7 +285,6 @@ impl<'de> Deserialize<'de> for Buffer {
         } else {
             Right::Read
         };
-        let peer = Peer::current().ok_or_else(|| D::Error::custom("a buffer outside a call"))?;
-        Self::from_peer(&peer, address, len, claimed).map_err(D::Error::custom)
+        Self::from_peer(address, len, claimed).map_err(D::Error::custom)
     }
 }

@@ -87,7 +87,9 @@ impl Abandoned {
         self.exist.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn add(&self, loan: Loan, callee: u64, receipt: Receipt, is_at_work: IsAtWork<'_>) {
+    /// Says whether a review is due. A process that never allocates again would otherwise keep those of dead callees for good.
+    #[must_use]
+    pub(crate) fn add(&self, loan: Loan, callee: u64, receipt: Receipt) -> bool {
         let mut state = lock(&self.state);
         state.calls.retain(|call| !call.receipt.is_answered());
         state.calls.push(AbandonedCall {
@@ -96,12 +98,7 @@ impl Abandoned {
             receipt,
         });
         self.exist.store(true, Ordering::Relaxed);
-        let count = state.calls.len();
-        drop(state);
-        // A process that never allocates again would otherwise keep those of dead callees for good.
-        if count >= 16 && count.is_power_of_two() {
-            self.review(is_at_work);
-        }
+        state.calls.len() >= 16 && state.calls.len().is_power_of_two()
     }
 
     /// Releases the loans of the calls that have ended.

@@ -3,6 +3,7 @@
 mod arena;
 mod block;
 mod buffer;
+mod claims;
 mod loan;
 mod lock;
 mod region;

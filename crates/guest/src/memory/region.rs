@@ -5,12 +5,14 @@ use std::mem;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use difc_guest_sys::sys::memory::Mapping;
 use difc_guest_sys::wire::{Label, RegionInfo, Reply, Request, Right};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::arena::{Arena, Supply};
+use super::claims::Claims;
 use crate::control::{Control, unexpected};
 use crate::{Block, Buffer, Error, Result};
 
@@ -35,9 +37,26 @@ pub struct Region(Arc<Shared>);
 struct Shared {
     info: RegionInfo,
     mapping: Option<Mapping>,
-    /// Unlocked by a plain store. It is held for a few instructions, unless the arena is resized.
+    /// Unlocked by a plain store. It is held for a few instructions, and never while the monitor is asked.
     heap: SpinMutex<Heap, spin::Yield>,
     control: Arc<Control>,
+    /// Declared after `mapping`, and so dropped after it.
+    tenure: Option<Arc<Tenure>>,
+}
+
+/// This process's hold on a region that was made at run time. Its mappings with either right share one.
+#[derive(Debug)]
+pub(super) struct Tenure {
+    pub(super) control: Arc<Control>,
+    pub(super) index: usize,
+    /// Whether a raw pointer into it may be in use, so that it has to stay mapped.
+    pub(super) is_kept: AtomicBool,
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        self.control.tell(&Request::Unmapped { region: self.index });
+    }
 }
 
 #[derive(Default)]
@@ -59,10 +78,10 @@ struct Pins {
 
 impl Heap {
     #[inline]
-    fn alloc(&mut self, len: usize, region: &Region) -> Result<usize> {
+    fn alloc(&mut self, len: usize, region: &Region, supply: &impl Supply) -> Result<usize> {
         region.mapping(region.right(), Right::ReadWrite)?;
         let new = || Box::new(Arena::new(region.size()));
-        let offset = self.arena.get_or_insert_with(new).alloc(len, region)?;
+        let offset = self.arena.get_or_insert_with(new).alloc(len, supply)?;
         offset.ok_or_else(|| region.full())
     }
 
@@ -92,12 +111,33 @@ impl Heap {
 
 impl Region {
     pub(crate) fn new(control: Arc<Control>, info: RegionInfo, mapping: Option<Mapping>) -> Self {
+        Self::held(control, info, mapping, None)
+    }
+
+    pub(super) fn held(
+        control: Arc<Control>,
+        info: RegionInfo,
+        mapping: Option<Mapping>,
+        tenure: Option<Arc<Tenure>>,
+    ) -> Self {
         Self(Arc::new(Shared {
             info,
             mapping,
+            tenure,
             heap: SpinMutex::default(),
             control,
         }))
+    }
+
+    pub(super) fn tenure(&self) -> Option<&Arc<Tenure>> {
+        self.0.tenure.as_ref()
+    }
+
+    /// Sets whether it stays mapped once it is destroyed and has no handle.
+    #[doc(hidden)]
+    pub fn set_kept(&self, is_kept: bool) {
+        self.tenure()
+            .inspect(|tenure| tenure.is_kept.store(is_kept, Ordering::Relaxed));
     }
 
     /// Its name.
@@ -157,7 +197,13 @@ impl Region {
     fn allocate(&self, len: usize) -> Result<(SpinMutexGuard<'_, Heap>, usize)> {
         let attempt = || {
             let mut heap = self.0.heap.lock();
-            heap.alloc(len, self).map(|offset| (heap, offset))
+            match heap.alloc(len, self, self) {
+                Ok(offset) => Ok((heap, offset)),
+                Err(_) => {
+                    drop(heap);
+                    self.grow(len)
+                }
+            }
         };
         let control = self.control();
         control.check_owner()?;
@@ -171,6 +217,22 @@ impl Region {
             control.abandoned.review(&|it| control.is_at_work(it));
             attempt()
         })
+    }
+
+    /// Allocates with more units. Each claim that the arena comes to is made with the heap unlocked, and then it tries again.
+    #[cold]
+    fn grow(&self, len: usize) -> Result<(SpinMutexGuard<'_, Heap>, usize)> {
+        let mut claims = Claims::new(self);
+        loop {
+            let mut heap = self.0.heap.lock();
+            match heap.alloc(len, self, &claims) {
+                Ok(offset) => return Ok((heap, offset)),
+                Err(error) => {
+                    drop(heap);
+                    claims.make_next(error)?;
+                }
+            }
+        }
     }
 
     /// Allocates `len` zeroed bytes.
@@ -303,21 +365,11 @@ impl Region {
     }
 }
 
+/// It makes no claim, which is for [`Claims`] to do.
 impl Supply for Region {
-    fn claim(&self, need: usize, want: usize) -> Result<Option<Range<usize>>> {
-        match self
-            .0
-            .control
-            .ask(&Request::Claim {
-                region: self.0.info.index,
-                need,
-                want,
-            })?
-            .0
-        {
-            Reply::Claimed(units) => Ok(units),
-            _ => Err(unexpected()),
-        }
+    #[inline]
+    fn claim(&self, _: usize, _: usize) -> Result<Option<Range<usize>>> {
+        Err(Error::BadAddress)
     }
 
     fn release(&self, units: Range<usize>) {

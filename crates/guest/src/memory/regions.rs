@@ -9,15 +9,18 @@ use difc_guest_sys::run;
 use difc_guest_sys::sys::memory::{Mapping, Window};
 use difc_guest_sys::wire::{Reply, Request, Right};
 
+use super::region::Tenure;
 use super::{Loan, report_violations};
 use crate::control::{Control, unexpected};
-use crate::{Error, Region, Result, lock};
+use crate::{Error, Region, Result, background, lock};
 
 #[derive(Debug)]
 pub(crate) struct Regions {
     pub(crate) control: Arc<Control>,
     table: OnceLock<Table>,
     later: Mutex<Later>,
+    /// Held from asking for a region until it is mapped, and while destroyed ones are forgotten.
+    fetching: Mutex<()>,
     /// The end of the highest region that is known.
     watched: AtomicUsize,
 }
@@ -49,6 +52,7 @@ impl Regions {
                 window: Some(window),
                 ..Later::default()
             }),
+            fetching: Mutex::default(),
             watched: control.window.end.into(),
             control,
         })
@@ -60,6 +64,7 @@ impl Regions {
             control: Arc::new(control),
             table: OnceLock::new(),
             later: Mutex::default(),
+            fetching: Mutex::default(),
             watched: 0.into(),
         }
     }
@@ -94,9 +99,11 @@ impl Regions {
     }
 
     pub(crate) fn named(&self, name: &str) -> Result<Region> {
-        // A lesser right may have grown with a change of label, which only the monitor knows.
-        let known = self.known(&lock(&self.later), name)?;
-        if let Some(region) = known.filter(|region| region.right() == Right::ReadWrite) {
+        // Only the monitor knows whether a lesser right has grown with a change of label, or a region has been destroyed.
+        if let Some(region) = self
+            .known(name)?
+            .filter(|region| region.right() == Right::ReadWrite && region.tenure().is_none())
+        {
             return Ok(region);
         }
         let name = name.to_owned();
@@ -104,25 +111,30 @@ impl Regions {
             .ok_or_else(unexpected)
     }
 
-    fn known(&self, later: &Later, name: &str) -> Result<Option<Region>> {
+    fn known(&self, name: &str) -> Result<Option<Region>> {
         let first = self.table()?.by_name.get(name);
-        Ok(later.by_name.get(name).or(first).cloned())
+        Ok(lock(&self.later).by_name.get(name).or(first).cloned())
     }
 
     /// Asks for a region and maps it, unless it is mapped with that right already.
     pub(crate) fn fetch(&self, request: &Request) -> Result<Option<Region>> {
-        let mut later = lock(&self.later);
+        background::may_wait()?;
+        let turn = lock(&self.fetching);
         let (Reply::Region(info), mut fds) = self.control.ask(request)? else {
             return Ok(None);
         };
-        let known = self.known(&later, &info.name)?;
-        if let Some(region) = known.filter(|region| region.right() >= info.right) {
-            return Ok(Some(region));
+        let known = self.known(&info.name)?;
+        if known
+            .as_ref()
+            .is_some_and(|region| region.right() >= info.right)
+        {
+            return Ok(known);
         }
         let Some(memory) = fds.pop() else {
             return Ok(Some(Region::new(self.control.clone(), info, None)));
         };
         let writable = info.right == Right::ReadWrite;
+        let mut later = lock(&self.later);
         let mapping = match &mut later.window {
             Some(window) => {
                 report_violations()?;
@@ -131,12 +143,50 @@ impl Regions {
             }
             None => Mapping::new(memory, info.len, writable)?,
         };
-        let region = Region::new(self.control.clone(), info, Some(mapping));
+        let new = || {
+            Arc::new(Tenure {
+                control: self.control.clone(),
+                index: info.index,
+                is_kept: false.into(),
+            })
+        };
+        let tenure = info.name.starts_with('#').then(|| {
+            known
+                .and_then(|known| known.tenure().cloned())
+                .unwrap_or_else(new)
+        });
+        let region = Region::held(self.control.clone(), info, Some(mapping), tenure);
         later.by_name.insert(region.name().into(), region.clone());
         later
             .by_address
             .insert(region.info().address, region.clone());
+        drop((later, turn));
+        // Nothing tells a process that a region is destroyed, so each that it maps makes it ask.
+        if region.tenure().is_some() {
+            self.forget_destroyed()?;
+        }
         Ok(Some(region))
+    }
+
+    /// Lets the destroyed regions be unmapped with their last handles.
+    pub(crate) fn forget_destroyed(&self) -> Result<()> {
+        let _turn = lock(&self.fetching);
+        let (Reply::Destroyed(destroyed), _) = self.control.ask(&Request::Destroyed)? else {
+            return Err(unexpected());
+        };
+        let is_over = |region: &Region| {
+            region.tenure().is_some_and(|tenure| {
+                destroyed.binary_search(&tenure.index).is_ok()
+                    && !tenure.is_kept.load(Ordering::Relaxed)
+            })
+        };
+        let mut later = lock(&self.later);
+        let over = Vec::from_iter(later.by_name.extract_if(|_, region| is_over(region)));
+        later.by_address.retain(|_, region| !is_over(region));
+        // Unmapping can take long.
+        drop(later);
+        drop(over);
+        Ok(())
     }
 
     /// The readable region that guests have at `address`, which is mapped now if it has to be.

@@ -49,17 +49,20 @@ fn observe(address: usize, access: Access) {
     let regions = Session::attached().map(|session| &session.regions);
     match (tile_at(address), regions) {
         (Some((tile, offset)), Some(regions)) => {
-            regions.control.tell(&Request::TileViolation {
-                tile,
-                offset,
-                access,
-            });
+            regions.control.tell_now(
+                &Request::TileViolation {
+                    tile,
+                    offset,
+                    access,
+                },
+                &mut [0; 64],
+            );
         }
         (Some((tile, offset)), None) => print(&tile, offset, access),
         (None, Some(regions)) if regions.watches(address) => {
             regions
                 .control
-                .tell(&Request::Violation { address, access });
+                .tell_now(&Request::Violation { address, access }, &mut [0; 64]);
         }
         (None, _) => return,
     }

@@ -1,6 +1,6 @@
 //! Another instance: calling it, delegating to it, and controlling it.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use difc_guest_sys::run::{Reply, Request};
 use difc_guest_sys::wire::Label;
@@ -8,7 +8,7 @@ use difc_guest_sys::wire::Label;
 use super::{Runtime, strings};
 use crate::calls::Pool;
 use crate::control::unexpected;
-use crate::{Client, Identity, Result, lock};
+use crate::{Client, Identity, Result};
 
 /// A handle to one instance. It grants nothing: each method takes what the policy says of the two
 /// domains. A host controls, and may delegate to, every instance.
@@ -57,19 +57,15 @@ impl Instance {
         else {
             return Err(unexpected());
         };
-        let mut pools = lock(&shared.pools);
-        if let Some(pool) = pools.get(&instance).and_then(Weak::upgrade) {
-            return Ok(pool);
-        }
-        let pool = Arc::new(Pool::of_instance(
-            shared.regions.clone(),
-            domain,
-            entries,
+        Ok(self.runtime.keep_pool(
             instance,
-        ));
-        pools.retain(|_, pool| pool.strong_count() > 0);
-        pools.insert(instance, Arc::downgrade(&pool));
-        Ok(pool)
+            &Arc::new(Pool::of_instance(
+                shared.regions.clone(),
+                domain,
+                entries,
+                instance,
+            )),
+        ))
     }
 
     /// Gives it copies of capabilities. It takes `delegates`, and labels that let data go there.

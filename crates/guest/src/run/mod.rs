@@ -1,5 +1,6 @@
 //! Labels at run time: tags, regions, instances and communicators that the policy does not list.
 
+mod child;
 mod communicator;
 mod instance;
 mod spawn;
@@ -10,7 +11,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use difc_guest_sys::run::{End, FileMode, Reply, Request};
@@ -18,13 +19,14 @@ use difc_guest_sys::wait::now;
 use difc_guest_sys::wire::{self, Label, Right};
 use nix::sys::epoll::{Epoll, EpollEvent, EpollTimeout};
 
+pub use self::child::Child;
 pub use self::communicator::Communicator;
 pub use self::instance::Instance;
-pub use self::spawn::{Child, Spawn};
+pub use self::spawn::{Spawn, as_command};
 use crate::calls::Pool;
 use crate::control::unexpected;
 use crate::memory::Regions;
-use crate::{Error, Region, Result};
+use crate::{Error, Region, Result, lock};
 
 /// What a domain, or a host, may do with labels while it runs. Get it from [`runtime`](crate::runtime)
 /// or from the host's `Monitor`. Clones are cheap.
@@ -52,26 +54,42 @@ pub struct Runtime(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     regions: Arc<Regions>,
-    /// Held from the first piece of a spawn's input to the spawn.
-    staging: Mutex<()>,
-    /// A process has one channel to an instance, however many handles.
-    pools: Mutex<HashMap<u64, Weak<Pool>>>,
+    /// A process has one channel to an instance, which it keeps while that runs: the monitor makes no second at once.
+    pools: Mutex<HashMap<u64, Arc<Pool>>>,
 }
 
 impl Runtime {
-    pub(crate) fn pool_of(&self, instance: u64) -> Option<Arc<Pool>> {
-        crate::lock(&self.0.pools)
-            .get(&instance)
-            .and_then(Weak::upgrade)
-    }
-
     pub(crate) fn new(regions: Arc<Regions>) -> Self {
-        let (staging, pools) = Default::default();
         Self(Arc::new(Shared {
             regions,
-            staging,
-            pools,
+            pools: Mutex::default(),
         }))
+    }
+
+    pub(crate) fn regions(&self) -> &Arc<Regions> {
+        &self.0.regions
+    }
+
+    pub(crate) fn pool_of(&self, instance: u64) -> Option<Arc<Pool>> {
+        lock(&self.0.pools).get(&instance).cloned()
+    }
+
+    pub(crate) fn pools(&self) -> HashMap<u64, Arc<Pool>> {
+        lock(&self.0.pools).clone()
+    }
+
+    /// Gives the pool that is kept for `instance`, which is `pool` unless it had one.
+    pub(crate) fn keep_pool(&self, instance: u64, pool: &Arc<Pool>) -> Arc<Pool> {
+        let mut pools = lock(&self.0.pools);
+        // Only a host is told of each instance that ends.
+        if pools.len() >= 16 && pools.len().is_power_of_two() {
+            pools.retain(|_, pool| Arc::strong_count(pool) > 1 || !pool.is_unlinked());
+        }
+        Arc::clone(pools.entry(instance).or_insert_with(|| Arc::clone(pool)))
+    }
+
+    pub(crate) fn forget_pool(&self, instance: u64) -> Option<Arc<Pool>> {
+        lock(&self.0.pools).remove(&instance)
     }
 
     /// Makes a tag, and gives its name. This instance gets both capabilities, and is in charge of
@@ -145,10 +163,12 @@ impl Runtime {
         self.0.regions.fetch(&request)?.ok_or_else(unexpected)
     }
 
-    /// Zeroes a region that this instance made, and lets nobody else map it.
+    /// Zeroes a region that this instance made, and lets nobody open it again. Each process unmaps it with its last
+    /// [`Region`] or `Buffer` of it.
     pub fn destroy_region(&self, name: &str) -> Result<()> {
         let name = name.to_owned();
-        self.order(Request::DestroyRegion { name })
+        self.order(Request::DestroyRegion { name })?;
+        self.0.regions.forget_destroyed()
     }
 
     /// Sets the most that others may do to the regions that carry a tag, whatever their labels.
@@ -161,7 +181,8 @@ impl Runtime {
     /// Destroys every region that carries a tag. It takes the same authority.
     pub fn destroy_tag(&self, tag: &str) -> Result<()> {
         let tag = tag.to_owned();
-        self.order(Request::DestroyTag { tag })
+        self.order(Request::DestroyTag { tag })?;
+        self.0.regions.forget_destroyed()
     }
 
     /// Takes back the authority over a tag that this instance has [lent](Instance::lend).
@@ -204,6 +225,11 @@ impl Runtime {
         Communicator::open(self.clone(), name, end)
     }
 
+    /// Lets no further end of a communicator that this instance made be opened. Its messages go once no end is open.
+    pub fn destroy_communicator(&self, name: &str) -> Result<()> {
+        self.order(Request::DestroyCommunicator { name: name.into() })
+    }
+
     /// The label of a file beneath one of this domain's grants that are `on_request`.
     pub fn file_label(&self, path: impl AsRef<Path>) -> Result<Label> {
         let path = absolute(path.as_ref())?;
@@ -218,11 +244,7 @@ impl Runtime {
     }
 
     fn ask(&self, request: Request) -> Result<(Reply, Vec<OwnedFd>)> {
-        match self.0.regions.control.ask(&wire::Request::Run(request))? {
-            (wire::Reply::Run(Reply::Quota(why)), _) => Err(Error::Quota(why)),
-            (wire::Reply::Run(reply), fds) => Ok((reply, fds)),
-            _ => Err(unexpected()),
-        }
+        self.0.regions.control.ask_run(request, &[])
     }
 
     fn order(&self, request: Request) -> Result<()> {
@@ -242,29 +264,58 @@ impl Runtime {
             _ => Err(unexpected()),
         }
     }
+}
 
-    /// Asks until the answer is not [`Reply::Pending`], or the time is up, and sleeps in between.
-    fn wait(
-        &self,
-        bell: &Epoll,
-        timeout: Duration,
-        request: &Request,
-    ) -> Result<(Reply, Vec<OwnedFd>)> {
-        /// A monitor that ends rings no bell.
-        const LOOK_AGAIN: Duration = Duration::from_secs(1);
-        let give_up = now().saturating_add(timeout);
-        loop {
-            let (answer, left) = (self.ask(request.clone())?, give_up.saturating_sub(now()));
-            if answer.0 != Reply::Pending || left.is_zero() {
-                return Ok(answer);
-            }
-            let millis = left.min(LOOK_AGAIN).as_micros().div_ceil(1000);
-            let pause = EpollTimeout::try_from(millis).unwrap_or(EpollTimeout::MAX);
-            match bell.wait(&mut [EpollEvent::empty()], pause) {
-                Ok(_) | Err(nix::Error::EINTR) => {}
-                Err(errno) => return Err(Error::Os(errno.into())),
-            }
+/// A monitor that ends rings no bell.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+/// Repeats `attempt` until it gives something, or the time is up, and sleeps in between.
+fn wait<T>(
+    bell: &Epoll,
+    timeout: Duration,
+    attempt: impl Fn() -> Result<Option<T>>,
+) -> Result<Option<T>> {
+    let give_up = now().saturating_add(timeout);
+    loop {
+        let (answer, left) = (attempt()?, give_up.saturating_sub(now()));
+        if answer.is_some() || left.is_zero() {
+            return Ok(answer);
         }
+        let millis = left.min(LOOK_AGAIN).as_micros().div_ceil(1000);
+        match bell.wait(
+            &mut [EpollEvent::empty()],
+            EpollTimeout::try_from(millis).unwrap_or(EpollTimeout::MAX),
+        ) {
+            Ok(_) | Err(nix::Error::EINTR) => {}
+            Err(errno) => return Err(Error::Os(errno.into())),
+        }
+    }
+}
+
+/// The same as a tokio task, with no timeout.
+#[cfg(feature = "tokio")]
+async fn wait_async<T, F: Future<Output = Result<Option<T>>>>(
+    bell: &Epoll,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    // A copy, since another task may be waiting for the same bell.
+    let copy = bell.0.try_clone()?;
+    // SAFETY: declared after the copy, it is dropped first.
+    #[expect(unsafe_code, reason = "tokio cannot register a descriptor safely")]
+    let registered = unsafe {
+        crate::background::register(
+            std::os::fd::AsFd::as_fd(&copy),
+            tokio::io::Interest::READABLE,
+        )
+    }?;
+    loop {
+        if let Some(answer) = attempt().await? {
+            return Ok(answer);
+        }
+        if let Ok(ready) = tokio::time::timeout(LOOK_AGAIN, registered.readable()).await {
+            ready?.clear_ready();
+        }
+        let _ = bell.wait(&mut [EpollEvent::empty()], EpollTimeout::ZERO);
     }
 }
 

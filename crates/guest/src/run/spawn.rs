@@ -1,20 +1,20 @@
-//! Starting an on-demand domain, and joining its result.
+//! Starting an on-demand domain.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{self, Read};
-use std::ops::Deref;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitStatus, Output};
+use std::io;
+use std::process::Output;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use difc_guest_sys::run::{MAX_MESSAGE, Reply, Request, SpawnOption};
 use difc_guest_sys::wire::Label;
-use nix::sys::epoll::Epoll;
 
-use super::{Instance, Runtime, bytes, only};
+use super::{Child, Runtime, bytes};
+use crate::Result;
 use crate::control::unexpected;
-use crate::{Error, Result, lock};
+
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How to start an instance of an on-demand domain, from [`Runtime::spawn`].
 ///
@@ -28,7 +28,7 @@ pub struct Spawn {
     runtime: Runtime,
     domain: String,
     options: Vec<SpawnOption>,
-    input: Vec<u8>,
+    input: Arc<Vec<u8>>,
 }
 
 impl Spawn {
@@ -37,7 +37,7 @@ impl Spawn {
             runtime,
             domain: domain.to_owned(),
             options: Vec::new(),
-            input: Vec::new(),
+            input: Arc::default(),
         }
     }
 
@@ -64,8 +64,25 @@ impl Spawn {
 
     /// Sets its standard input, which is empty otherwise.
     pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
-        let input = input.into();
+        let input = Arc::new(input.into());
         Self { input, ..self }
+    }
+
+    /// Makes its standard input a stream, in place of [`input`](Self::input), which [`Child::take_stdin`] gives.
+    ///
+    /// Like a call, a piped stream needs labels that let data move both ways, and keeps them so.
+    pub fn pipe_stdin(self) -> Self {
+        self.with(SpawnOption::Piped(0))
+    }
+
+    /// Makes its standard output a stream, which [`Child::take_stdout`] gives, and `max_output` does not count.
+    pub fn pipe_stdout(self) -> Self {
+        self.with(SpawnOption::Piped(1))
+    }
+
+    /// The same for its standard error.
+    pub fn pipe_stderr(self) -> Self {
+        self.with(SpawnOption::Piped(2))
     }
 
     /// Adds these categories and tags to its label.
@@ -101,91 +118,61 @@ impl Spawn {
 
     /// Starts it and [joins](Child::join) it.
     pub fn output(&self) -> Result<Output> {
-        self.start_with(Some(Duration::from_secs(60)))?.join()
+        self.start_with(Some(OUTPUT_TIMEOUT))?.join()
+    }
+
+    /// [`start`](Self::start) for a tokio runtime. If the future is dropped, the child is killed.
+    #[cfg(feature = "tokio")]
+    pub async fn start_async(&self) -> Result<Child> {
+        let this = self.clone();
+        crate::background::unblock(move || this.start()).await
+    }
+
+    /// [`output`](Self::output) for a tokio runtime. If the future is dropped, the child is killed.
+    #[cfg(feature = "tokio")]
+    pub async fn output_async(&self) -> Result<Output> {
+        let this = self.clone();
+        crate::background::unblock(move || this.start_with(Some(OUTPUT_TIMEOUT)))
+            .await?
+            .join_async()
+            .await
     }
 
     fn start_with(&self, timeout: Option<Duration>) -> Result<Child> {
-        let runtime = &self.runtime;
-        let _turn = lock(&runtime.0.staging);
+        static LAST_KEY: AtomicU64 = AtomicU64::new(0);
+        let (runtime, key) = (&self.runtime, LAST_KEY.fetch_add(1, Ordering::Relaxed) + 1);
         for (offset, bytes) in (0..)
             .step_by(MAX_MESSAGE)
             .zip(self.input.chunks(MAX_MESSAGE))
         {
-            let bytes = bytes.to_owned();
-            runtime.order(Request::Stage { offset, bytes })?;
+            runtime.order(Request::StageAs {
+                key,
+                offset,
+                bytes: bytes.into(),
+            })?;
         }
-        let input = (!self.input.is_empty()).then_some(SpawnOption::Input);
+        let input = (!self.input.is_empty()).then_some(SpawnOption::InputOf(key));
         let defaults = timeout.map(SpawnOption::Timeout).into_iter().chain(input);
         let request = Request::Spawn {
             domain: self.domain.clone(),
             options: defaults.chain(self.options.iter().cloned()).collect(),
         };
         match runtime.ask(request)? {
-            (Reply::Spawned { instance }, fds) => Ok(Child {
-                instance: runtime.instance(instance),
-                bell: Epoll(only(fds)?),
-            }),
+            (Reply::Spawned { instance }, fds) => {
+                Child::new(runtime.instance(instance), fds, |number| {
+                    self.options.contains(&SpawnOption::Piped(number))
+                })
+            }
             (Reply::NotStarted(why), _) => Err(io::Error::other(why).into()),
             _ => Err(unexpected()),
         }
     }
 }
 
-/// An [`Instance`] that this one has spawned. It is killed when this is dropped, and when its parent
-/// ends.
-#[derive(Debug)]
-#[must_use = "dropping a child kills it"]
-pub struct Child {
-    instance: Instance,
-    bell: Epoll,
-}
-
-impl Child {
-    /// Has its [`serve`](crate::serve) return, waits for its end, and gives its status and what it
-    /// printed. A failing status is not an error.
-    ///
-    /// # Errors
-    /// [`Error::Limit`] if it was ended for its time, output or `limits`, and [`Error::Denied`] if
-    /// its label does not let it send to this instance. It is killed then.
-    pub fn join(self) -> Result<Output> {
-        let request = Request::Join {
-            instance: self.id(),
-        };
-        match self.runtime.wait(&self.bell, Duration::MAX, &request)? {
-            (
-                Reply::Joined {
-                    status,
-                    stdout: len,
-                },
-                fds,
-            ) => {
-                let mut stdout = Vec::new();
-                File::from(only(fds)?).read_to_end(&mut stdout)?;
-                Ok(Output {
-                    status: ExitStatus::from_raw(status),
-                    stderr: stdout.split_off(len.min(stdout.len())),
-                    stdout,
-                })
-            }
-            (Reply::Exceeded(what), _) => Err(Error::Limit(what)),
-            _ => Err(unexpected()),
-        }
-    }
-}
-
-impl Deref for Child {
-    type Target = Instance;
-
-    fn deref(&self) -> &Instance {
-        &self.instance
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        // It fails only once the run has ended.
-        let _ = self.runtime.order(Request::Abandon {
-            instance: self.id(),
-        });
+/// For a host's `Command`, which gets no link to the monitor that its policy does not call for.
+pub fn as_command(spawn: Spawn, input: Arc<Vec<u8>>) -> Spawn {
+    Spawn {
+        input,
+        ..spawn.with(SpawnOption::Unlinked)
     }
 }

@@ -144,6 +144,7 @@ impl Observer for Audit {
                 return Ok(());
             }
             Event::Serving(_)
+            | Event::Printed(..)
             | Event::Stranded(..)
             | Event::Stopped(_)
             | Event::Retired(..)

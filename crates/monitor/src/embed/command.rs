@@ -3,11 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::process::Output;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use difc_broker::{Demand, capture};
 use difc_core::paths::{ParamError, Params};
+use difc_guest::{Runtime, Spawn};
 use difc_policy::Diagnostic;
 
 use super::thread::{HostRequest, Remote};
@@ -20,7 +21,7 @@ const VALUE_HELP: &str = "a value has up to 128 bytes of letters, digits and `_-
 /// One run of an on-demand domain, from [`Monitor::command`](crate::Monitor::command).
 ///
 /// The standard streams that the domain's policy does not state lead to the host. A command does
-/// not borrow its monitor, so async code can pass it to `spawn_blocking`.
+/// not borrow its monitor.
 ///
 /// ```
 /// # use difc_monitor::{Application, Monitor};
@@ -38,23 +39,25 @@ const VALUE_HELP: &str = "a value has up to 128 bytes of letters, digits and `_-
 #[must_use]
 pub struct Command {
     remote: Remote,
+    runtime: Runtime,
     domain: String,
     args: Vec<OsString>,
     params: Vec<(String, String)>,
-    input: Vec<u8>,
+    input: Arc<Vec<u8>>,
     timeout: Duration,
     max_output: usize,
 }
 
 impl Command {
-    pub(super) fn new(remote: Remote, domain: &str) -> Self {
+    pub(super) fn new(remote: Remote, runtime: Runtime, domain: &str) -> Self {
         let (timeout, max_output) = (Duration::from_secs(60), 64 << 20);
         Self {
             remote,
+            runtime,
             domain: domain.into(),
             args: Vec::new(),
             params: Vec::new(),
-            input: Vec::new(),
+            input: Arc::default(),
             timeout,
             max_output,
         }
@@ -82,7 +85,7 @@ impl Command {
     /// Sets its standard input, which is empty otherwise.
     pub fn input(self, input: impl Into<Vec<u8>>) -> Self {
         Self {
-            input: input.into(),
+            input: Arc::new(input.into()),
             ..self
         }
     }
@@ -170,6 +173,38 @@ impl Command {
                 }),
             },
         }
+    }
+
+    /// [`output`](Self::output) for a tokio runtime. Dropping the future kills the program.
+    ///
+    /// # Errors
+    /// The same.
+    #[cfg(feature = "tokio")]
+    pub async fn output_async(&self) -> Result<Output, Error> {
+        self.to_spawn().output_async().await.map_err(|error| {
+            let kind = match error {
+                difc_guest::Error::Denied(_) => ErrorKind::Denied,
+                difc_guest::Error::Limit(_) => ErrorKind::Limit,
+                difc_guest::Error::Ended | difc_guest::Error::Forked => ErrorKind::Ended,
+                _ => ErrorKind::System,
+            };
+            Error::new(kind, Diagnostic::error(error.to_string()))
+        })
+    }
+
+    /// The same run as a [`Spawn`], which can [pipe](Spawn::pipe_stdin) its streams while it runs.
+    pub fn to_spawn(&self) -> Spawn {
+        let spawn = self
+            .runtime
+            .spawn(&self.domain)
+            .args(&self.args)
+            .timeout(self.timeout)
+            .max_output(self.max_output);
+        let spawn = self
+            .params
+            .iter()
+            .fold(spawn, |spawn, (name, value)| spawn.param(name, value));
+        difc_guest::__private::as_command(spawn, Arc::clone(&self.input))
     }
 
     /// The domain's position, if the host may run it so.

@@ -63,6 +63,8 @@ pub enum EventKind {
     Restored,
     /// Its replacement could not be started, and will be tried again.
     NotReplaced(Arc<Error>),
+    /// It has printed a line to a stream that is `"host"`.
+    Printed(crate::Line),
 }
 
 impl fmt::Display for Event {
@@ -75,6 +77,7 @@ impl fmt::Display for Event {
             EventKind::Reached(limit) => write!(f, "reached its `{limit}` limit"),
             EventKind::LeftBehind => f.write_str("left processes running, which were killed"),
             EventKind::Serving => f.write_str("is serving"),
+            EventKind::Printed(line) => write!(f, "printed: {}", line.text),
             EventKind::Restored => f.write_str("made way for a clean one"),
             EventKind::Decided(decision) => write!(f, "{decision}"),
             EventKind::Violation(violation) => write!(f, "{violation}"),

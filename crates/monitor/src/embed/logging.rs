@@ -73,6 +73,19 @@ fn write(record: Result<Record, usize>) {
     let is_routine = match &event.kind {
         EventKind::Started | EventKind::Ready | EventKind::Serving | EventKind::Restored => true,
         EventKind::Decided(decision) => decision.allowed,
+        EventKind::Printed(line) => {
+            let params = Vec::from_iter(
+                line.params
+                    .iter()
+                    .map(|(name, value)| format!("{name}={value}")),
+            )
+            .join(" ");
+            let (params, dropped) = (
+                (!params.is_empty()).then_some(params),
+                (line.dropped > 0).then_some(line.dropped),
+            );
+            return tracing::info!(target: "difc_monitor::output", domain, instance, params, stream = line.stream, dropped, "{}", line.text);
+        }
         EventKind::Ended { status, .. } => status.success(),
         EventKind::Authentication(record) if record.refusal.is_none() => {
             return tracing::info!(domain, instance, "{event}");

@@ -2,6 +2,7 @@
 
 mod command;
 mod events;
+pub(crate) mod isolate;
 mod logging;
 mod restore;
 mod thread;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use difc_guest::__private::Session;
-use difc_guest::{Client, Region, Runtime};
+use difc_guest::{Client, KeyedPool, Region, Runtime};
 use difc_policy::{Signal, Vars};
 
 pub use self::command::Command;
@@ -81,6 +82,14 @@ impl Monitor {
         self.session.client(domain).map(C::from)
     }
 
+    /// The keyed pool of a domain that has `pool` in the policy, and that `[host]` both calls and spawns.
+    ///
+    /// # Errors
+    /// [`Denied`](difc_guest::Error::Denied) if it is not such a domain.
+    pub fn pool<C: From<Client>>(&self, domain: &str) -> difc_guest::Result<KeyedPool<C>> {
+        self.session.pool(domain)
+    }
+
     /// The region of that name. The host may read and write every region but those per instance.
     ///
     /// ```
@@ -126,7 +135,7 @@ impl Monitor {
     /// To add to its label, to call it or to keep it running, use [`Runtime::spawn`], whose children
     /// always get a link to the monitor.
     pub fn command(&self, domain: &str) -> Command {
-        Command::new(self.remote.clone(), domain)
+        Command::new(self.remote.clone(), self.runtime(), domain)
     }
 
     /// Labels at run time: for spawning instances with labels and calling them, and for making tags,
@@ -149,14 +158,23 @@ impl Monitor {
 
     /// Ends every domain, and waits until their processes are gone.
     ///
-    /// [`serve`](difc_guest::serve) returns where only the host was left to call. What still runs
-    /// is ended as its `stop` says. Clients that outlive the monitor get errors.
+    /// New and queued calls fail with [`Ended`](difc_guest::Error::Ended), and those that are running have their
+    /// domain's `stop.grace` to finish. [`serve`](difc_guest::serve) returns where only the host was left to call.
+    /// What still runs then is ended as its `stop` says.
     ///
     /// # Errors
     /// If a region could not be written back to its file, output could not be delivered, or the
     /// monitor failed at some other part of its work during the run.
     pub fn shutdown(mut self) -> Result<(), Error> {
         self.stop()
+    }
+
+    /// [`shutdown`](Self::shutdown) for a tokio runtime, on which a `Monitor` should not be dropped instead. It goes on even if the
+    /// future is dropped.
+    #[cfg(feature = "tokio")]
+    pub fn shutdown_async(self) -> impl Future<Output = Result<(), Error>> + Send + 'static {
+        let stopping = difc_guest::__private::unblock(move || Ok(self.shutdown()));
+        async { stopping.await.unwrap_or_else(|_| Err(Error::ended())) }
     }
 
     fn stop(&mut self) -> Result<(), Error> {
@@ -168,6 +186,7 @@ impl Monitor {
             std::mem::forget(thread);
             return Err(error);
         }
+        self.session.close();
         self.remote.send(HostRequest::End);
         thread.join().unwrap_or_else(|_| Err(Error::ended()))
     }

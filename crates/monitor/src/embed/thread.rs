@@ -21,6 +21,9 @@ use crate::plan::{Blueprint, Plan};
 use crate::supervise::{DELIVERY, Event, Exit, Start, Supervisor};
 use difc_sandbox::background;
 
+/// How often a shutdown looks whether the calls in progress have ended, since the monitor is not on their path.
+const LOOK_AGAIN: Duration = Duration::from_millis(2);
+
 /// What the host's threads ask of the supervisor's.
 pub(super) enum HostRequest {
     Run {
@@ -79,6 +82,8 @@ struct Run {
     commands: HashMap<InstanceId, mpsc::Sender<Exit>>,
     /// Who waits for which instance to be gone.
     restores: Vec<(InstanceId, mpsc::Sender<u64>)>,
+    /// When the host made its last call, until the calls in progress have ended.
+    draining: Option<Instant>,
     ending: bool,
     first_failure: Option<Error>,
 }
@@ -103,6 +108,7 @@ pub(super) fn start(blueprint: Blueprint) -> Result<Monitor, Error> {
         session: Arc::clone(&shared_session),
         commands: HashMap::new(),
         restores: Vec::new(),
+        draining: None,
         ending: false,
         first_failure: None,
     };
@@ -142,6 +148,15 @@ impl Run {
         let mut give_up = None;
         while !(self.ending && supervisor.is_finished()) {
             let now = Instant::now();
+            if self
+                .draining
+                .take_if(|since| !supervisor.has_calls_to_finish(now - *since))
+                .is_some()
+            {
+                self.ending = true;
+                supervisor.end_all();
+                continue;
+            }
             let delivering = self.ending && supervisor.is_deserted();
             let limit = delivering.then(|| *give_up.get_or_insert(now + DELIVERY) - now);
             if limit == Some(Duration::ZERO) && supervisor.abandon_output() {
@@ -151,7 +166,7 @@ impl Run {
                     &mut supervisor,
                 );
             }
-            for event in supervisor.wait(limit)? {
+            for event in supervisor.wait(limit.or(self.draining.map(|_| LOOK_AGAIN)))? {
                 self.handle(event, &mut supervisor);
             }
         }
@@ -181,7 +196,11 @@ impl Run {
                 self.publish(who, EventKind::Authentication(record))
             }
             Event::Exited(who, exit) if exit.restored => self.publish(who, EventKind::Restored),
+            Event::Printed(who, line) => self.publish(who, EventKind::Printed(line)),
             Event::Gone(who) => {
+                self.session
+                    .get()
+                    .inspect(|session| session.on_gone(Some(who.instance.0)));
                 for (id, waiting) in self.restores.extract_if(.., |(id, _)| *id == who.instance) {
                     let _ = waiting.send(id.0);
                 }
@@ -240,8 +259,8 @@ impl Run {
                 }
             }
             HostRequest::End => {
-                self.ending = true;
-                supervisor.end_all();
+                self.draining = Some(Instant::now());
+                supervisor.retire_host();
             }
         }
     }
@@ -264,5 +283,6 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         self.log.close();
+        self.session.get().inspect(|session| session.on_gone(None));
     }
 }

@@ -1,10 +1,10 @@
 //! How the threads that watch an instance tell the supervisor that it has reached a limit.
 
 use std::fmt;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 
 /// One of a domain's `limits`. It displays as its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,22 +48,26 @@ impl fmt::Display for Limit {
     }
 }
 
-/// Readable when a limit has been raised for the first time.
+/// Rings the supervisor's bell when a limit has been raised for the first time.
 #[derive(Debug)]
 pub(crate) struct Alarm {
     /// A bit for each limit.
     raised: AtomicU8,
     taken: AtomicU8,
-    bell: EventFd,
+    bell: Arc<EventFd>,
 }
 
 impl Alarm {
-    pub(crate) fn new() -> nix::Result<Self> {
-        Ok(Self {
+    pub(crate) fn new(bell: &Arc<EventFd>) -> Self {
+        Self {
             raised: AtomicU8::new(0),
             taken: AtomicU8::new(0),
-            bell: EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?,
-        })
+            bell: Arc::clone(bell),
+        }
+    }
+
+    pub(crate) fn has_news(&self) -> bool {
+        self.raised.load(Ordering::SeqCst) != self.taken.load(Ordering::SeqCst)
     }
 
     pub(crate) fn raise(&self, limit: Limit) {
@@ -75,18 +79,11 @@ impl Alarm {
 
     /// The limits that have been raised, each only ever once.
     pub(crate) fn take(&self) -> impl Iterator<Item = Limit> + use<> {
-        let _ = self.bell.read();
         let raised = self.raised.load(Ordering::SeqCst);
         let new = raised & !self.taken.swap(raised, Ordering::SeqCst);
         Limit::ALL
             .into_iter()
             .filter(move |limit| new >> *limit as u8 & 1 == 1)
-    }
-}
-
-impl AsFd for Alarm {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
     }
 }
 

@@ -6,11 +6,11 @@
 use std::fs;
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Weak};
-use std::thread;
+use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 use difc_policy::Limits;
+use nix::time::ClockId;
 use nix::unistd::Pid;
 
 use super::cgroup::Cgroup;
@@ -22,6 +22,8 @@ const STACK_BYTES: usize = 128 << 10;
 /// The next reading is due when a process could have reached a limit, within these bounds.
 const SOONEST: Duration = Duration::from_millis(5);
 const LATEST: Duration = Duration::from_millis(250);
+/// How long a reading can stand for an instance that has hardly run.
+const STALE: Duration = Duration::from_secs(5);
 /// About as fast as the kernel hands out pages.
 const BYTES_PER_MICROSECOND: u64 = 8 << 10;
 /// The unit of times in /proc, on both architectures.
@@ -35,6 +37,8 @@ pub(crate) struct Meter {
     pub first: Pid,
     /// The process 1 of its view, which shows the host's memory.
     pub init: Option<Pid>,
+    /// Whether it can have no second process.
+    pub is_alone: bool,
     /// The meter stops when this is gone.
     pub alarm: Weak<Alarm>,
     pub cgroup: Weak<Cgroup>,
@@ -57,27 +61,109 @@ pub(crate) fn can_be_hidden_from() -> bool {
         && held.is_none_or(|set| set & CAP_SYS_PTRACE == 0)
 }
 
-impl Meter {
-    pub(crate) fn start(self) -> io::Result<()> {
-        background::spawn("difc-meter", Some(STACK_BYTES), move || self.run()).map(drop)
-    }
+/// The one thread that reads all the meters of a monitor. It starts with the first.
+#[derive(Debug, Default)]
+pub(crate) struct Meters(Option<mpsc::Sender<Meter>>);
 
-    fn run(&self) {
-        let (started, mut pause) = (Instant::now(), SOONEST);
-        loop {
-            thread::sleep(pause);
-            let Some(alarm) = self.alarm.upgrade() else {
-                return;
-            };
-            let before = Instant::now();
-            pause = self.read_all(&alarm, before - started < Duration::from_secs(1));
-            // So that an instance with thousands of threads does not get a whole core of ours.
-            pause = pause.max(SOONEST).max(LATEST.min(before.elapsed() * 2));
+/// A meter, with its last reading.
+struct Running {
+    meter: Meter,
+    started: Instant,
+    due: Instant,
+    read_at: Instant,
+    /// How long the instance could then run before it reached a limit.
+    headroom: Duration,
+    /// The clock of each process, with what it showed. `None` calls for a new reading.
+    clocks: Option<Vec<(ClockId, Duration)>>,
+}
+
+impl Meters {
+    pub(crate) fn add(&mut self, meter: Meter) -> io::Result<()> {
+        let sender = match &self.0 {
+            Some(sender) => sender,
+            None => {
+                let (sender, receiver) = mpsc::channel();
+                background::spawn("difc-meter", Some(STACK_BYTES), move || run(&receiver))?;
+                self.0.insert(sender)
+            }
+        };
+        sender
+            .send(meter)
+            .map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+}
+
+fn run(new: &mpsc::Receiver<Meter>) {
+    let mut all = Vec::<Running>::new();
+    loop {
+        let next = all.iter().map(|running| running.due).min();
+        match new.recv_timeout(next.map_or(Duration::MAX, |due| {
+            due.saturating_duration_since(Instant::now())
+        })) {
+            Ok(meter) => {
+                let now = Instant::now();
+                all.push(Running {
+                    meter,
+                    started: now,
+                    due: now + SOONEST,
+                    read_at: now,
+                    headroom: SOONEST,
+                    clocks: None,
+                });
+            }
+            Err(mpsc::RecvTimeoutError::Timeout) => {
+                // A little early for some, so that they share a wake-up.
+                let soon = Instant::now() + SOONEST / 2;
+                all.retain_mut(|running| running.due > soon || running.check().is_some());
+            }
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
         }
     }
+}
 
-    /// Says how long the next reading can wait.
-    fn read_all(&self, alarm: &Arc<Alarm>, is_young: bool) -> Duration {
+impl Running {
+    /// `None` once the instance is gone.
+    fn check(&mut self) -> Option<()> {
+        let (alarm, now) = (self.meter.alarm.upgrade()?, Instant::now());
+        let mut pause = self.spare_reading(now).unwrap_or_else(|| {
+            (self.headroom, self.clocks) = self
+                .meter
+                .read_all(&alarm, now - self.started < Duration::from_secs(1));
+            self.read_at = now;
+            self.headroom
+        });
+        // So that an instance with thousands of threads does not get a whole core of ours.
+        pause = pause.max(SOONEST).max(LATEST.min(now.elapsed() * 2));
+        self.due = now + pause;
+        Some(())
+    }
+
+    /// How long the last reading still holds. A process neither grows nor forks without processor time, and its clock
+    /// costs a hundredth of a reading.
+    fn spare_reading(&self, now: Instant) -> Option<Duration> {
+        let since = |(clock, then): &(ClockId, Duration)| {
+            Duration::from(clock.now().ok()?).checked_sub(*then)
+        };
+        let used: Duration = self
+            .clocks
+            .as_ref()
+            .filter(|_| now < self.read_at + STALE)?
+            .iter()
+            .map(since)
+            .sum::<Option<_>>()?;
+        let is_bounded = used.is_zero() || self.meter.is_alone && self.meter.limits.files.is_none();
+        self.headroom.checked_sub(used).filter(|_| is_bounded)
+    }
+}
+
+impl Meter {
+    /// Says how long the next reading can wait, and what the clocks of its processes showed before.
+    fn read_all(
+        &self,
+        alarm: &Arc<Alarm>,
+        is_young: bool,
+    ) -> (Duration, Option<Vec<(ClockId, Duration)>>) {
+        let mut clocks = Some(Vec::new());
         if self
             .cgroup
             .upgrade()
@@ -87,6 +173,12 @@ impl Meter {
         }
         let (mut pending, mut pause) = (children(&threads(self.keeper.as_raw())), LATEST);
         while let Some(pid) = pending.pop() {
+            let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid))
+                .and_then(|clock| Ok((clock, clock.now()?.into())));
+            clocks = clocks.zip(clock.ok()).map(|(mut clocks, clock)| {
+                clocks.push(clock);
+                clocks
+            });
             let threads = threads(pid);
             pending.extend(children(&threads));
             let Some((flags, cpu)) = stat(pid).filter(|_| Some(Pid::from_raw(pid)) != self.init)
@@ -95,12 +187,12 @@ impl Meter {
             };
             // For a moment after its launch is reported, it still shows the host's memory.
             if is_young && pid == self.first.as_raw() && flags & PF_FORKNOEXEC != 0 {
-                pause = SOONEST;
+                (pause, clocks) = (SOONEST, None);
                 continue;
             }
             pause = pause.min(self.judge(&threads, cpu, alarm));
         }
-        pause
+        (pause, clocks)
     }
 
     fn judge(&self, threads: &[String], cpu: Duration, alarm: &Alarm) -> Duration {

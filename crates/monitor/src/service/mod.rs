@@ -16,7 +16,7 @@ pub(crate) use self::alarm::Alarm;
 pub use self::alarm::Limit;
 pub(crate) use self::cgroup::guard as guard_cgroups;
 pub(crate) use self::cgroup::{Cgroup, Home};
-pub(crate) use self::meter::Meter;
+pub(crate) use self::meter::{Meter, Meters};
 pub(crate) use self::notices::Notices;
 pub(crate) use self::passed::Passed;
 
@@ -67,7 +67,7 @@ impl Service {
             limits: domain.limits,
             descriptors: 2 * domain.fds.len()
                 + 3 * usize::from(*domain.ready == Ready::Notify)
-                + 2 * usize::from(domain.limits != Limits::default()),
+                + usize::from(domain.limits != Limits::default()),
         })
     }
 

@@ -49,7 +49,8 @@ impl Supervisor {
         }
         self.events
             .extend([Event::Exited(who, exit), Event::Gone(who)]);
-        self.broker.on_exit(who.instance, exit.ending());
+        self.broker
+            .on_exit(who.instance, exit.ending(), exit.cause(who), exit.failed);
         self.broker.on_gone(who.instance);
         self.broker.free_arenas(who.instance);
 

@@ -1,10 +1,13 @@
 //! What the supervisor tells its owner.
 
 use std::fmt;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use difc_broker::{Authentication, Ending, Fault, Violation};
+use difc_guest_sys::wire;
 
+use super::lines::Line;
 use crate::decision::{Decision, Who};
 use crate::error::Error;
 use crate::service::Limit;
@@ -56,6 +59,21 @@ pub(crate) struct Exit {
 }
 
 impl Exit {
+    /// As its callers are told.
+    pub(super) fn cause(self, who: Who) -> wire::Ending {
+        let mut cause = wire::Ending::default();
+        (cause.instance, cause.code, cause.signal) =
+            (who.instance.0, self.status.code(), self.status.signal());
+        cause.reason = self
+            .offence
+            .map(|offence| offence.to_string())
+            .or(self.restored.then(|| "made way for a clean one".into()));
+        if let Some(Offence::Exceeded(limit)) = self.offence {
+            cause.limit = Some(limit.to_string());
+        }
+        cause
+    }
+
     /// As the guest that spawned the instance is told.
     pub(super) fn ending(self) -> Ending {
         match self.offence {
@@ -77,6 +95,7 @@ pub(crate) enum Event {
     /// It has run into a limit that does not end it.
     Reached(Who, Limit),
     Serving(Who),
+    Printed(Who, Line),
     Violation(Who, Violation),
     Authentication(Who, Authentication),
     Decided(Who, Decision),

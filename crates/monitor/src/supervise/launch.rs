@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use difc_broker::{Broker, Demand};
+use difc_core::paths::Params;
 use difc_core::spec::Stream;
 use difc_guest_sys::sys::socket::describe_inherited;
 use difc_guest_sys::template::TEMPLATE_VAR;
@@ -14,11 +15,13 @@ use difc_policy::Diagnostic;
 use difc_sandbox::kernel::Kernel;
 use difc_sandbox::streams::Wiring;
 use difc_sandbox::sys::credentials::IdWatch;
+use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use difc_sandbox::sys::signals::SignalState;
 use difc_sandbox::{Host, Launch, deferred_close, limits};
 
 use super::instance::{Instance, Parts, Reporters};
+use super::lines::LineReader;
 use super::placement;
 use super::poller::Poller;
 use super::readiness::Readiness;
@@ -29,7 +32,7 @@ use super::workers::{Job, Workers};
 use crate::decision::Who;
 use crate::error::{Error, ErrorKind};
 use crate::plan::{Blueprint, Plan};
-use crate::service::Passed;
+use crate::service::{Meters, Passed};
 
 /// What the launcher adds to the plans.
 #[derive(Debug, Default)]
@@ -53,6 +56,9 @@ pub(super) struct Launcher {
     host: Host,
     passed: Passed,
     wiring: Wiring,
+    meters: Meters,
+    /// Rung when any instance reaches a limit.
+    pub alarms: Arc<EventFd>,
     _id_watch: Option<IdWatch>,
 }
 
@@ -82,6 +88,8 @@ impl Launcher {
         let _id_watch = id_watch
             .map_err(|error| Error::cannot("start a thread", error))?
             .flatten();
+        let alarms = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
+            .map_err(|errno| Error::cannot("create an eventfd", errno))?;
         let prepared = prepare()?;
         blueprint.plans.iter().try_for_each(LimitResources::probe)?;
         let (passed, wiring) = (
@@ -97,6 +105,8 @@ impl Launcher {
                 host,
                 passed,
                 wiring,
+                meters: Meters::default(),
+                alarms: Arc::new(alarms),
                 _id_watch,
             },
             prepared,
@@ -155,11 +165,11 @@ impl Launcher {
             Vec::new()
         };
         let mut is_linked = self.blueprint.rights.has_control_socket(slot.domain);
-        let mut renounced = Vec::new();
+        let (mut renounced, mut params) = (Vec::new(), Params::default());
         if let Some(demand) = demand {
             is_linked |= demand.linked;
             args = demand.args;
-            renounced = demand.renounced;
+            (renounced, params) = (demand.renounced, demand.params);
             for (number, (stream, spawners)) in
                 (0..).zip(streams.stdio.iter_mut().zip(demand.stdio))
             {
@@ -176,7 +186,7 @@ impl Launcher {
                 .iter()
                 .map(|(number, file)| (*number, file.as_fd())),
         );
-        let (resources, files) = (LimitResources::new(plan)?, streams.files());
+        let (resources, files) = (LimitResources::new(plan, &self.alarms)?, streams.files());
         let mut env = Vec::new();
         let mut template = None;
         let control = is_linked.then(|| {
@@ -243,23 +253,32 @@ impl Launcher {
         let spawned = plan.sandbox.spawn(&launch, &mut self.host);
         self.check_ids()?;
         let mut spawned = spawned?;
-        if streams.input.is_some() || !streams.outputs.is_empty() || plan.is_on_demand() {
+        if streams.input.is_some()
+            || !streams.outputs.is_empty()
+            || !streams.logs.is_empty()
+            || plan.is_on_demand()
+        {
             deferred_close::close((streams.stdio, streams.further));
         }
-        resources.watch(plan, &spawned.keeper)?;
+        resources.watch(plan, &spawned.keeper, &mut self.meters)?;
         let reporters = Reporters {
             calls: Arc::new(workers.reporter(who, plan.sandbox.watch())),
             requests: workers.reporter(who, plan.sandbox.watch()),
         };
-        let calls = spawned
-            .listener
-            .take()
-            .map(|listener| Job::calls(listener, &spawned.grants, &reporters.calls));
+        let calls = spawned.listener.take().map(|listener| {
+            Job::calls(
+                listener,
+                &spawned.grants,
+                &reporters.calls,
+                plan.domain().keyed.is_some(),
+            )
+        });
         let relays = streams
             .outputs
             .into_iter()
             .map(Job::Output)
-            .chain(streams.input.map(Job::Input));
+            .chain(streams.input.map(Job::Input))
+            .chain(lines(who, streams.logs, &params));
         if spawned.name_server.is_some() {
             workers.drop_unused(poller);
         }
@@ -300,10 +319,14 @@ impl Launcher {
         let streams = self.wiring.connect(who.domain)?;
         let control = services.broker.open_control_socket(who.instance)?;
         services.broker.welcome(who.instance);
-        for relay in streams.outputs {
+        for job in streams.outputs.into_iter().map(Job::Output).chain(lines(
+            who,
+            streams.logs,
+            &Params::default(),
+        )) {
             services
                 .workers
-                .add(&plan.name, Job::Output(relay), services.poller)
+                .add(&plan.name, job, services.poller)
                 .map_err(io::Error::other)?;
         }
         let [stdin, stdout, stderr] = streams.stdio.map(OwnedFd::from);
@@ -316,4 +339,13 @@ impl Launcher {
         }
         sent
     }
+}
+
+fn lines(
+    who: Who,
+    logs: Vec<(RawFd, std::fs::File)>,
+    params: &Params,
+) -> impl Iterator<Item = Job> {
+    logs.into_iter()
+        .map(move |log| Job::Lines(Box::new(LineReader::new(who, log, params))))
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use difc_broker::Demand;
 use difc_core::run::InstanceId;
-use difc_policy::{Diagnostic, MAX_DOMAINS, Ready};
+use difc_policy::{Diagnostic, Ready};
 use difc_sandbox::limits;
 
 use super::Supervisor;
@@ -25,7 +25,7 @@ use crate::service::Limit;
 const PROVEN_AFTER: Duration = Duration::from_secs(10);
 /// A domain that has closed its output, or lost its last caller, is usually about to exit, and its
 /// status is worth having.
-const TIME_TO_EXIT: Duration = Duration::from_millis(100);
+pub(super) const TIME_TO_EXIT: Duration = Duration::from_millis(100);
 /// How long domains that pipe into each other get, since they would never see their input end.
 const CIRCLING: Duration = Duration::from_secs(2);
 
@@ -79,10 +79,13 @@ impl Supervisor {
         if !self.slots.is_renewable(domain) {
             return Err(Error::ended());
         }
-        if self.instances.len() + self.slots.pending_restarts() >= MAX_DOMAINS {
+        if self.instances.len() + self.slots.pending_restarts() >= self.blueprint.spec.max_instances
+        {
             let problem = Diagnostic::error(format!(
-                "the limit of {MAX_DOMAINS} running instances has been reached"
-            ));
+                "the limit of {} running instances has been reached",
+                self.blueprint.spec.max_instances
+            ))
+            .help("raise `max_instances` in the policy");
             return Err(Error::new(ErrorKind::System, problem));
         }
         limits::make_room(limits::PER_DOMAIN)?;
@@ -142,6 +145,10 @@ impl Supervisor {
         }) {
             self.broker.free_arenas(restart.previous.instance);
             if let Err(error) = self.launch(restart.slot, None) {
+                let mut cause = difc_guest_sys::wire::Ending::default();
+                cause.reason = Some(format!("could not be started: {}", error.summary()));
+                self.broker
+                    .on_not_started((restart.slot.domain, restart.slot.index), cause);
                 self.events
                     .push(Event::NotReplaced(restart.previous, error));
                 self.slots.retry(restart);
@@ -215,7 +222,8 @@ impl Supervisor {
         let (instance, exit) = (&self.instances[index], self.judge(index, status));
         let (who, slot) = (instance.who(), instance.slot());
         self.events.push(Event::Exited(who, exit));
-        self.broker.on_exit(who.instance, exit.ending());
+        self.broker
+            .on_exit(who.instance, exit.ending(), exit.cause(who), exit.failed);
         let restarts = self.is_replaced(index, exit);
         if status.success() && !exit.failed && !restarts && !instance.was_told_to_end() {
             self.ready_by(who.instance, Ready::Exit);

@@ -6,6 +6,7 @@ mod inspect;
 mod instance;
 mod launch;
 mod lifecycle;
+mod lines;
 mod order;
 mod placement;
 mod poller;
@@ -31,6 +32,7 @@ use self::instance::Change;
 pub(crate) use self::instance::Instance;
 use self::launch::Launcher;
 pub(crate) use self::launch::Start;
+pub use self::lines::Line;
 use self::order::StartOrder;
 use self::poller::{Poller, Token};
 use self::slots::Slots;
@@ -77,6 +79,7 @@ impl Supervisor {
         })?;
         let mut poller = Poller::new()?;
         poller.add(broker.as_fd(), Token::Requests)?;
+        poller.add(launcher.alarms.as_fd(), Token::Alarm)?;
         let mut this = Self {
             instances: Vec::new(),
             last_id: HOST,
@@ -146,6 +149,29 @@ impl Supervisor {
         }
     }
 
+    /// Has `serve` return, after the calls in progress, wherever only the host was left to call.
+    pub(crate) fn retire_host(&mut self) {
+        self.broker.retire_host();
+    }
+
+    /// Whether a call may still be running, `elapsed` after the host's last, in an instance whose grace is not over.
+    pub(crate) fn has_calls_to_finish(&self, elapsed: Duration) -> bool {
+        let has_grace = |id| {
+            self.index(id).is_some_and(|index| {
+                elapsed
+                    < self.blueprint.plans[self.instances[index].who().domain]
+                        .service
+                        .grace
+            })
+        };
+        // A call that has been sent shows only once its callee has woken.
+        let may_wake = |instance: &Instance| {
+            instance.is_running() && self.broker.had_callers(instance.who().instance)
+        };
+        self.broker.busy().any(has_grace)
+            || elapsed < lifecycle::TIME_TO_EXIT && self.instances.iter().any(may_wake)
+    }
+
     /// Ends every domain.
     pub(crate) fn end_all(&mut self) {
         self.broker.retire_host();
@@ -212,10 +238,17 @@ impl Supervisor {
                     .index(id)
                     .into_iter()
                     .for_each(|index| self.on_template(index)),
+                Token::Alarm => {
+                    let _ = self.launcher.alarms.read();
+                    for index in 0..self.instances.len() {
+                        if self.instances[index].resources.has_reached_a_limit() {
+                            self.on_service(index);
+                        }
+                    }
+                }
                 Token::Job(key) => self.workers.wake(key, flags, &self.poller),
                 Token::WorkerDone => {
-                    self.events
-                        .extend(self.workers.collect().map(Event::Failed));
+                    self.events.extend(self.workers.collect(&mut self.poller));
                     self.on_decisions();
                 }
                 Token::Requests => {
@@ -280,6 +313,10 @@ impl Supervisor {
                 }
 
                 Finding::Restore => self.restore(id),
+                Finding::Retire => {
+                    let service = &self.blueprint.plans[who.domain].service;
+                    self.instances[index].end(service.grace, service);
+                }
                 Finding::Kill(fault) => self.kill(id, Duration::ZERO, fault.map(Offence::of)),
             }
         }

@@ -19,8 +19,10 @@ pub(super) enum Token {
     Template(InstanceId),
     /// A job that waits for its first input.
     Job(u64),
-    /// The alarm or the notices of the instance with this id.
+    /// The notices of the instance with this id.
     Service(InstanceId),
+    /// Some instance has reached a limit.
+    Alarm,
     WorkerDone,
     Requests,
     Owner,

@@ -4,12 +4,13 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::{Arc, Weak};
 
 use difc_policy::{Diagnostic, Limits, Ready};
+use nix::sys::eventfd::EventFd;
 use nix::sys::socket::{getsockopt, sockopt};
 use nix::sys::stat::fstat;
 
 use crate::error::{Error, ErrorKind, reason};
 use crate::plan::Plan;
-use crate::service::{Alarm, Cgroup, Home, Limit, Meter, Notices, meter};
+use crate::service::{Alarm, Cgroup, Home, Limit, Meter, Meters, Notices, meter};
 use difc_sandbox::sys::keeper::Keeper;
 use difc_sandbox::unotify::Hooks;
 
@@ -43,12 +44,13 @@ impl LimitResources {
         cgroup(plan).map(drop)
     }
 
-    pub(crate) fn new(plan: &Plan) -> Result<Self, Error> {
+    /// `bell` is rung when it reaches a limit.
+    pub(crate) fn new(plan: &Plan, bell: &Arc<EventFd>) -> Result<Self, Error> {
         let failed = |errno| Error::cannot(format!("watch domain `{}`", plan.name.value), errno);
-        let alarm = is_metered(plan.service.limits).then(|| Alarm::new().map(Arc::new));
+        let alarm = is_metered(plan.service.limits).then(|| Arc::new(Alarm::new(bell)));
         let notices = (plan.service.ready == Ready::Notify).then(Notices::new);
         Ok(Self {
-            alarm: alarm.transpose().map_err(failed)?,
+            alarm,
             notices: notices.transpose().map_err(failed)?,
             cgroup: cgroup(plan)?.map(Arc::new),
         })
@@ -78,31 +80,40 @@ impl LimitResources {
     }
 
     /// Begins to watch the instance beneath `keeper`, until this is dropped.
-    pub(crate) fn watch(&self, plan: &Plan, keeper: &Keeper) -> Result<(), Error> {
+    pub(crate) fn watch(
+        &self,
+        plan: &Plan,
+        keeper: &Keeper,
+        meters: &mut Meters,
+    ) -> Result<(), Error> {
         let mut limits = plan.service.limits;
         limits.processes = limits.processes.filter(|_| self.cgroup.is_some());
         let Some(alarm) = self.alarm.as_ref().filter(|_| is_metered(limits)) else {
             return Ok(());
         };
+        let syscalls = &plan.domain().syscalls;
         let meter = Meter {
             limits,
             keeper: keeper.pid(),
             first: keeper.first(),
             init: keeper.init(),
+            is_alone: (syscalls.single_process || syscalls.compute && syscalls.allow.is_empty())
+                && !syscalls.checkpoint,
             alarm: Arc::downgrade(alarm),
             cgroup: self.cgroup.as_ref().map_or_else(Weak::new, Arc::downgrade),
         };
-        meter
-            .start()
+        meters
+            .add(meter)
             .map_err(|error| Error::cannot("start a thread", error))
     }
 
-    /// Each is readable when there is news of a limit or of readiness.
+    /// Each is readable when there is news of readiness.
     pub(crate) fn watched(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.alarm
-            .iter()
-            .map(AsFd::as_fd)
-            .chain(self.notices.iter().flat_map(Notices::watched))
+        self.notices.iter().flat_map(Notices::watched)
+    }
+
+    pub(crate) fn has_reached_a_limit(&self) -> bool {
+        self.alarm.as_ref().is_some_and(|alarm| alarm.has_news())
     }
 
     /// The limits that it has reached since the last call.

@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use nix::sys::epoll::EpollFlags;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use super::event::Event;
+use super::lines::LineReader;
 use super::poller::{Poller, Token};
 use crate::decision::{Decision, Reporter, Who};
 use crate::error::Error;
@@ -18,10 +20,11 @@ use difc_sandbox::deferred_close;
 use difc_sandbox::observe::Watch;
 use difc_sandbox::streams::Relay;
 use difc_sandbox::sys::notify::Listener;
-use difc_sandbox::unotify::{self, Grants};
+use difc_sandbox::unotify::{self, Grants, State};
 use difc_sandbox::view::NameServer;
 
 const STACK_BYTES: usize = 256 << 10;
+const IDLE: Duration = Duration::from_millis(100);
 /// How often, and for how long, a job tries to get a thread while none can be had.
 const RETRY_EVERY: Duration = Duration::from_millis(10);
 const RETRY_FOR: Duration = Duration::from_secs(5);
@@ -31,47 +34,82 @@ pub(super) enum Job {
     /// The run is not over until this has delivered everything.
     Output(Relay),
     Input(Relay),
-    Calls(Listener, Weak<Grants>, Arc<Reporter>),
+    Calls(Box<Calls>),
+    Lines(Box<LineReader>),
     Names(NameServer, Arc<Reporter>),
 }
 
+#[derive(Debug)]
+pub(super) struct Calls {
+    listener: Listener,
+    grants: Weak<Grants>,
+    reporter: Arc<Reporter>,
+    /// Present once it has run. It may hold sockets that are slow to close.
+    state: Option<State>,
+    /// After how long with no call it gives up its thread.
+    idle: Option<Duration>,
+}
+
 impl Job {
+    /// The instances of a keyed pool are too many to keep a thread each.
     pub(super) fn calls(
         listener: Listener,
         grants: &Arc<Grants>,
         reporter: &Arc<Reporter>,
+        is_keyed: bool,
     ) -> Self {
-        Self::Calls(listener, Arc::downgrade(grants), Arc::clone(reporter))
+        let (grants, reporter) = (Arc::downgrade(grants), Arc::clone(reporter));
+        Self::Calls(Box::new(Calls {
+            listener,
+            grants,
+            reporter,
+            state: None,
+            idle: is_keyed.then_some(IDLE),
+        }))
     }
 
     fn source(&self) -> BorrowedFd<'_> {
         match self {
             Self::Output(relay) | Self::Input(relay) => relay.from.as_fd(),
-            Self::Calls(listener, ..) => listener.as_fd(),
+            Self::Calls(calls) => calls.listener.as_fd(),
+            Self::Lines(reader) => reader.as_fd(),
             Self::Names(server, _) => server.as_fd(),
         }
     }
 
     fn is_output(&self) -> bool {
-        matches!(self, Self::Output(_))
+        matches!(self, Self::Output(_) | Self::Lines(_))
     }
 
-    fn run(self, domain: &str) -> Result<(), Error> {
+    /// Gives itself back if it is to wait for more.
+    fn run(self, domain: &str) -> Result<Option<(String, Self)>, Error> {
         let (what, result) = match self {
             Self::Output(relay) => ("deliver the output", relay.run()),
             Self::Input(relay) => ("read the input", relay.run()),
             Self::Names(server, reporter) => ("answer the look-ups", server.run(&*reporter)),
-            Self::Calls(listener, grants, reporter) => (
-                "serve the calls",
-                unotify::serve(&listener, &grants, &*reporter).map_err(Into::into),
-            ),
+            Self::Lines(mut reader) => {
+                reader.read();
+                return Ok(Some((domain.into(), Self::Lines(reader))));
+            }
+            Self::Calls(mut calls) => match unotify::serve(
+                &calls.listener,
+                &calls.grants,
+                calls.state.get_or_insert_default(),
+                &*calls.reporter,
+                calls.idle,
+            ) {
+                Ok(true) => return Ok(Some((domain.into(), Self::Calls(calls)))),
+                served => ("serve the calls", served.map(drop).map_err(Into::into)),
+            },
         };
-        result.map_err(|error| Error::cannot(format!("{what} of domain `{domain}`"), error))
+        result
+            .map(|()| None)
+            .map_err(|error| Error::cannot(format!("{what} of domain `{domain}`"), error))
     }
 }
 
 /// Whether the job was an output, and how it went.
-type Done = (bool, Result<(), Error>);
+type Done = (bool, Result<Option<(String, Job)>, Error>);
 type Decided = (Who, Decision);
 
 #[derive(Debug)]
@@ -112,6 +150,10 @@ impl Workers {
             let started = self.start(domain, job);
             return started.map_err(|(_, error)| error);
         }
+        self.put_to_wait(domain, job, poller)
+    }
+
+    fn put_to_wait(&mut self, domain: &str, job: Job, poller: &mut Poller) -> Result<(), Error> {
         self.last_key += 1;
         poller.add(job.source(), Token::Job(self.last_key))?;
         self.waiting.insert(self.last_key, (domain.to_owned(), job));
@@ -125,10 +167,13 @@ impl Workers {
         };
         poller.remove(job.source());
         // A listener reports an error, and nothing else, if a signal interrupts the look at it.
-        if flags.contains(EpollFlags::EPOLLIN) || !flags.contains(EpollFlags::EPOLLHUP) {
+        if matches!(job, Job::Lines(_))
+            || flags.contains(EpollFlags::EPOLLIN)
+            || !flags.contains(EpollFlags::EPOLLHUP)
+        {
             self.start_by(domain, job, Instant::now() + RETRY_FOR);
-        } else if job.is_output() {
-            self.outputs = self.outputs.saturating_sub(1);
+        } else if job.is_output() || matches!(&job, Job::Calls(calls) if calls.state.is_some()) {
+            self.outputs = self.outputs.saturating_sub(job.is_output().into());
             deferred_close::close(job);
         }
     }
@@ -166,25 +211,52 @@ impl Workers {
     fn start(&self, domain: &str, job: Job) -> Result<(), (Job, Error)> {
         let (done, doorbell) = (self.done.0.clone(), Arc::downgrade(&self.doorbell));
         let ((give, take), domain) = (mpsc::sync_channel::<Job>(1), domain.to_owned());
+        // A burst of lines is too short for a thread of its own.
+        let is_brief = matches!(job, Job::Lines(_));
         let work = move || {
             let _ = take
                 .recv()
                 .map(|job| done.send((job.is_output(), job.run(&domain))));
             let _ = doorbell.upgrade().map(|doorbell| doorbell.write(1));
         };
-        match background::spawn("difc-worker", Some(STACK_BYTES), work) {
-            Ok(_) => give.send(job).map_err(|lost| (lost.0, Error::ended())),
+        let started = if is_brief {
+            deferred_close::run(work);
+            Ok(())
+        } else {
+            background::spawn("difc-worker", Some(STACK_BYTES), work).map(drop)
+        };
+        match started {
+            Ok(()) => give.send(job).map_err(|lost| (lost.0, Error::ended())),
             Err(error) => Err((job, Error::cannot("start a thread", error))),
         }
     }
 
-    /// The errors of the jobs that have ended since the last call.
-    pub(super) fn collect(&mut self) -> impl Iterator<Item = Error> {
+    /// What the jobs that have come back since the last call have to tell.
+    pub(super) fn collect(&mut self, poller: &mut Poller) -> Vec<Event> {
         let _ = self.doorbell.read();
-        self.done.1.try_iter().filter_map(|(was_output, result)| {
-            self.outputs = self.outputs.saturating_sub(was_output.into());
-            result.err()
-        })
+        let mut events = Vec::new();
+        while let Ok((was_output, mut result)) = self.done.1.try_recv() {
+            if let Ok(Some((_, Job::Lines(reader)))) = &mut result {
+                events.extend(
+                    std::mem::take(&mut reader.lines)
+                        .into_iter()
+                        .map(|line| Event::Printed(reader.who, line)),
+                );
+            }
+            let waits = match result {
+                Ok(Some((_, Job::Lines(reader)))) if reader.has_ended => {
+                    deferred_close::close(reader);
+                    Ok(false)
+                }
+                Ok(Some((domain, job))) => self.put_to_wait(&domain, job, poller).map(|()| true),
+                ended => ended.map(|_| false),
+            };
+            self.outputs = self
+                .outputs
+                .saturating_sub((was_output && !matches!(waits, Ok(true))).into());
+            events.extend(waits.err().map(Event::Failed));
+        }
+        events
     }
 
     pub(super) fn reporter(&self, who: Who, watch: Watch) -> Reporter {

@@ -31,6 +31,8 @@ mod restore;
 mod run_time;
 mod scale;
 mod services;
+#[expect(unsafe_code, reason = "guests misbehave on purpose")]
+mod serving;
 mod sessions;
 #[expect(
     unsafe_code,
@@ -64,6 +66,8 @@ mod in_a_view {
     mod plug_ins;
     mod regions;
     mod restore;
+    #[expect(unsafe_code, reason = "guests misbehave on purpose")]
+    mod serving;
     mod sessions;
     mod tasks;
     mod tenants;

@@ -17,7 +17,8 @@ pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
                 .filter(|grant| grant.exceptions().next().is_some())
             {
                 found.extend(needless(grant).filter(|_| !writes));
-                if facts.layout.has_view(domain) && !grant.on_request {
+                if facts.layout.has_view(domain) && !grant.on_request && grant.passed_to.is_empty()
+                {
                     found.extend(exposed(facts, domain, grant));
                 }
                 misplaced(facts, grant, found);

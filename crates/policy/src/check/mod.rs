@@ -4,6 +4,7 @@
 //! into the models' types; [`lower`](crate::lower) makes the `Spec`; the core verifies that, and
 //! `violations` words what it finds. `tenants` does it all again for two tenants. The rest is lint.
 
+mod embedding;
 mod exceptions;
 mod facts;
 pub(crate) mod names;

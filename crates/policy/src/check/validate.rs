@@ -13,12 +13,22 @@ const MAX_SIZE: u64 = i64::MAX.unsigned_abs();
 
 /// The stated limits. Past them nothing else is looked at.
 pub(super) fn limits(policy: &Policy) -> Result<(), Diagnostic> {
-    let mut instances = 0;
-    for domain in &policy.domains {
+    let (mut instances, most) = (
+        0,
+        policy
+            .max_instances
+            .map_or(0, |most| u64::from(*most))
+            .max(MAX_DOMAINS as u64),
+    );
+    for (index, domain) in policy.domains.iter().enumerate() {
         instances += u64::from(domain.instances.value.max(1));
-        if instances > MAX_DOMAINS as u64 {
-            let error =
-                Diagnostic::error(format!("the policy has more than {MAX_DOMAINS} domains"));
+        if instances > most || index >= MAX_DOMAINS {
+            let most = if instances > most {
+                most
+            } else {
+                MAX_DOMAINS as u64
+            };
+            let error = Diagnostic::error(format!("the policy has more than {most} domains"));
             let error = error.at(domain.name.span, "the limit is passed here");
             return Err(error.note("every instance of a pool counts"));
         }
@@ -52,6 +62,9 @@ pub(super) fn values(policy: &Policy, found: &mut Diagnostics) {
         }
     }
     policy.domains.iter().for_each(|each| domain(each, found));
+    if !policy.is_pair {
+        super::embedding::validate(policy, found);
+    }
     policy.regions.iter().for_each(|each| region(each, found));
     policy.never.iter().for_each(|each| never(each, found));
 }
@@ -162,9 +175,15 @@ fn syscalls(domain: &Domain, found: &mut Diagnostics) {
     if syscalls.base.value != SyscallBase::Compute {
         return;
     }
+    let opened = |grants: &[crate::PathGrant]| {
+        grants
+            .iter()
+            .find(|grant| grant.passed_to.is_empty())
+            .map(|grant| grant.path.span)
+    };
     let grants = [
-        ("read", domain.read.first().map(|grant| grant.path.span)),
-        ("write", domain.write.first().map(|grant| grant.path.span)),
+        ("read", opened(&domain.read)),
+        ("write", opened(&domain.write)),
         (
             "connect",
             domain.connect.first().map(|address| address.span),

@@ -57,9 +57,22 @@ impl<'a> List<'a> {
             None if grant.on_request => Opened::OnRequest,
             None => Opened::AtLaunch,
         };
+        let position = |name: &crate::Name| {
+            self.domain
+                .entries
+                .iter()
+                .position(|entry| entry.name == *name)
+        };
+        let passed_to = Vec::from_iter(grant.passed_to.iter().filter_map(position));
+        let (mode, via) = match mode {
+            _ if grant.passed_to.is_empty() => (mode, via),
+            Mode::Both => (Mode::Send, Via::Passed),
+            _ => (mode, Via::Passed),
+        };
         let files = Files {
             tree: lowering.layout.subtree(grant),
             mode,
+            passed_to,
             opened,
             optional: grant.optional,
             exposed: Vec::new(),
@@ -157,6 +170,7 @@ impl<'a> List<'a> {
                 tree,
                 mode: Mode::Load,
                 opened: Opened::AtLaunch,
+                passed_to: Vec::new(),
                 optional: false,
                 exposed: Vec::new(),
             };
@@ -239,6 +253,7 @@ impl<'a> List<'a> {
             let stream = match sink {
                 _ if is_on_demand && stated.is_none() => Stream::Spawner,
                 Sink::Terminal => Stream::Terminal,
+                Sink::Host => Stream::ToHost,
                 Sink::Null | Sink::Discarded(_) => Stream::Null,
                 Sink::Pipe(reader) => names
                     .domains

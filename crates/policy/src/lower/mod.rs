@@ -78,6 +78,9 @@ impl<'a> Lowering<'a> {
             regions: regions.collect(),
             host: policy.host.as_ref().map(|host| host.declared.span),
             claims: claims.collect(),
+            max_instances: policy
+                .max_instances
+                .map_or(crate::MAX_DOMAINS, |most| *most as usize),
             parties,
             vocabulary: names.vocabulary.clone(),
             zones,
@@ -186,6 +189,10 @@ impl<'a> Lowering<'a> {
                 crate::Recycle::Session => spec::Recycle::Session,
                 crate::Recycle::Call => spec::Recycle::Call,
             },
+            keyed: domain.pool.map(|pool| spec::Keyed {
+                idle: pool.idle,
+                max_instances: pool.max_instances as usize,
+            }),
             has_time_limit: domain.limits.wall.is_some() || domain.limits.cpu.is_some(),
             instances: if *domain.start == Start::Launch {
                 *domain.instances as usize

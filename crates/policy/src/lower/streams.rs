@@ -45,6 +45,8 @@ pub enum Sink {
     Null,
     /// Into the standard input of this domain.
     Pipe(String),
+    /// To the embedding program, line by line.
+    Host,
     /// Into a file.
     File {
         /// Its real path.
@@ -72,6 +74,7 @@ pub(super) fn decide(lowering: Lowering<'_>, spec: &Spec, found: &mut Diagnostic
             None => default.clone(),
             Some(Output::Terminal) => Sink::Terminal,
             Some(Output::Null) => Sink::Null,
+            Some(Output::Host) => Sink::Host,
             Some(Output::Domain(name)) => Sink::Pipe(name.clone()),
             Some(Output::File(file)) => Sink::File {
                 path: lowering

@@ -109,5 +109,5 @@ fn path_grants(domain: &Domain) -> impl Iterator<Item = &PathGrant> {
         .read
         .iter()
         .chain(&domain.write)
-        .filter(|grant| !grant.on_request)
+        .filter(|grant| !grant.on_request && grant.passed_to.is_empty())
 }

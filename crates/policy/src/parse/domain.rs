@@ -102,6 +102,7 @@ impl Reader {
                 .take("instances")
                 .and_then(|value| self.integer(value, "a number of instances"))
                 .unwrap_or(default.instances),
+            pool: fields.take("pool").and_then(|value| self.pool(value)),
             recycle: fields
                 .take("recycle")
                 .and_then(|value| self.choice(value, &RECYCLES))
@@ -145,6 +146,7 @@ impl Reader {
         let output = match value.get_ref() {
             DeValue::String(word) if word == "terminal" => Output::Terminal,
             DeValue::String(word) if word == "null" => Output::Null,
+            DeValue::String(word) if word == "host" => Output::Host,
             DeValue::String(domain) => Output::Domain(domain.to_string()),
             DeValue::Table(_) => Output::File(self.output_file(value)?),
             _ => return self.mismatch(value, "\"terminal\", \"null\", a domain or `{ file = … }`"),

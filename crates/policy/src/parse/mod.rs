@@ -109,6 +109,9 @@ impl Reader {
         let endpoints;
         Policy {
             main: fields.take("main").and_then(|value| self.string(value)),
+            max_instances: fields
+                .take("max_instances")
+                .and_then(|value| self.integer(value, "a number of instances")),
             levels: fields.take("levels").and_then(|value| self.levels(value)),
             categories: fields
                 .take("categories")

@@ -4,7 +4,8 @@ use toml::de::DeValue;
 
 use super::reader::{Reader, Value, span};
 use crate::{
-    Descriptor, DescriptorKind, Diagnostic, Limits, Name, Output, PathGrant, Signal, Spanned, Stop,
+    Descriptor, DescriptorKind, Diagnostic, Limits, Name, Output, PathGrant, Pool, Signal, Spanned,
+    Stop,
 };
 
 impl Reader {
@@ -20,6 +21,7 @@ impl Reader {
                 let flag = fields.take(key).and_then(|value| reader.boolean(value));
                 flag.is_some_and(|flag| *flag)
             });
+            let passed_to = reader.names(fields.take("passed_to"));
             let exceptions =
                 ["except", "read_only"].map(|key| reader.list(fields.take(key), Self::path));
             let Some(path) = fields.take("path") else {
@@ -43,6 +45,7 @@ impl Reader {
                 optional,
                 create,
                 on_request,
+                passed_to,
             })
         })?
     }
@@ -104,6 +107,21 @@ impl Reader {
                 .and_then(|value| reader.duration(value))
                 .map_or(default.grace, |grace| *grace),
         })
+    }
+
+    pub(super) fn pool(&mut self, value: &Value<'_>) -> Option<Spanned<Pool>> {
+        let default = Pool::default();
+        let pool = self.table(value, |reader, fields| Pool {
+            idle: fields
+                .take("idle")
+                .and_then(|value| reader.duration(value))
+                .map_or(default.idle, |idle| *idle),
+            max_instances: fields
+                .take("max_instances")
+                .and_then(|value| reader.integer(value, "a number of instances"))
+                .map_or(default.max_instances, |most| *most),
+        });
+        Some(Spanned::at(pool?, span(value)))
     }
 
     pub(super) fn limits(&mut self, value: &Value<'_>) -> Option<Limits> {

@@ -86,6 +86,8 @@ pub struct Domain {
     pub params: Vec<Name>,
     /// The size of its pool.
     pub instances: Spanned<u32>,
+    /// That a spawner may keep a warm instance for each value of its parameter.
+    pub pool: Option<Spanned<Pool>>,
     /// When a used instance makes way for a clean one.
     pub recycle: Spanned<Recycle>,
     /// Whether clean instances are forks of an initialised process.
@@ -135,6 +137,7 @@ impl Domain {
             start: Start::Launch.into(),
             params: Vec::new(),
             instances: 1.into(),
+            pool: None,
             recycle: Recycle::Never.into(),
             checkpoint: false.into(),
             restart: Restart::Never.into(),
@@ -162,6 +165,25 @@ impl Domain {
     pub(crate) fn outputs(&self) -> impl Iterator<Item = &Spanned<Output>> {
         let further = self.fds.iter().filter_map(Descriptor::output);
         self.stdout.iter().chain(&self.stderr).chain(further)
+    }
+}
+
+/// The terms of a keyed pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pool {
+    /// How long an instance stays after its last call.
+    pub idle: Duration,
+    /// How many instances one spawner may have. At that number, the least recently used makes way.
+    pub max_instances: u32,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self {
+            idle: Duration::from_secs(300),
+            max_instances: 100,
+        }
     }
 }
 
@@ -194,6 +216,9 @@ pub struct PathGrant {
     pub create: bool,
     /// Whether the domain has to ask the monitor for each file, which goes by its label then.
     pub on_request: bool,
+    /// The entries to which callers may pass such a file, open only for reading or only for writing. With any, the
+    /// domain cannot open it itself.
+    pub passed_to: Vec<Name>,
     /// What is left out. Each is absolute, or starts with `path`.
     pub except: Vec<Spanned<PathBuf>>,
     /// What a `write` grant gives only for reading, in the same form.
@@ -208,6 +233,7 @@ impl PathGrant {
             optional: false,
             create: false,
             on_request: false,
+            passed_to: Vec::new(),
             except: Vec::new(),
             read_only: Vec::new(),
         }
@@ -255,6 +281,8 @@ pub enum Output {
     Domain(String),
     /// A file that the monitor opens for writing only.
     File(OutputFile),
+    /// The embedding program, which gets each line as an event.
+    Host,
 }
 
 /// A file that receives a stream.

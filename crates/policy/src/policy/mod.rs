@@ -10,8 +10,8 @@ use std::path::PathBuf;
 
 pub use address::{Address, Endpoint, EndpointLabels};
 pub use domain::{
-    Auth, Domain, Entry, Exec, Input, Output, OutputFile, PathGrant, Private, Recycle, Restart,
-    Start, SyscallBase, Syscalls,
+    Auth, Domain, Entry, Exec, Input, Output, OutputFile, PathGrant, Pool, Private, Recycle,
+    Restart, Start, SyscallBase, Syscalls,
 };
 pub use node::{Node, Selector};
 
@@ -39,6 +39,8 @@ pub(crate) const HOST: &str = "host";
 pub struct Policy {
     /// The domain that gets the run's arguments, and whose exit ends the run.
     pub main: Option<Name>,
+    /// The most instances that run at once. `None` is [`MAX_DOMAINS`].
+    pub max_instances: Option<Spanned<u32>>,
     /// `[levels]`.
     pub levels: Option<Levels>,
     /// `[categories]`.

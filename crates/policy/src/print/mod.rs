@@ -25,6 +25,10 @@ impl Policy {
             heading: None,
         };
         out.optional("main", self.main.as_ref().map(name));
+        out.optional(
+            "max_instances",
+            self.max_instances.map(|most| most.to_string()),
+        );
         out.declarations(self);
         for file in &self.files {
             out.table(&format!("[files.{}]", path(&file.path)?.to_toml_key()));
@@ -135,6 +139,7 @@ fn output(output: &Spanned<Output>) -> Printed {
     Ok(match &output.value {
         Output::Terminal => "terminal".to_toml_value(),
         Output::Null => "null".to_toml_value(),
+        Output::Host => "host".to_toml_value(),
         Output::Domain(domain) => domain.to_toml_value(),
         Output::File(file) => inline([
             ("file", path(&file.path)?.to_toml_value()),

@@ -16,6 +16,9 @@ pub(super) fn grant(grant: &PathGrant) -> Printed {
     ];
     let set = flags.into_iter().filter(|(_, flag)| *flag);
     pairs.extend(set.map(|(key, flag)| (key, flag.to_string())));
+    pairs.extend(
+        (!grant.passed_to.is_empty()).then(|| ("passed_to", super::names(&grant.passed_to))),
+    );
     for (key, entries) in [("except", &grant.except), ("read_only", &grant.read_only)] {
         let list = try_list(entries, |entry| {
             Ok(path(entry.strip_prefix(&*grant.path).unwrap_or(entry))?.to_toml_value())
@@ -65,6 +68,15 @@ impl Printer {
         let limits = Vec::from_iter(limits.into_iter().filter_map(|(key, it)| Some((key, it?))));
         self.optional("limits", (!limits.is_empty()).then(|| inline(limits)));
 
+        self.optional(
+            "pool",
+            domain.pool.map(|pool| {
+                inline([
+                    ("idle", duration(pool.idle)),
+                    ("max_instances", pool.max_instances.to_string()),
+                ])
+            }),
+        );
         self.names("after", &domain.after);
         let ready = Some(*domain.ready).filter(|ready| *ready != Ready::default());
         self.optional("ready", ready.map(word));

@@ -94,6 +94,8 @@ impl List<'_> {
             (Via::Delegate, _) => &["delegate"],
             // These are listed by entry and by port.
             (Via::Call | Via::Connect | Via::Listen | Via::Accept, _) => &[],
+            (Via::Passed, Mode::Send) => &["write-passed"],
+            (Via::Passed, _) => &["read-passed"],
             (_, Mode::Read | Mode::Load) => &["read"],
             (_, Mode::Send) => &["write"],
             (_, Mode::Both) => &["read", "write"],
@@ -237,6 +239,9 @@ impl List<'_> {
                         self.add(name, "connect", net::Address::Port(net::DNS_PORT))
                     }
                     Resource::Listen(address) => self.add(name, "listen", shown(address)),
+                    Resource::Descriptor(_, difc_core::spec::Stream::ToHost) => {
+                        self.add(name, "write", Node::Host)
+                    }
                     Resource::Accept(port) => self.add(name, "accept", net::Address::Port(*port)),
                     Resource::Descriptor(number, Stream::Inherited) => {
                         self.add(name, "inherit", number)

@@ -3,6 +3,9 @@
 mod path_fd;
 mod tree;
 
+mod closed;
+
+pub(crate) use closed::ClosedTree;
 pub(crate) use path_fd::current_path;
 pub use path_fd::{PathFd, own_link, walk};
 pub use tree::{FileTree, Piece, matches};

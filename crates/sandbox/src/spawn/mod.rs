@@ -239,7 +239,8 @@ impl Sandbox {
         let own = scratch
             .iter()
             .map(|folder| FileTree::new(folder, &Subtree::default()));
-        let grants = Grants {
+        let mut grants = Grants {
+            closed: Default::default(),
             readable: self.readable.clone(),
             system: self.system.clone(),
             writable: self.writable.iter().cloned().chain(own).collect(),
@@ -259,6 +260,9 @@ impl Sandbox {
             shares_group: launch.placement == Placement::Shared,
             template: Default::default(),
         };
+        if self.domain().keyed.is_some() {
+            grants.close(&self.tenant_roots);
+        }
         Ok(Spawned {
             keeper,
             listener: listener.map(Listener::new),

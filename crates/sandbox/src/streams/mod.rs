@@ -31,6 +31,8 @@ pub struct Streams {
     pub further: Vec<(RawFd, File)>,
     pub input: Option<Relay>,
     pub outputs: Vec<Relay>,
+    /// The pipes that lead to the host, each with its number in the domain.
+    pub logs: Vec<(RawFd, File)>,
 }
 
 impl Streams {
@@ -176,15 +178,26 @@ impl Wiring {
             }
             _ => File::open("/dev/null")?,
         };
-        let stdout = self.output(domain, 1, &mut outputs)?;
+        let mut logs = Vec::new();
+        let mut standard = |number| {
+            if *domain.stream(number) != Stream::ToHost {
+                return self.output(domain, number, &mut outputs);
+            }
+            let (reader, writer) = pipe()?;
+            fcntl::fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+            logs.push((number, reader));
+            Ok(writer)
+        };
+        let stdout = standard(1)?;
         // One descriptor for both keeps what they print in order.
         let together = domain.stream(1) == domain.stream(2)
+            && *domain.stream(1) != Stream::ToHost
             && (*domain.stream(1) != Stream::Terminal
                 || (!self.is_direct(domain, 1) && Arc::ptr_eq(&self.turns[0], &self.turns[1])));
         let stderr = if together {
             stdout.try_clone()?
         } else {
-            self.output(domain, 2, &mut outputs)?
+            standard(2)?
         };
         let further = domain
             .streams()
@@ -196,6 +209,7 @@ impl Wiring {
             stdio: [stdin, stdout, stderr],
             input,
             outputs,
+            logs,
         })
     }
 

@@ -60,7 +60,8 @@ fn hosts(caller: &Caller<'_>, grants: &Grants) -> nix::Result<Vec<u8>> {
     let mut text = names.hosts(&*table(caller, names)?).into_bytes();
     // The analysis knows that a domain may read the real file only if a grant says so.
     let real = Path::new("/etc/hosts").canonicalize().ok();
-    let is_readable = |real: &_| grants.all().any(|tree| tree.root.real == *real);
+    let is_readable =
+        |real: &_| grants.with_all(|mut all| (&mut all).any(|tree| tree.root.real == *real));
     let system = real
         .filter(is_readable)
         .and_then(|path| std::fs::read(path).ok());

@@ -23,10 +23,12 @@ mod trace;
 mod unix;
 mod watch;
 
+use std::borrow::Cow;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -44,7 +46,7 @@ pub use self::service::{ForkAlarm, Hooks};
 pub(crate) use self::trace::Tracer;
 use self::unix::Sockets;
 use crate::confine::calls;
-use crate::files::{FileTree, PathFd};
+use crate::files::{ClosedTree, FileTree, PathFd};
 use crate::limits;
 use crate::net::Network;
 use crate::observe::{Attempt, Observer, Watch};
@@ -66,6 +68,9 @@ pub struct Grants {
     pub(crate) writable: Vec<FileTree>,
     pub(crate) watch: Watch,
     pub scratch: Option<Arc<PathFd>>,
+    /// What a keyed pool's instance has in place of its own among those: to read, to write, and as scratch.
+    pub(crate) closed: [Vec<ClosedTree>; 3],
+
     pub(crate) network: Arc<Network>,
     /// Whether the monitor judges the addresses of `bind` and `connect`.
     pub(crate) by_address: bool,
@@ -99,31 +104,67 @@ impl Grants {
         })
     }
 
-    /// All that it may read, which includes what it may write.
-    fn all(&self) -> impl Iterator<Item = &FileTree> + Clone {
-        self.writable
+    /// Lets go of the descriptors of `own` and of its scratch folder, as a pool of thousands cannot afford them.
+    pub(crate) fn close(&mut self, own: &[Arc<PathFd>]) {
+        let is_own = |tree: &FileTree| {
+            own.iter()
+                .chain(&self.scratch)
+                .any(|root| Arc::ptr_eq(root, &tree.root))
+        };
+        for (trees, closed) in [&mut self.readable, &mut self.writable]
+            .into_iter()
+            .zip(&mut self.closed)
+        {
+            closed.extend(
+                trees
+                    .extract_if(.., |tree| is_own(tree))
+                    .map(|tree| ClosedTree::new(&tree.root)),
+            );
+        }
+        self.closed[2].extend(self.scratch.take().map(|folder| ClosedTree::new(&folder)));
+    }
+
+    fn writable(&self) -> Cow<'_, [FileTree]> {
+        let mut trees = Cow::from(&self.writable);
+        self.closed[1]
             .iter()
+            .filter_map(ClosedTree::open)
+            .for_each(|tree| trees.to_mut().push(tree));
+        trees
+    }
+
+    /// All that it may read, which includes what it may write.
+    fn with_all<T>(&self, act: impl FnOnce(&mut dyn Iterator<Item = &FileTree>) -> T) -> T {
+        let (writable, reopened) = (
+            self.writable(),
+            Vec::from_iter(self.closed[0].iter().filter_map(ClosedTree::open)),
+        );
+        act(&mut writable
+            .iter()
+            .chain(&reopened)
             .chain(&self.readable)
-            .chain(self.system.as_deref().unwrap_or_default())
+            .chain(self.system.as_deref().unwrap_or_default()))
     }
 }
 
 /// What lasts from one call of an instance to the next.
 #[derive(Debug, Default)]
-struct State {
+pub struct State {
     copies: Copies,
     waiting: AtomicUsize,
 }
 
 /// Answers an instance's calls until it has no process left. If this returns early, the listener
-/// closes, and the kernel fails the calls.
+/// closes, and the kernel fails the calls. It also returns, with `true`, once it has been `idle` for that long.
 pub fn serve(
     listener: &Listener,
     grants: &Weak<Grants>,
+    state: &State,
     observer: &dyn Observer,
-) -> nix::Result<()> {
+    idle: Option<Duration>,
+) -> nix::Result<bool> {
     process::drop_capabilities()?;
-    let state = &State::default();
+    let waiting = &state.waiting;
     let attempt = move |call: &libc::seccomp_notif, grants: &Grants, may_wait: bool| {
         let caller = Caller::new(
             listener,
@@ -141,15 +182,23 @@ pub fn serve(
     };
     thread::scope(|scope| {
         loop {
+            if let Some(idle) = idle.filter(|_| waiting.load(Ordering::Relaxed) == 0)
+                && poll(
+                    &mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)],
+                    PollTimeout::try_from(idle).unwrap_or(PollTimeout::MAX),
+                ) == Ok(0)
+            {
+                return Ok(true);
+            }
             let call = match listener.receive() {
                 Ok(call) => call,
-                Err(Errno::ENOENT) if is_deserted(listener) => return Ok(()),
+                Err(Errno::ENOENT) if is_deserted(listener) => return Ok(false),
                 Err(Errno::ENOENT | Errno::EINTR) => continue,
                 Err(errno) => return Err(errno),
             };
             // The grants end with the instance, which a process outlives if its keeper is killed.
             let Some(grants) = grants.upgrade() else {
-                return Ok(());
+                return Ok(false);
             };
             let answer = attempt(&call, &grants, false);
             if !matches!(answer, Err(MUST_WAIT)) {
@@ -158,15 +207,15 @@ pub fn serve(
             }
             let again = move || {
                 listener.answer(call.id, attempt(&call, &grants, true));
-                state.waiting.fetch_sub(1, Ordering::Relaxed);
+                waiting.fetch_sub(1, Ordering::Relaxed);
             };
             let thread = thread::Builder::new().stack_size(STACK_BYTES);
-            let others = state.waiting.fetch_add(1, Ordering::Relaxed);
+            let others = waiting.fetch_add(1, Ordering::Relaxed);
             // The others' threads may not have opened theirs yet.
             let has_room =
                 others < WAITING_LIMIT && limits::can_spare((others + 1) * PER_WAITING_CALL);
             if !(has_room && thread.spawn_scoped(scope, again).is_ok()) {
-                state.waiting.fetch_sub(1, Ordering::Relaxed);
+                waiting.fetch_sub(1, Ordering::Relaxed);
                 listener.answer(call.id, Err(Errno::EAGAIN));
             }
         }
@@ -201,7 +250,10 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<
         }
         #[cfg(target_arch = "x86_64")]
         Sysno::open => hosts::open(caller, grants, 0),
-        Sysno::openat => tmpfile::open(caller, grants.scratch.as_deref()),
+        Sysno::openat => {
+            let reopened = || Some(grants.closed[2].first()?.open()?.root);
+            tmpfile::open(caller, grants.scratch.clone().or_else(reopened).as_deref())
+        }
         Sysno::setpgid => on_another(threads::admit_group(caller, caller.int(1), grants)),
         Sysno::fcntl | Sysno::ioctl => sigio::set(caller),
         call if calls::ATTRIBUTES.contains(&call) => attributes::perform(caller, grants),

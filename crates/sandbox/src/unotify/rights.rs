@@ -23,7 +23,7 @@ pub(super) fn may_change(
             Ok(is_in_view(caller, object)?
                 && !fstatvfs(object)?.flags().contains(FsFlags::ST_RDONLY))
         }
-        None => FileTree::any_holds(grants.writable.iter(), object),
+        None => FileTree::any_holds(grants.writable().iter(), object),
     }
 }
 
@@ -34,7 +34,7 @@ pub(super) fn may_watch(
     object: BorrowedFd<'_>,
 ) -> nix::Result<bool> {
     caller.view.map_or_else(
-        || FileTree::any_holds(grants.all(), object),
+        || grants.with_all(|all| FileTree::any_holds(Vec::from_iter(all).into_iter(), object)),
         |view| Ok(is_in_view(caller, object)? && view.may_watch(object)?),
     )
 }
@@ -45,7 +45,7 @@ pub(super) fn may_read(
     object: BorrowedFd<'_>,
 ) -> nix::Result<bool> {
     caller.view.map_or_else(
-        || FileTree::any_shows(grants.all(), object),
+        || grants.with_all(|all| FileTree::any_shows(Vec::from_iter(all).into_iter(), object)),
         |_| is_in_view(caller, object),
     )
 }

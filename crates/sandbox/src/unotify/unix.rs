@@ -195,7 +195,7 @@ impl Sockets {
             folder = PathFd::at_real_path(parent, false)?.into();
         }
         let is_writable = match is_granted {
-            true => FileTree::any_holds(grants.writable.iter(), folder.as_fd())?,
+            true => FileTree::any_holds(grants.writable().iter(), folder.as_fd())?,
             false => rights::may_change(caller, grants, folder.as_fd())?,
         };
         if is_writable {

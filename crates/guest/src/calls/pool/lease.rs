@@ -45,6 +45,9 @@ impl Drop for Lease<'_> {
             return self.pool.vacate(lane.slot);
         }
         lane.abandon();
+        if let Some(member) = &self.pool.keyed {
+            member.touch();
+        }
         let answered = lane.state == State::Answered;
         let mut lanes = lock(&self.pool.lanes);
         lanes.put(lane);

@@ -1,6 +1,8 @@
 //! A process's lanes to the instances of one domain.
 
+mod keyed;
 mod lease;
+mod look;
 mod queue;
 
 use std::collections::VecDeque;
@@ -9,18 +11,20 @@ use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
-use difc_guest_sys::channel::{self, CallerEnd};
-use difc_guest_sys::run;
 use difc_guest_sys::wait::now;
-use difc_guest_sys::wire::{Entry, Recycle, Reply, Request};
+use difc_guest_sys::wire::{Ending, Entry, Recycle, Reply, Request};
 
+pub(crate) use self::keyed::Keyed;
+pub use self::keyed::KeyedPool;
+use self::keyed::Member;
 pub(super) use self::lease::Lease;
-use super::Peer;
+pub(super) use self::queue::Step;
+
 use super::hold::Hold;
 use super::lane::{Lane, State};
 use crate::control::unexpected;
 use crate::memory::Regions;
-use crate::{Result, lock};
+use crate::{Error, Result, lock};
 
 /// New calls may overtake a queued one for this long, which spares busy threads a wake-up each.
 const OVERTAKING: Duration = Duration::from_millis(1);
@@ -33,6 +37,7 @@ pub(crate) struct Pool {
     pub(super) regions: Arc<Regions>,
     /// Present if the pool is of this one instance of an on-demand domain.
     instance: Option<u64>,
+    keyed: Option<Member>,
     /// Unless it is `Never`, an instance is finished when its lane comes back.
     recycle: Recycle,
     pub(super) hold: Option<Hold>,
@@ -50,6 +55,10 @@ struct Lanes {
     vacant: Vec<u32>,
     /// How many slots will never serve again.
     gone: u32,
+    /// How the last of them ended.
+    ending: Option<Box<Ending>>,
+    /// Whether the head of the queue, or one that was, is looking for a lane.
+    is_looking: bool,
     queue: VecDeque<Queued>,
     tickets: u64,
     next_look: Duration,
@@ -119,6 +128,7 @@ impl Pool {
             slots,
             regions,
             instance: None,
+            keyed: None,
             recycle: Recycle::Never,
             hold: None,
             lanes: lanes.into(),
@@ -157,51 +167,28 @@ impl Pool {
         }
     }
 
-    /// Finds out which instances have caught up, ended or started. Only the head of the queue does
-    /// this, and without the lock, since it may wait for the monitor.
-    fn look_around(&self) -> Result<Option<Box<Lane>>> {
-        let mut owed = mem::take(&mut lock(&self.lanes).owed);
-        let updated = owed
-            .iter_mut()
-            .try_for_each(|lane| lane.update(Duration::ZERO));
-        let slots = {
-            let mut lanes = lock(&self.lanes);
-            owed.into_iter().for_each(|lane| lanes.put(lane));
-            updated?;
-            if !lanes.free.is_empty() || lanes.vacant.is_empty() {
-                return Ok(lanes.free.pop());
-            }
-            if self.hold.is_some() {
-                (lanes.vacant, lanes.gone) = (Vec::new(), 1);
-                return Ok(None);
-            }
-            lanes.vacant.clone()
-        };
-        let request = match self.instance {
-            Some(instance) => Request::Run(run::Request::Connect { instance }),
-            None => Request::Connect {
-                domain: self.domain.clone(),
-                slots: slots.clone(),
-            },
-        };
-        match self.regions.control.ask(&request)? {
-            (Reply::Linked { slot, instance }, fds) => {
-                let end = CallerEnd::open(fds, channel::capacity(&self.entries))?;
-                let peer = Peer::new(self.regions.clone(), instance, Some(self.domain.clone()));
-                let mut lanes = lock(&self.lanes);
-                lanes.vacant.retain(|vacant| *vacant != slot);
-                lanes.next_look = Duration::ZERO;
-                Ok(Some(Box::new(Lane::new(end, peer, slot))))
-            }
-            (Reply::Gone, _) => {
-                let mut lanes = lock(&self.lanes);
-                lanes.vacant.retain(|vacant| !slots.contains(vacant));
-                lanes.gone += u32::try_from(slots.len()).map_err(|_| unexpected())?;
-                Ok(None)
-            }
-            (Reply::NotYet, _) => Ok(None),
-            _ => Err(unexpected()),
+    /// Adds to [`Error::Crashed`] how the instance ended, which takes asking the monitor.
+    #[cold]
+    pub(super) fn explain(&self, mut error: Error) -> Error {
+        if let Error::Crashed { ending, .. } = &mut error
+            && let Some(known) = self.regions.control.ending(&Request::Ending {
+                instance: ending.instance,
+            })
+        {
+            *ending = known;
         }
+        error
+    }
+
+    /// Whether it has no lane to an instance that runs.
+    pub(crate) fn is_unlinked(&self) -> bool {
+        let lanes = lock(&self.lanes);
+        self.keyed.is_none()
+            && lanes
+                .free
+                .iter()
+                .chain(&lanes.owed)
+                .all(|lane| lane.end.sleep(Duration::ZERO).unwrap_or(false))
     }
 }
 
@@ -212,7 +199,7 @@ impl Drop for Pool {
         };
         if *hold.has_passed.get_mut() && hold.parent.recycle == Recycle::Never {
             // Or the instance's next call could take a connection that was meant for this session.
-            let _ = self.regions.control.ask(&Request::Pass {
+            self.regions.control.tell(&Request::Unpass {
                 instance: hold.instance,
             });
         }

@@ -1,11 +1,12 @@
 //! The calls that wait for a lane, in order.
 
-use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use difc_guest_sys::wait::now;
 
+use super::look::Look;
 use super::{Lease, Pool, Queued};
 use crate::{Error, Result, lock};
 
@@ -16,7 +17,11 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 impl Pool {
     /// Joins the queue. `waker` is woken when it is worth calling [`Place::advance`].
-    pub(in crate::calls) fn enqueue(&self, patience: Duration, waker: Waker) -> Place<'_> {
+    pub(in crate::calls) fn enqueue<'a>(
+        self: &'a Arc<Self>,
+        patience: Duration,
+        waker: Waker,
+    ) -> Place<'a> {
         let (mut lanes, since) = (lock(&self.lanes), now());
         lanes.tickets += 1;
         let ticket = lanes.tickets;
@@ -29,21 +34,31 @@ impl Pool {
             pool: self,
             ticket,
             give_up: since.saturating_add(patience),
+            is_out_of_time: false,
         }
     }
 }
 
 /// A call's place in the queue, which it leaves when this is dropped.
 pub(in crate::calls) struct Place<'a> {
-    pool: &'a Pool,
+    pool: &'a Arc<Pool>,
     ticket: u64,
     give_up: Duration,
+    /// Whether it has had its last look.
+    is_out_of_time: bool,
+}
+
+pub(in crate::calls) enum Step<'a> {
+    Lease(Lease<'a>),
+    Look(Look),
+    /// Sleep for this long, unless woken.
+    Wait(Duration),
 }
 
 impl<'a> Place<'a> {
-    /// Gives a lane, or how long to sleep unless woken.
-    pub(in crate::calls) fn advance(&self) -> Result<ControlFlow<Lease<'a>, Duration>> {
+    pub(in crate::calls) fn advance(&mut self) -> Result<Step<'a>> {
         let (pool, now) = (self.pool, now());
+        pool.regions.control.check_open()?;
         let mut lanes = lock(&pool.lanes);
         let mut until = self.give_up;
         if lanes
@@ -52,31 +67,24 @@ impl<'a> Place<'a> {
             .is_some_and(|head| head.ticket == self.ticket)
         {
             if let Some(lane) = lanes.free.pop() {
-                return Ok(ControlFlow::Break(pool.lease(lane)));
+                return Ok(Step::Lease(pool.lease(lane)));
             }
-            if lanes.has_prospects() && now >= lanes.next_look.min(self.give_up) {
-                lanes.pause = (lanes.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-                lanes.next_look = now + lanes.pause;
-                drop(lanes);
-                if let Some(lane) = pool.look_around()? {
-                    return Ok(ControlFlow::Break(pool.lease(lane)));
-                }
-                lanes = lock(&pool.lanes);
-            }
-            if lanes.has_prospects() {
+            if lanes.has_prospects() && !lanes.is_looking && !self.is_out_of_time {
                 until = until.min(lanes.next_look);
+                if now >= until {
+                    lanes.pause = (lanes.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+                    (lanes.next_look, lanes.is_looking) = (now + lanes.pause, true);
+                    self.is_out_of_time = now >= self.give_up;
+                    return Ok(Step::Look(Look::new(pool)));
+                }
             }
         }
         if lanes.gone == pool.slots {
-            Err(Error::Gone {
-                domain: pool.domain.clone(),
-            })
+            Err(Error::gone(&pool.domain, lanes.ending.as_deref().cloned()))
         } else if now >= self.give_up {
-            Err(Error::Busy {
-                domain: pool.domain.clone(),
-            })
+            Err(Error::busy(&pool.domain))
         } else {
-            Ok(ControlFlow::Continue(until.saturating_sub(now)))
+            Ok(Step::Wait(until.saturating_sub(now)))
         }
     }
 

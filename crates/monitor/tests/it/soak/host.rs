@@ -188,7 +188,7 @@ fn run(life: &Life) {
 
 impl Holdings {
     /// libc keeps a few stacks and pieces of heap mapped.
-    fn is_within(&self, before: Self, slack: usize) -> bool {
+    pub fn is_within(&self, before: Self, slack: usize) -> bool {
         self.descriptors <= before.descriptors + slack
             && self.threads <= before.threads + slack / 4
             && self.shared_mappings <= before.shared_mappings + slack / 4

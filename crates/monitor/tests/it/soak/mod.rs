@@ -4,6 +4,7 @@
 //! faults into its own application, until it shuts down or the driver kills it. The seed fixes which
 //! faults come in which order, but not what is going on at the moment that each strikes.
 
+mod churn;
 mod faults;
 mod guest;
 mod host;
@@ -41,6 +42,9 @@ difc_guest::dispatch![
     ("memo", guest::serve),
     ("child", guest::serve),
     ("rogue", guest::serve),
+    ("churner", churn::serve),
+    ("spectator", churn::serve),
+    ("soak-churn", churn::live),
     ("soak-host", host::live),
     ("soak-driver", drive),
 ];
@@ -48,6 +52,11 @@ difc_guest::dispatch![
 #[test]
 fn faults_cause_no_hang_no_wrong_reply_and_no_leak() {
     assert!(this_binary_as("soak-driver").status().unwrap().success());
+}
+
+#[test]
+fn churn_leaves_nothing_behind() {
+    assert!(this_binary_as("soak-churn").status().unwrap().success());
 }
 
 fn this_binary_as(role: &str) -> Command {

@@ -98,6 +98,20 @@ impl Process {
         self.stat(20).unwrap().parse().unwrap()
     }
 
+    pub fn private_kib(&self) -> u64 {
+        let status = self.read("status");
+        status
+            .lines()
+            .find_map(|line| {
+                line.strip_prefix("RssAnon:")?
+                    .trim()
+                    .strip_suffix(" kB")?
+                    .parse()
+                    .ok()
+            })
+            .unwrap()
+    }
+
     pub fn holdings(&self) -> Holdings {
         let maps = self.read("maps");
         Holdings {

@@ -1,0 +1,202 @@
+//! One call, in the steps that do not depend on how its caller waits.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use difc_guest_sys::channel::{Receipt, outcome};
+use difc_guest_sys::wire::{Ending, Entry, Request};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::attachments::{self, Attachment};
+use super::codec;
+use super::lane::{Lane, State};
+use super::pool::Pool;
+use crate::memory::Loan;
+use crate::{Error, Result, background};
+
+pub(super) struct Call<'a> {
+    pool: &'a Pool,
+    pub(super) entry: &'a Entry,
+    code: u16,
+    /// The request, and in the end the reply.
+    pub(super) message: Vec<u8>,
+    pub(super) attachments: Option<Arc<[Attachment]>>,
+    /// The callee for which those wait in the monitor, until it has answered.
+    attached_for: Option<u64>,
+    retries: u32,
+    /// `None` for a message of plain bytes, whose pointers are not known.
+    loan: Option<Loan>,
+    /// The callee and its receipt, while the request is unanswered.
+    unanswered: Option<(u64, Receipt)>,
+}
+
+impl Drop for Call<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((callee, receipt)) = self.unanswered.take() {
+            self.abandon(callee, receipt);
+        }
+        if let Some(peer) = self.attached_for {
+            self.detach(peer);
+        }
+    }
+}
+
+impl<'a> Call<'a> {
+    #[inline]
+    pub(super) fn new(pool: &'a Pool, name: &str, message: Vec<u8>) -> Result<Self> {
+        pool.regions.control.check_open()?;
+        let (entry, code) = pool
+            .entries
+            .iter()
+            .zip(0..=u16::MAX)
+            .find(|(entry, _)| entry.name == name)
+            .ok_or_else(|| Error::Denied(format!("no grant to call `{}.{name}`", pool.domain)))?;
+        Self {
+            pool,
+            entry,
+            code,
+            message,
+            attachments: None,
+            attached_for: None,
+            retries: pool.slots,
+            loan: None,
+            unanswered: None,
+        }
+        .within_limit()
+    }
+
+    #[inline]
+    pub(super) fn encode(pool: &'a Pool, name: &str, arguments: &impl Serialize) -> Result<Self> {
+        let mut call = Self::new(pool, name, Vec::with_capacity(64))?;
+        let ((encoded, attached), loan) =
+            Loan::collect(|| attachments::collect(|| codec::encode(arguments, &mut call.message)));
+        call.loan = Some(loan);
+        call.attachments = (!attached.is_empty()).then(|| attached.into());
+        match encoded {
+            Some(()) => call.within_limit(),
+            None => Err(call.malformed("the arguments cannot be encoded")),
+        }
+    }
+
+    #[inline]
+    fn within_limit(self) -> Result<Self> {
+        let (size, limit) = (self.message.len(), self.entry.max_message);
+        if size <= limit {
+            Ok(self)
+        } else {
+            Err(Error::TooLarge { size, limit })
+        }
+    }
+
+    /// What gives the monitor its attachments for the instance on `lane`, and says whether that still runs.
+    pub(super) fn attach(
+        &mut self,
+        lane: &Lane,
+    ) -> Option<impl FnOnce() -> Result<bool> + Send + use<>> {
+        let (attachments, peer) = (self.attachments.clone()?, Arc::clone(&lane.peer));
+        let (entry, _) = (
+            self.entry.name.clone(),
+            self.attached_for.insert(peer.instance),
+        );
+        Some(move || {
+            attachments.iter().try_fold(true, |runs, attachment| {
+                Ok(runs && attachment.send(&peer.regions.control, peer.instance, &entry)?)
+            })
+        })
+    }
+
+    #[cold]
+    fn detach(&self, peer: u64) {
+        for attachment in self.attachments.as_deref().unwrap_or_default() {
+            self.pool.regions.control.tell(&Request::Detach {
+                peer,
+                key: attachment.key,
+            });
+        }
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, lane: &mut Lane, linger: Duration) -> Result<()> {
+        let sent = lane.end.send(self.code, &self.message);
+        sent.ok_or_else(|| self.malformed("the request does not fit the channel"))?;
+        lane.linger(linger, self.entry.deadline);
+        self.unanswered =
+            (lane.state != State::Answered).then(|| (lane.peer.instance, lane.end.receipt()));
+        Ok(())
+    }
+
+    #[cold]
+    fn abandon(&mut self, callee: u64, receipt: Receipt) {
+        let regions = &self.pool.regions;
+        let loan = self.loan.take().unwrap_or_else(|| regions.lend_all());
+        if !loan.is_empty() && regions.control.abandoned.add(loan, callee, receipt) {
+            let control = Arc::clone(&regions.control);
+            let _ = background::spawn("difc-loans", move || {
+                control
+                    .abandoned
+                    .review(&|callee| control.is_at_work(callee))
+            });
+        }
+    }
+
+    /// Takes in the reply once the waiting is over, or says to try another lane.
+    #[inline]
+    pub(super) fn conclude(&mut self, lane: &mut Lane) -> Result<ControlFlow<()>> {
+        let (domain, instance) = (&self.pool.domain, lane.peer.instance);
+        match lane.state {
+            State::Answered => self.unanswered = None,
+            // The instance had ended before this call, which therefore had no effect.
+            State::Cut if !lane.end.begun() && self.retries > 0 => {
+                self.retries -= 1;
+                return Ok(ControlFlow::Continue(()));
+            }
+            State::Cut => {
+                let mut ending = Ending::default();
+                ending.instance = instance;
+                return Err(Error::crashed(domain, ending));
+            }
+            State::Due(_) | State::Overdue => {
+                return Err(Error::deadline(
+                    domain,
+                    &self.entry.name,
+                    self.entry.deadline,
+                    instance,
+                ));
+            }
+        }
+        let outcome = lane.end.receive(self.entry.max_message, &mut self.message);
+        Err(self.malformed(match outcome {
+            Some(outcome::DONE) => {
+                self.attached_for = None;
+                return Ok(ControlFlow::Break(()));
+            }
+            Some(outcome::DENIED) if self.entry.needs_auth => {
+                return Err(Error::refused(domain, &self.entry.name));
+            }
+            Some(outcome::BAD_REQUEST) => {
+                "the callee rejected the request, for its types or a buffer out of reach"
+            }
+            Some(outcome::BAD_RESULT) => "the result exceeds `max_message` or cannot be encoded",
+            _ => "the reply breaks the protocol",
+        }))
+    }
+
+    #[inline]
+    pub(super) fn decode<R: DeserializeOwned>(&self, lane: &Lane) -> Result<R> {
+        let result = lane.peer.enter(|| codec::decode(&self.message));
+        result.ok_or_else(|| self.undecodable())
+    }
+
+    #[cold]
+    pub(super) fn undecodable(&self) -> Error {
+        self.malformed("the reply has the wrong type, or holds a buffer out of reach")
+    }
+
+    #[cold]
+    fn malformed(&self, problem: &'static str) -> Error {
+        Error::malformed(&self.pool.domain, &self.entry.name, problem)
+    }
+}
