@@ -11,6 +11,7 @@ fn main() -> anyhow::Result<()> {
     tenant_api::dispatch();
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
+        .with_ansi(false)
         .init();
     let mut args = std::env::args().skip(1);
     serve(

@@ -82,6 +82,7 @@ pub(super) fn prepare(
         bytes: launch.memory_limit,
         resolves: filter.view.is_some_and(|view| view.resolves),
         routes_sockets: filter.by_address,
+        forbids_fifos: sandbox.bindings().forbids_fifos,
     };
     let mut draft = contents.draft().map_err(refuse)?;
     let script = &mut draft.script;

@@ -46,6 +46,8 @@ pub(crate) struct Contents<'a> {
     pub resolves: bool,
     /// Whether the monitor has to make sockets in it.
     pub routes_sockets: bool,
+    /// See [`Spec::forbids_fifos`].
+    pub forbids_fifos: bool,
 }
 
 /// A view that has not been built yet.
@@ -218,7 +220,16 @@ impl Contents<'_> {
                 }
             }
             if mount.shows == Shows::Own {
-                script.allow(&here, Access::Write.rights());
+                // The grants beneath it inherit this rule.
+                let is_above_a_grant = mounts.iter().any(|other| {
+                    other.shows == Shows::Writable && other.path.starts_with(&mount.path)
+                });
+                let access = if self.forbids_fifos && is_above_a_grant {
+                    Access::WriteButFifos
+                } else {
+                    Access::Write
+                };
+                script.allow(&here, access.rights());
             }
             if !mount.pins.is_empty() {
                 script.pin(ROOT, &mount.path, &mount.pins, &vault()?);

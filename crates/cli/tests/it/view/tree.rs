@@ -142,16 +142,23 @@ fn what_is_only_read_cannot_be_changed_in_any_way() {
 fn no_domain_can_add_a_pipe_that_a_reader_could_write() {
     as_each_user(|bench| {
         bench.folder("shared");
-        let policy = |private: bool| {
+        let policy = |writer: bool, private: bool| {
             bench.policy(&format!(
                 "main = 'writer'
-                 domains.writer = {{ exec = ['mkfifo', 'shared/pipe'], write = ['shared'] }}
+                 domains.writer = {{ exec = ['mkfifo', 'shared/pipe'], private = {writer}, write = ['shared'] }}
                  domains.reader = {{ exec = ['true'], private = {private}, read = ['shared'] }}"
             ));
             // The reader's own home folder then lies above its grant.
             bench.sh("HOME=$PWD difc run app.toml").code
         };
-        assert_eq!((policy(true), policy(false)), (Some(1), Some(0)));
+        assert_eq!(
+            [
+                policy(false, true),
+                policy(true, true),
+                policy(false, false)
+            ],
+            [Some(1), Some(1), Some(0)]
+        );
     });
 }
 

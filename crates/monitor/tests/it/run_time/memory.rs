@@ -101,7 +101,7 @@ fn a_tags_creator_limits_lends_and_destroys() {
 }
 
 #[test]
-fn regions_have_quotas_that_free_with_their_last_holder() {
+fn regions_have_quotas_that_free_with_their_domains_last_mapping() {
     let monitor = launch("", &[("p", "spawns = ['kid']"), ("kid", "")]);
     let p = Actor::of(&monitor, "p");
     let create = |size| Op::CreateRegion(size, public());
@@ -116,8 +116,12 @@ fn regions_have_quotas_that_free_with_their_last_holder() {
         Op::DestroyRegion(held.clone()),
         "only the instance that made it",
     );
+    // Another domain's mapping does not count against the creator, and its own does.
     p.does(Op::DestroyRegion(held));
+    let kept = p.makes(create(8));
+    p.does(touch(&kept, ReadWrite, 1));
+    p.does(Op::DestroyRegion(kept));
     p.is_refused(create(1), "quota");
-    p.does(Op::Forget(kid.id));
+    p.does(touch(&regions[1], ReadWrite, 1));
     eventually(|| p.tries(create(1)).is_ok());
 }

@@ -108,6 +108,8 @@ struct Strings {
     children: HashMap<u64, Child>,
     called: Vec<Instance>,
     ends: HashMap<(String, End), Communicator>,
+    /// The region that it touched last, which it can still read once that is destroyed.
+    touched: Option<difc_guest::Region>,
 }
 
 impl Puppet for Strings {
@@ -179,7 +181,10 @@ impl Strings {
                 right,
                 mark,
             } => {
-                let buffer = run.map_region(&region, right)?.buffer();
+                let buffer = self
+                    .touched
+                    .insert(run.map_region(&region, right)?)
+                    .buffer();
                 if right == Right::ReadWrite {
                     buffer.set(0, buffer.get::<u64>(0)? | mark)?;
                 }
@@ -190,7 +195,10 @@ impl Strings {
                 let copy = self.client(with)?.read(block.clone())?;
                 Ok(Seen::Text(String::from_utf8(copy).unwrap()))
             }
-            Op::Peek(name) => difc_guest::region(&name)?.buffer().get(0).map(Seen::Number),
+            Op::Peek(name) => match self.touched.as_ref().filter(|region| region.name() == name) {
+                Some(region) => region.buffer().get(0).map(Seen::Number),
+                None => difc_guest::region(&name)?.buffer().get(0).map(Seen::Number),
+            },
             Op::Mappings => Ok(Seen::Mappings(mappings())),
             Op::DestroyRegion(name) => run.destroy_region(&name).map(done),
             Op::DestroyTag(tag) => run.destroy_tag(&tag).map(done),

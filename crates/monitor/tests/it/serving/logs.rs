@@ -105,6 +105,7 @@ fn they_reach_tracing_with_the_tenant() {
     let _guard = tracing::subscriber::set_default(
         tracing_subscriber::fmt()
             .with_writer(move || copy.clone())
+            .with_ansi(false)
             .finish(),
     );
     let monitor = launch(&format!(

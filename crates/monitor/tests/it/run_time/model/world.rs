@@ -229,16 +229,15 @@ impl<'a> World<'a> {
             "{}",
             self.story
         );
-        let mapped = expected
-            .regions
-            .iter()
-            .map(|(at, writes)| (size_of_region(*at), *writes));
-        assert_eq!(
-            actor.does(Op::Mappings),
-            Seen::Mappings(mapped.collect()),
-            "{}",
-            self.story
-        );
+        let Seen::Mappings(seen) = actor.does(Op::Mappings) else {
+            panic!("{}", self.story)
+        };
+        // A destroyed region is unmapped once the guest has heard of it.
+        let mapped = expected.regions.iter().filter_map(|(at, writes)| {
+            let mapping = (size_of_region(*at), *writes);
+            (!self.oracle.regions[*at].destroyed || seen.contains(&mapping)).then_some(mapping)
+        });
+        assert_eq!(seen, Vec::from_iter(mapped), "{}", self.story);
     }
 
     /// Checks what an instance has read, which has a bit for each instance that wrote it.
