@@ -6,6 +6,7 @@ mod ask;
 mod check;
 mod doctor;
 mod init;
+mod json;
 mod learn;
 mod load;
 mod output;

@@ -1,19 +1,20 @@
 //! Printing. A reader that has gone away is no reason to panic.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use difc_monitor::Application;
-use difc_policy::{Claim, Diagnostics, Source, Span, ascii_json, printable};
+use difc_policy::{Claim, Diagnostics, Source, Span, printable};
 use serde_json::{Value, json};
 
-/// Keys may be added to the JSON of a command without a change of this version.
-const JSON_VERSION: u32 = 1;
+use crate::json::Json;
 
-/// Prints a line of a command's result, and says whether all went well.
-#[must_use]
-pub fn print(text: impl Display) -> bool {
-    match writeln!(anstream::stdout(), "{text}") {
+/// A [`Text`] is printed whenever this much of it has gathered.
+const CHUNK_BYTES: usize = 64 << 10;
+
+/// Whether all went well with a command's result. If not, this says why.
+fn is_printed(result: &io::Result<()>) -> bool {
+    match result {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             let _ = writeln!(
                 io::stderr(),
@@ -23,6 +24,19 @@ pub fn print(text: impl Display) -> bool {
         }
         _ => true,
     }
+}
+
+/// Prints a line of a command's result, and says whether all went well.
+#[must_use]
+pub fn print(text: impl Display) -> bool {
+    is_printed(&writeln!(anstream::stdout(), "{text}"))
+}
+
+/// The same for a result that is written as it is made. `write` has to keep it safe for a terminal.
+#[must_use]
+pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> bool {
+    let mut out = BufWriter::with_capacity(CHUNK_BYTES, io::stdout().lock());
+    is_printed(&write(&mut out).and_then(|()| out.flush()))
 }
 
 /// Prints diagnostics on standard error, in colour if that is a terminal.
@@ -36,9 +50,14 @@ pub fn report(diagnostics: &Diagnostics, text: &Source) {
 
 /// Prints a JSON object, with the version of its format added.
 #[must_use]
-pub fn json(mut document: Value) -> bool {
-    document["version"] = JSON_VERSION.into();
-    print(ascii_json(&format!("{document:#}")))
+pub fn json(document: Value) -> bool {
+    json_with(document, [])
+}
+
+/// The same with `more` keys, whose values can be large.
+#[must_use]
+pub fn json_with<'a>(document: Value, more: impl IntoIterator<Item = (&'a str, Json<'a>)>) -> bool {
+    stream(|out| crate::json::write_document(out, document, more))
 }
 
 /// Some text about a place in a policy, for JSON. Lines and columns count from 1.
@@ -63,26 +82,47 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Lines for people. Whatever goes in is made safe for a terminal.
+/// Lines for people. Whatever goes in is made safe for a terminal. A long text is printed as it grows.
 #[derive(Debug, Default)]
-pub struct Text(Vec<String>);
+pub struct Text {
+    /// What has not been printed, without the last line break.
+    pending: String,
+    has_lines: bool,
+    failure: Option<io::Error>,
+}
 
 impl Text {
     pub fn line(&mut self, line: impl Display) {
-        self.0.push(printable(&line.to_string()).into_owned());
+        if std::mem::replace(&mut self.has_lines, true) {
+            self.pending.push('\n');
+        }
+        if self.pending.len() > CHUNK_BYTES {
+            let chunk = std::mem::take(&mut self.pending);
+            let write = || io::stdout().write_all(chunk.as_bytes()).err();
+            self.failure = self.failure.take().or_else(write);
+        }
+        self.pending += &printable(&line.to_string());
+    }
+
+    /// Whether no more of it can be printed, as when its reader has gone.
+    pub fn is_cut_off(&self) -> bool {
+        self.failure.is_some()
     }
 
     pub fn items(&mut self, items: impl IntoIterator<Item = impl Display>) {
-        items
-            .into_iter()
-            .for_each(|item| self.line(format_args!("  {item}")));
+        for item in items {
+            if self.is_cut_off() {
+                break;
+            }
+            self.line(format_args!("  {item}"));
+        }
     }
 
     /// A title with its items, or nothing if there are none.
     pub fn section(&mut self, title: &str, items: impl IntoIterator<Item = impl Display>) {
         let mut items = items.into_iter().peekable();
         if items.peek().is_some() {
-            if !self.0.is_empty() {
+            if self.has_lines {
                 self.line("");
             }
             self.line(title);
@@ -100,7 +140,10 @@ impl Text {
     }
 
     #[must_use]
-    pub fn print(&self) -> bool {
-        print(self.0.join("\n"))
+    pub fn print(self) -> bool {
+        match self.failure {
+            Some(error) => is_printed(&Err(error)),
+            None => print(self.pending),
+        }
     }
 }

@@ -70,6 +70,8 @@ pub use {
     difc_core::paths::{Glob, Match, Params},
     layout::{Machine, NamedPath, PathRole, Resolved},
     look_alikes::look_alikes,
+    picture::{Drawing, Outline, Reach},
+    query::{Comparison, Permits, Side},
 };
 
 /// The JSON Schema of the policy format, for editors. It describes keys and types; only

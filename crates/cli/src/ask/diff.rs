@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use clap::ValueHint;
 use difc_monitor::Application;
-use difc_policy::{Diff, Flow};
-use serde_json::{Value, json};
+use difc_policy::{Comparison, Flow, Side};
+use serde_json::json;
 
 use super::matrix::permit;
 use super::{Answer, answer, load, reported};
+use crate::json::Json;
 use crate::load::Settings;
 use crate::output::{self, Text};
 
@@ -38,13 +39,14 @@ pub fn run(args: &Args) -> Answer {
         .analysis()
         .policy()
         .clone();
-    let new = load(&args.settings, &args.new)?;
+    // An application holds its paths open, and those of two may be more than the limit allows.
+    let new = load(&args.settings, &args.new)?.analysis().clone();
     // An old version is usually a copy that lies somewhere else, or comes through a pipe.
-    let old = Application::new(old, &new.analysis().layout().folder).map_err(reported)?;
-    let diff = Diff::new(old.analysis(), new.analysis());
+    let old = Application::new(old, &new.layout().folder).map_err(reported)?;
+    let diff = Comparison::new(old.analysis(), &new);
     answer(
         if args.json {
-            output::json(to_json(&diff))
+            print_json(&diff)
         } else {
             to_text(&diff).print()
         },
@@ -52,9 +54,9 @@ pub fn run(args: &Args) -> Answer {
     )
 }
 
-fn to_text(diff: &Diff) -> Text {
+fn to_text(diff: &Comparison<'_>) -> Text {
     let mut text = Text::default();
-    if *diff == Diff::default() {
+    if !diff.has_gains() && !diff.has_more(Side::Old) {
         text.line("The two policies give the same rights and allow the same flows.");
     }
     text.section(
@@ -65,38 +67,27 @@ fn to_text(diff: &Diff) -> Text {
         "Trusted code changed:",
         diff.trust_changed.iter().map(|it| format!("! {it}")),
     );
-    text.section(
-        "Rights gained:",
-        diff.rights_gained.iter().map(|it| format!("+ {it}")),
-    );
-    text.section(
-        "Flows gained:",
-        diff.flows_gained.iter().map(|it| format!("+ {it}")),
-    );
-    text.section(
-        "Rights lost:",
-        diff.rights_lost.iter().map(|it| format!("- {it}")),
-    );
-    text.section(
-        "Flows lost:",
-        diff.flows_lost.iter().map(|it| format!("- {it}")),
-    );
+    for (side, change, sign) in [(Side::New, "gained", '+'), (Side::Old, "lost", '-')] {
+        let rights = diff.rights(side).map(|it| format!("{sign} {it}"));
+        text.section(&format!("Rights {change}:"), rights);
+        let flows = diff.flows(side).map(|it| format!("{sign} {it}"));
+        text.section(&format!("Flows {change}:"), flows);
+    }
     text
 }
 
-fn to_json(diff: &Diff) -> Value {
-    let flow = |flow: &Flow| json!({ "from": flow.from.to_string(), "to": flow.to.to_string() });
-    let sides = [
-        (&diff.rights_gained, &diff.flows_gained),
-        (&diff.rights_lost, &diff.flows_lost),
-    ];
-    let [gained, lost] = sides.map(|(rights, flows)| {
-        json!({ "rights": Value::from_iter(rights.iter().map(permit)), "flows": Value::from_iter(flows.iter().map(flow)) })
+fn print_json(diff: &Comparison<'_>) -> bool {
+    let flow = |flow: Flow| json!({ "from": flow.from.to_string(), "to": flow.to.to_string() });
+    let only_in = |side| {
+        Json::object([
+            ("flows", Json::array(diff.flows(side).map(flow))),
+            ("rights", Json::array(diff.rights(side).map(permit))),
+        ])
+    };
+    let document = json!({
+        "claims_weakened": output::strings(&diff.claims_weakened),
+        "trust_changed": diff.trust_changed,
     });
-    json!({
-    "gained": gained,
-    "lost": lost,
-    "claims_weakened": output::strings(&diff.claims_weakened),
-    "trust_changed": diff.trust_changed,
-    })
+    let sides = [("gained", only_in(Side::New)), ("lost", only_in(Side::Old))];
+    output::json_with(document, sides)
 }

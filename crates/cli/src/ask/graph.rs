@@ -1,9 +1,11 @@
 //! `difc graph`.
 
-use difc_policy::{Claim, Picture};
+use difc_monitor::Application;
+use difc_policy::{Claim, Outline};
 use serde_json::{Value, json};
 
 use super::{Answer, answer, load};
+use crate::json::Json;
 use crate::load::PolicyArgs;
 use crate::output;
 
@@ -33,29 +35,29 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Answer {
     let application = load(&args.policy.settings, &args.policy.path)?;
-    let mut picture = application.analysis().picture();
+    let mut outline = Outline::new(application.analysis());
     let settings = output::settings(&application).map(|it| format!("set {it}"));
-    picture.notes = application
+    outline.notes = application
         .claims()
         .iter()
         .flat_map(Claim::notes)
         .chain(settings)
         .collect();
-    let text = match args.format {
-        Format::Svg => picture.to_svg(),
-        Format::Dot => picture.to_dot(),
-        Format::Mermaid => picture.to_mermaid(),
-        Format::Json => {
-            let mut document = to_json(&picture);
-            application.add_claims(&mut document);
-            return answer(output::json(document), true);
-        }
+    let printed = match args.format {
+        Format::Svg => output::print(outline.svg()?.trim_end()),
+        Format::Dot => print_pieces(outline.dot()),
+        Format::Mermaid => print_pieces(outline.mermaid()),
+        Format::Json => print_json(&application, &outline),
     };
-    answer(output::print(text.trim_end()), true)
+    answer(printed, true)
 }
 
-fn to_json(picture: &Picture) -> Value {
-    let nodes = picture.figures.iter().map(|it| {
+fn print_pieces(mut pieces: impl Iterator<Item = String>) -> bool {
+    output::stream(|out| pieces.try_for_each(|piece| out.write_all(piece.as_bytes())))
+}
+
+fn print_json(application: &Application, outline: &Outline<'_>) -> bool {
+    let nodes = outline.figures().iter().map(|it| {
         json!({
             "name": it.node.to_string(),
             "levels": it.levels,
@@ -64,9 +66,12 @@ fn to_json(picture: &Picture) -> Value {
             "powers": it.powers,
         })
     });
-    let edges = picture.arrows.iter().map(|it| {
+    let edges = outline.arrows().map(|it| {
         let via = Value::from_iter(it.via.iter().map(|via| via.as_str()));
         json!({ "from": it.from, "to": it.to, "both_ways": it.both_ways, "secret": it.secret, "via": via })
     });
-    json!({ "nodes": Value::from_iter(nodes), "edges": Value::from_iter(edges) })
+    let mut document = json!({});
+    application.add_claims(&mut document);
+    let lists = [("nodes", Json::array(nodes)), ("edges", Json::array(edges))];
+    output::json_with(document, lists)
 }

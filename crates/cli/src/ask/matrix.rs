@@ -1,16 +1,15 @@
 //! `difc matrix`.
 
-use std::collections::BTreeMap;
-
-use difc_policy::{Analysis, DomainView, Permit};
-use serde_json::{Map, Value, json};
+use difc_policy::{Analysis, DomainView, Permit, Permits};
+use serde_json::{Value, json};
 
 use super::{Answer, answer, load};
+use crate::json::Json;
 use crate::load::PolicyArgs;
 use crate::output::{self, Text};
 
 /// With more domains than this, a table of regions is too wide to read, and the list has it all.
-const MAX_COLUMNS: usize = 12;
+pub const MAX_COLUMNS: usize = 12;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -26,7 +25,7 @@ pub fn run(args: &Args) -> Answer {
     let analysis = application.analysis();
     answer(
         if args.json {
-            output::json(to_json(analysis))
+            print_json(analysis)
         } else {
             to_text(analysis).print()
         },
@@ -34,33 +33,26 @@ pub fn run(args: &Args) -> Answer {
     )
 }
 
-pub(super) fn permit(permit: &Permit) -> Value {
+pub(super) fn permit(permit: Permit) -> Value {
     json!({ "holder": permit.holder, "action": permit.action, "target": permit.target })
 }
 
-fn to_json(analysis: &Analysis) -> Value {
-    let by_domain = |value: &dyn Fn(DomainView<'_>) -> Value| {
-        Value::from_iter(
-            analysis
-                .domains()
-                .map(|domain| (domain.name(), value(domain))),
-        )
-    };
+fn print_json(analysis: &Analysis) -> bool {
     let policy = analysis.policy();
-    let regions = policy.regions.iter().map(|it| {
-        (
-            it.name.as_str(),
-            by_domain(&|domain| domain.right(&it.name).as_str().into()),
-        )
+    let mut regions = Vec::from_iter(policy.regions.iter().map(|it| it.name.as_str()));
+    regions.sort_unstable();
+    let regions = regions.into_iter().map(|region| {
+        let rights = analysis
+            .domains()
+            .map(|it| (it.name(), it.right(region).as_str()));
+        (region, Json::Value(Value::from_iter(rights)))
     });
-    let levels = policy.levels.as_ref().map_or(Map::new().into(), |_| {
-        by_domain(&|domain| domain.level().into())
-    });
-    let mut document = json!({ "levels": levels });
-    // The macro would copy these, and they can be large.
-    document["regions"] = Value::from_iter(regions);
-    document["rights"] = Value::from_iter(analysis.permits().iter().map(permit));
-    document
+    let levels = analysis.domains().filter(|_| policy.levels.is_some());
+    let levels = Value::from_iter(levels.map(|domain| (domain.name(), domain.level())));
+    let permits = Permits::new(analysis);
+    let rights = Json::array(permits.iter().map(permit));
+    let lists = [("regions", Json::object(regions)), ("rights", rights)];
+    output::json_with(json!({ "levels": levels }), lists)
 }
 
 fn to_text(analysis: &Analysis) -> Text {
@@ -70,19 +62,7 @@ fn to_text(analysis: &Analysis) -> Text {
     if has_table {
         table(analysis, &mut text);
     }
-    let permits = analysis.permits();
-    let mut rights: BTreeMap<&str, BTreeMap<&str, Vec<&str>>> = BTreeMap::new();
-    for permit in permits
-        .iter()
-        .filter(|it| !(has_table && it.target.starts_with("region:")))
-    {
-        rights
-            .entry(&permit.holder)
-            .or_default()
-            .entry(permit.action)
-            .or_default()
-            .push(&permit.target);
-    }
+    let permits = Permits::new(analysis);
     let domains = analysis
         .domains()
         .map(|domain| (domain.name(), domain.level()));
@@ -94,9 +74,18 @@ fn to_text(analysis: &Analysis) -> Text {
         .chain(domains)
     {
         let level = level.map(|level| format!("{:<15}{level}", "level"));
-        let rights = rights.remove(name).into_iter().flatten();
-        let rights = rights.map(|(action, targets)| format!("{action:<15}{}", targets.join(", ")));
+        let held = match has_table {
+            true => permits.apart_from_regions(name),
+            false => permits.of(name),
+        };
+        let rights = held.chunk_by(|a, b| a.action == b.action).map(|same| {
+            let targets = Vec::from_iter(same.iter().map(|it| it.target.as_str()));
+            format!("{:<15}{}", same[0].action, targets.join(", "))
+        });
         text.section(name, level.into_iter().chain(rights));
+        if text.is_cut_off() {
+            break;
+        }
     }
     text
 }

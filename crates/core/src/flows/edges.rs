@@ -8,7 +8,7 @@ use crate::labels::Direction;
 use crate::models::Right;
 use crate::net::Address;
 use crate::origin::Span;
-use crate::paths::is_in;
+use crate::paths::within;
 use crate::spec::{Resource, Stream, Via};
 
 pub(super) fn add(flows: &Flows, graph: Graph) -> Graph {
@@ -167,9 +167,9 @@ impl Builder<'_> {
 
     /// The cells at or beneath `path`, but for those in `holes`.
     fn remainder(&mut self, path: &Path, holes: &[PathBuf]) -> InOut {
-        let port = self.port(Place::Hub);
+        let (port, is_left_out) = (self.port(Place::Hub), within(holes));
         for cell in self.graph.files.cells(path) {
-            if !is_in(holes, self.graph.files.path(cell)) {
+            if !is_left_out(self.graph.files.path(cell)) {
                 self.nest(port, self.graph.cell(cell).into());
             }
         }

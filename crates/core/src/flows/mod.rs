@@ -16,7 +16,7 @@ pub use search::{Hop, Query};
 
 use crate::labels::{Audiences, Mode, Peer, Reason};
 use crate::models::Verdict;
-use crate::paths::is_in;
+use crate::paths::within;
 use crate::spec::{Spec, Via};
 
 /// A `Spec`, and all that follows from it.
@@ -79,10 +79,11 @@ impl Flows {
     pub fn peers(&self, link: &Link) -> Vec<Peer> {
         match &link.target {
             Target::Path(path) => {
+                let is_left_out = within(&link.holes);
                 let zones = self
                     .zones
                     .cells(path)
-                    .filter(|zone| !is_in(&link.holes, self.zones.path(*zone)));
+                    .filter(|zone| !is_left_out(self.zones.path(*zone)));
                 zones.map(Peer::Zone).collect()
             }
             Target::System => self.system_zones.iter().copied().map(Peer::Zone).collect(),

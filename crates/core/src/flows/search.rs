@@ -68,9 +68,10 @@ impl Graph {
     /// Every hop of the graph. There are more of these than edges, so no check depends on them.
     pub fn all_hops(&self) -> Vec<Hop> {
         let visible = (0..self.places.len()).filter(|&vertex| self.places[vertex] != Place::Hub);
-        visible
-            .flat_map(|vertex| self.hops(vertex, &mut vec![false; self.places.len()]))
-            .collect()
+        // By hub, the last vertex whose hops went through it.
+        let mut entered_by = vec![None; self.places.len()];
+        let hops = |from| self.hops_by(from, |hub| entered_by[hub].replace(from) != Some(from));
+        visible.flat_map(hops).collect()
     }
 
     /// By vertex, whether data can get there from `pending` in one step or more.
@@ -86,6 +87,11 @@ impl Graph {
     /// The hops out of `from`, in the order of the policy. Hubs that are `spent` are not entered,
     /// and those that are entered become so: a search gains nothing from a hub a second time.
     pub fn hops(&self, from: usize, spent: &mut [bool]) -> Vec<Hop> {
+        self.hops_by(from, |hub| !std::mem::replace(&mut spent[hub], true))
+    }
+
+    /// The hops out of `from` through the hubs that it may `enter`.
+    fn hops_by(&self, from: usize, mut enter: impl FnMut(usize) -> bool) -> Vec<Hop> {
         let mut hops = Vec::new();
         let mut pending = VecDeque::from([(from, None)]);
         while let Some((vertex, cause)) = pending.pop_front() {
@@ -97,7 +103,7 @@ impl Graph {
                         to: edge.to,
                         cause,
                     }));
-                } else if !std::mem::replace(&mut spent[edge.to], true) {
+                } else if enter(edge.to) {
                     pending.push_back((edge.to, cause));
                 }
             }

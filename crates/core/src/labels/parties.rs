@@ -13,7 +13,7 @@ use crate::origin::{Span, Spanned};
 use crate::paths::Params;
 
 /// One party, with one set of labels.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Peer {
     Domain(usize),
     Region(usize),

@@ -5,6 +5,7 @@ mod params;
 mod tenants;
 mod tree;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 pub use glob::{Glob, Match};
@@ -46,6 +47,12 @@ impl Subtree {
 /// Whether `path` is at or beneath one of `roots`.
 pub fn is_in(roots: &[PathBuf], path: &Path) -> bool {
     roots.iter().any(|root| path.starts_with(root))
+}
+
+/// [`is_in`] for asking about many paths, each in a time that does not grow with `roots`.
+pub fn within(roots: &[PathBuf]) -> impl Fn(&Path) -> bool {
+    let roots = HashSet::<&Path>::from_iter(roots.iter().map(AsRef::as_ref));
+    move |path| !roots.is_empty() && path.ancestors().any(|above| roots.contains(above))
 }
 
 /// A real path as people know it: relative to `folder`, if it lies there.

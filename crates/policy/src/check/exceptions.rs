@@ -1,8 +1,9 @@
 //! `except` and `read_only` on a grant: what they take away, and the ways in which they can fail to.
 
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
-use difc_core::paths::is_in;
+use difc_core::paths::within;
 
 use super::Facts;
 
@@ -22,9 +23,9 @@ pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
                     found.extend(exposed(facts, domain, grant));
                 }
                 misplaced(facts, grant, found);
-                found.extend(undone(facts, domain, grant, writes));
             }
         }
+        found.extend(undone(facts, domain));
     }
 }
 
@@ -99,20 +100,35 @@ fn misplaced(facts: &Facts, grant: &PathGrant, found: &mut Diagnostics) {
     }
 }
 
-/// Another grant of the domain, as strong and from above, gives what this one leaves out.
-fn undone(facts: &Facts, domain: &Domain, grant: &PathGrant, writes: bool) -> Option<Diagnostic> {
-    let holes = facts.layout.subtree(grant).holes;
-    let read = domain.read.iter().filter(|_| !writes);
-    domain.write.iter().chain(read).find_map(|other| {
-        let (root, others) = (facts.real(&other.path), facts.layout.subtree(other).holes);
-        let hole = holes
-            .iter()
-            .find(|hole| *hole != root && hole.starts_with(root) && !is_in(&others, hole))?;
+/// Another grant of the domain, as strong and from above, gives what one leaves out.
+fn undone(facts: &Facts, domain: &Domain) -> Vec<Diagnostic> {
+    let grants = Vec::from_iter(domain.write.iter().chain(&domain.read));
+    let trees = Vec::from_iter(grants.iter().map(|grant| facts.layout.subtree(grant)));
+    let leaves_out = Vec::from_iter(trees.iter().map(|tree| within(&tree.holes)));
+    let mut by_root = HashMap::<&Path, Vec<usize>>::new();
+    for (position, tree) in trees.iter().enumerate() {
+        by_root.entry(&tree.root).or_default().push(position);
+    }
+    let warning = |this: usize| {
+        let is_as_strong = |other: usize| other < domain.write.len() || this >= domain.write.len();
+        let reached = trees[this].holes.iter().filter_map(|hole| {
+            let above = hole
+                .ancestors()
+                .skip(1)
+                .filter_map(|root| by_root.get(root));
+            let others = above.flatten().copied();
+            let first = others
+                .filter(|&other| is_as_strong(other) && !leaves_out[other](hole))
+                .min();
+            Some((first?, hole))
+        });
+        let (other, hole) = reached.min_by_key(|(other, _)| *other)?;
         let (name, hole) = (&domain.name.value, facts.layout.shorten(hole).display());
         let warning = Diagnostic::warning(format!("`{name}` can reach `{hole}` all the same"))
-            .at(grant.path.span, "this grant leaves it out")
-            .at(other.path.span, "but this one does not")
+            .at(grants[this].path.span, "this grant leaves it out")
+            .at(grants[other].path.span, "but this one does not")
             .help("leave it out of both");
         Some(warning.urgent())
-    })
+    };
+    (0..grants.len()).filter_map(warning).collect()
 }

@@ -2,12 +2,13 @@
 
 use std::ops::Deref;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use difc_core::flows::Flows;
 use difc_core::spec::Claim;
 
 use super::names::Names;
+use super::origins::Origins;
 use super::{parties, tenants};
 use crate::lower::Lowering;
 use crate::{Diagnostic, Diagnostics, Domain, Layout, Never, Policy, Resolved, Streams};
@@ -19,6 +20,8 @@ pub(crate) struct Facts {
     pub names: Names,
     pub streams: Vec<Streams>,
     pub flows: Arc<Flows>,
+    /// Built when the first refusal is put in words.
+    pub origins: OnceLock<Origins>,
 }
 
 impl Deref for Facts {
@@ -51,6 +54,7 @@ impl Facts {
             names,
             streams,
             flows: Arc::new(Flows::new(spec)),
+            origins: OnceLock::new(),
         })
     }
 

@@ -9,6 +9,7 @@ mod exceptions;
 mod facts;
 pub(crate) mod names;
 mod network;
+mod origins;
 mod parties;
 mod resolve;
 mod scope;

@@ -46,6 +46,12 @@ impl<'a> DomainView<'a> {
         &self.analysis.policy().domains[self.index]
     }
 
+    /// Its command line, where that program is, and its pin, in words.
+    #[doc(hidden)]
+    pub fn program(self) -> String {
+        self.analysis.program_of(self.stated())
+    }
+
     /// Where its standard streams lead.
     pub fn streams(self) -> &'a Streams {
         &self.analysis.facts.streams[self.index]

@@ -84,6 +84,7 @@ fn broken(never: &Never, path: &[Step]) -> Diagnostic {
         },
         "this `never` forbids that",
     );
+    error.is_leak = true;
     for (number, step) in (1..).zip(path) {
         error = error.at(step.span, format!("{number}. {step}"));
     }

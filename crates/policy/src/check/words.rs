@@ -5,7 +5,6 @@ use difc_core::labels::{Member, Peer, Reason};
 use super::Facts;
 use crate::models::Crossing;
 use crate::models::compartments::Denial;
-use crate::{Labels, Name, Span};
 use difc_core::spec::{Other, Spec};
 
 /// Why the default streams of `domain` do not go to `peer`.
@@ -77,63 +76,6 @@ impl Facts {
                 "add \"{}\" to the `caps` of {this}",
                 self.vocabulary.capability_name(it)
             ),
-        }
-    }
-
-    /// Where the label behind `reason` was written.
-    pub fn origin(&self, domain: usize, peer: Peer, reason: Reason) -> Option<Span> {
-        let (holder, name) = match reason {
-            Reason::Level(denial) => (peer, self.vocabulary.level_name(denial.needed)?.to_owned()),
-            Reason::Flow(direction, crossing) => {
-                let holder = if direction.finds_on_peer(crossing) {
-                    peer
-                } else {
-                    Peer::Domain(domain)
-                };
-                (holder, self.vocabulary.member_name(crossing.member()))
-            }
-            _ => return None,
-        };
-        let written = |labels: &Labels| {
-            let list: &[Name] = match reason {
-                Reason::Flow(_, Crossing::Secrecy(Member::Tag(_))) => &labels.secrecy,
-                Reason::Flow(_, Crossing::Integrity(Member::Tag(_))) => &labels.integrity,
-                Reason::Flow(..) => &labels.label,
-                _ => labels.level.as_slice(),
-            };
-            list.iter()
-                .find(|each| each.value == name)
-                .map(|each| each.span)
-        };
-        self.stated_labels(holder)
-            .into_iter()
-            .find_map(written)
-            .filter(|span| *span != Span::NONE)
-    }
-
-    /// The labels, as written, that make up those of `peer`.
-    pub fn stated_labels(&self, peer: Peer) -> Vec<&Labels> {
-        let policy = &self.policy;
-        match peer {
-            Peer::Domain(domain) => vec![&policy.domains[domain].labels],
-            Peer::Region(region) => vec![&policy.regions[region].labels],
-            Peer::Net => vec![&policy.net],
-            Peer::Site(site) => {
-                let endpoint = &self.parties.sites[site].endpoint;
-                let own = policy
-                    .endpoints
-                    .iter()
-                    .find(|it| it.endpoint.core == *endpoint);
-                vec![own.map_or(&policy.net, |own| &own.labels)]
-            }
-            Peer::Terminal => vec![&policy.terminal],
-            Peer::Zone(zone) => {
-                let above = policy
-                    .files
-                    .iter()
-                    .filter(|file| self.zones.path(zone).starts_with(self.real(&file.path)));
-                above.map(|file| &file.labels).collect()
-            }
         }
     }
 }

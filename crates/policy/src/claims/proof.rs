@@ -6,7 +6,7 @@ use difc_core::flows::{Place, Query};
 use difc_core::labels::Site;
 
 use super::Claim;
-use crate::{Analysis, Diagnostic, Diagnostics, Never};
+use crate::{Analysis, Diagnostic, Diagnostics, Never, Node};
 
 /// The search behind one claim.
 #[derive(Debug)]
@@ -84,6 +84,17 @@ impl Proof<'_> {
         names
             .zip(&self.taint.holds)
             .any(|(name, holds)| *holds && name == Some(domain))
+    }
+
+    /// Where the claim's data starts, and all that it can get to from there.
+    pub(crate) fn nodes(&self) -> [Vec<Node>; 2] {
+        let (facts, written) = (&self.analysis.facts, &self.taint.written);
+        let reached = Vec::from_iter((0..written.len()).filter(|&vertex| written[vertex]));
+        [&self.query.sources, &reached].map(|vertices| {
+            let places = vertices.iter().map(|&vertex| facts.graph().places[vertex]);
+            let visible = places.filter(|&place| place != Place::Hub);
+            visible.map(|place| facts.node(place)).collect()
+        })
     }
 
     /// The real paths in which a link could undo the claim: its sources, then all other files that

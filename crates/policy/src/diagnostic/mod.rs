@@ -63,6 +63,9 @@ pub struct Diagnostic {
     /// Whether a launch repeats this warning, which otherwise only a check shows.
     #[doc(hidden)]
     pub urgent: bool,
+    /// Whether it is about a broken claim, and its annotations after the first are the path's steps.
+    #[doc(hidden)]
+    pub is_leak: bool,
 }
 
 impl Diagnostic {
@@ -75,6 +78,7 @@ impl Diagnostic {
             notes: Vec::new(),
             help: None,
             urgent: false,
+            is_leak: false,
         }
     }
 

@@ -99,7 +99,7 @@ pub(super) fn arrange(
 }
 
 /// A column for each box, such that no edge stays in one column and few point to the left.
-fn columns(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
+pub(super) fn columns(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
     let mut next = vec![Vec::new(); count];
     let mut is_entered = vec![false; count];
     for &(from, to) in edges {

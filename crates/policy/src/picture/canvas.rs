@@ -1,7 +1,7 @@
 //! Coordinates for the boxes and arrows of a picture.
 
-use super::arrange::{Arrangement, arrange};
-use super::{Figure, Picture};
+use super::arrange::{Arrangement, arrange, columns};
+use super::{Arrow, Figure, Picture};
 use crate::Node;
 
 pub(super) const MARGIN: f64 = 24.0;
@@ -82,21 +82,30 @@ pub(super) struct Canvas {
     pub bottom: f64,
 }
 
+/// Each arrow's ends, with the one first that should stand on the left.
+fn edges(picture: &Picture) -> Vec<(usize, usize)> {
+    // Regions stand to the right of all who map them, whichever way the data goes.
+    let ends = |arrow: &Arrow| match picture.figures[arrow.from].node {
+        Node::Region(_) => (arrow.to, arrow.from),
+        _ => (arrow.from, arrow.to),
+    };
+    picture.arrows.iter().map(ends).collect()
+}
+
+/// How many legs a canvas would have. It takes no more than a pass over the arrows to find out.
+pub(super) fn count_legs(picture: &Picture) -> usize {
+    let edges = edges(picture);
+    let columns = columns(picture.figures.len(), &edges);
+    let legs = |&(a, b): &(usize, usize)| columns[a].abs_diff(columns[b]);
+    edges.iter().map(legs).sum()
+}
+
 impl Canvas {
     pub fn new(picture: &Picture) -> Self {
         let mut frames: Vec<Frame> = picture.figures.iter().map(Frame::around).collect();
-        // Regions stand to the right of all who map them, whichever way the data goes.
-        let is_region = |figure: usize| matches!(picture.figures[figure].node, Node::Region(_));
-        let edges = picture.arrows.iter().map(|it| {
-            if is_region(it.from) {
-                (it.to, it.from)
-            } else {
-                (it.from, it.to)
-            }
-        });
         let height =
             |figure: usize, arrows: f64| frames[figure].content.max(PORT_SPACING * (arrows + 0.5));
-        let arrangement = arrange(frames.len(), &Vec::from_iter(edges), height);
+        let arrangement = arrange(frames.len(), &edges(picture), height);
         let Arrangement { slots, routes } = &arrangement;
         let heights = heights(&arrangement, frames.len());
 

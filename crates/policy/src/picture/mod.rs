@@ -2,16 +2,16 @@
 
 mod arrange;
 mod canvas;
+mod groups;
+mod hops;
+mod outline;
 mod svg;
 mod text;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+pub use outline::{Outline, Reach};
+pub use svg::Drawing;
 
-use difc_core::flows::{Hop, Place, Target};
-use difc_core::labels::Peer;
-
-use crate::models::Crossing;
-use crate::{Analysis, Claim, Node, Via};
+use crate::{Analysis, Node, Via};
 
 /// The flow graph, for people. It has every edge by which data can pass between two domains. Files
 /// that are neither granted nor labelled, such as system libraries, are left out.
@@ -61,155 +61,7 @@ pub struct Arrow {
 impl Analysis {
     /// The flow graph, ready to be drawn.
     pub fn picture(&self) -> Picture {
-        let hops = self.drawn_hops();
-        let graph = self.graph();
-        let mut shown: BTreeSet<usize> = hops.iter().flat_map(|hop| [hop.from, hop.to]).collect();
-        shown.extend(0..graph.cell(0));
-        // No arrow leads to what is left out, and that is worth seeing.
-        let holes = self
-            .facts
-            .links()
-            .iter()
-            .flat_map(|link| &link.holes)
-            .map(AsRef::as_ref);
-        let claimed = self.claimed_files().map(|path| self.facts.real(path));
-        shown.extend(
-            holes
-                .chain(claimed)
-                .map(|path| graph.cell(graph.files.cell(path))),
-        );
-
-        let trusted = self.trusted();
-        let powers: HashMap<&str, Vec<String>> = trusted
-            .iter()
-            .map(|it| (it.domain.as_str(), it.powers()))
-            .collect();
-        let figures: Vec<Figure> = shown
-            .iter()
-            .map(|&vertex| self.figure(graph.places[vertex], &powers))
-            .collect();
-        let position: HashMap<usize, usize> = shown.into_iter().zip(0..).collect();
-
-        let mut arrows: BTreeMap<(usize, usize), Arrow> = BTreeMap::new();
-        for hop in hops {
-            let (from, to) = (position[&hop.from], position[&hop.to]);
-            let new = Arrow {
-                from,
-                to,
-                both_ways: false,
-                secret: false,
-                via: Vec::new(),
-            };
-            let arrow = arrows.entry((from.min(to), from.max(to))).or_insert(new);
-            arrow.both_ways |= arrow.from != from;
-            arrow.secret |= !figures[from].secrecy.is_empty();
-            if !arrow.via.contains(&hop.cause.0) {
-                arrow.via.push(hop.cause.0);
-            }
-        }
-        Picture {
-            figures,
-            arrows: arrows.into_values().collect(),
-            notes: self.claims().iter().flat_map(Claim::notes).collect(),
-        }
-    }
-
-    /// The hops between what is drawn. Those of whoever takes the initiative come first, so that a
-    /// two-way arrow starts at the caller, the writer or the client.
-    fn drawn_hops(&self) -> Vec<Hop> {
-        let graph = self.graph();
-        let named: BTreeSet<usize> = self
-            .named_files()
-            .map(|path| graph.files.cell(path))
-            .collect();
-        // A cell that nothing names has the writers and the labels of the nearest named one above.
-        let drawn = |vertex: usize| match graph.places[vertex] {
-            Place::Cell(cell) => {
-                let mut above = std::iter::successors(Some(cell), |&cell| graph.files.parent(cell));
-                above
-                    .find(|cell| named.contains(cell))
-                    .map(|cell| graph.cell(cell))
-            }
-            _ => Some(vertex),
-        };
-        let all = graph.all_hops().into_iter();
-        let mut hops: Vec<Hop> = all
-            .filter_map(|it| {
-                Some(Hop {
-                    from: drawn(it.from)?,
-                    to: drawn(it.to)?,
-                    ..it
-                })
-            })
-            .collect();
-
-        let written: BTreeSet<usize> = hops.iter().map(|hop| hop.to).collect();
-        let read: BTreeSet<usize> = hops.iter().map(|hop| hop.from).collect();
-        let is_idle = |vertex: usize| {
-            matches!(graph.places[vertex], Place::Processes | Place::Scratch)
-                && !(written.contains(&vertex) && read.contains(&vertex))
-        };
-        hops.retain(|hop| {
-            let is_inert = matches!(hop.cause.0, Via::Program | Via::System)
-                && !written.contains(&hop.from)
-                && self
-                    .figure(graph.places[hop.from], &HashMap::new())
-                    .secrecy
-                    .is_empty();
-            hop.from != hop.to && !is_inert && !is_idle(hop.from) && !is_idle(hop.to)
-        });
-        let asks: BTreeSet<(usize, usize)> = self
-            .facts
-            .links()
-            .iter()
-            .filter_map(|link| match link.target {
-                Target::Domain(other) => Some((link.domain, other)),
-                _ => None,
-            })
-            .collect();
-        hops.sort_by_key(|hop| match graph.places[hop.from] {
-            Place::Host => 0,
-            _ if asks.contains(&(hop.from, hop.to)) => 1,
-            Place::Domain(_) => 2,
-            _ => 3,
-        });
-        hops
-    }
-
-    fn figure(&self, place: Place, powers: &HashMap<&str, Vec<String>>) -> Figure {
-        let facts = &self.facts;
-        let [levels, secrecy, integrity] = Default::default();
-        let mut figure = Figure {
-            node: self.facts.node(place),
-            levels,
-            secrecy,
-            integrity,
-            powers: Vec::new(),
-        };
-        let Some(peer) = self.graph().peer(&self.facts, place) else {
-            return figure;
-        };
-        let party = facts.party(peer);
-        for member in party.members() {
-            let side = if matches!(member, Crossing::Secrecy(_)) {
-                &mut figure.secrecy
-            } else {
-                &mut figure.integrity
-            };
-            side.push(facts.vocabulary.member_name(member.member()).to_owned());
-        }
-        figure.levels = party
-            .levels()
-            .filter_map(|level| facts.vocabulary.level_name(level))
-            .map(String::from)
-            .collect();
-        if let Peer::Domain(domain) = peer {
-            figure.powers = powers
-                .get(facts.domain_name(domain))
-                .cloned()
-                .unwrap_or_default();
-        }
-        figure
+        Outline::new(self).picture()
     }
 }
 

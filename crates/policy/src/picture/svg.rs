@@ -42,19 +42,76 @@ fn wrap(note: &str, width: f64) -> Vec<String> {
     lines
 }
 
+/// A picture as SVG elements, for a page that has several and makes them respond.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Drawing {
+    /// With its margins.
+    pub width: f64,
+    /// With its margins.
+    pub height: f64,
+    /// The elements of each arrow.
+    pub arrows: Vec<String>,
+    /// The elements of each figure, which go above the arrows.
+    pub figures: Vec<String>,
+}
+
+impl Drawing {
+    /// An `svg` element with the legend, and with the styles and arrowheads that every drawing needs.
+    pub fn legend() -> String {
+        let (w, h) = (LEGEND_WIDTH + MARGIN, LEGEND_HEIGHT);
+        format!(
+            "<svg width=\"{w}\" viewBox=\"0 0 {w} {h}\">{}{}</svg>",
+            definitions(),
+            legend(h / 2.0)
+        )
+    }
+}
+
+fn definitions() -> String {
+    let mut out = format!("<style>\n{STYLE}\n</style>\n");
+    for (id, color) in [("plain", "#6e7781"), ("secret", "#cf222e")] {
+        out += &format!(
+            "<marker id=\"{id}\" markerUnits=\"userSpaceOnUse\" markerWidth=\"9\" markerHeight=\"9\" refX=\"1\" \
+             refY=\"4.5\" orient=\"auto-start-reverse\"><path d=\"M0 0L9 4.5L0 9z\" fill=\"{color}\"/></marker>\n"
+        );
+    }
+    out
+}
+
 impl Picture {
+    /// Its figures and arrows in their places, without its notes.
+    #[doc(hidden)]
+    pub fn drawing(&self) -> Drawing {
+        let canvas = Canvas::new(self);
+        let arrows = self.arrows.iter().zip(&canvas.legs).map(|(arrow, legs)| {
+            let rightward = canvas.frames[arrow.from].x < canvas.frames[arrow.to].x;
+            self.line(arrow, legs, rightward) + &words(arrow, legs[0])
+        });
+        let figures = self.figures.iter().zip(&canvas.frames);
+        Drawing {
+            width: canvas.right + MARGIN,
+            height: canvas.bottom + MARGIN,
+            arrows: arrows.collect(),
+            figures: figures
+                .map(|(figure, &frame)| draw(figure, frame))
+                .collect(),
+        }
+    }
+
     /// The picture as an SVG document.
     pub fn to_svg(&self) -> String {
-        let canvas = Canvas::new(self);
-        let Canvas { right, bottom, .. } = canvas;
+        let Drawing {
+            width,
+            height,
+            arrows,
+            figures,
+        } = self.drawing();
         let has_legend = self.arrows.iter().any(|it| it.secret)
             || self.figures.iter().any(|it| !it.powers.is_empty());
         let (w, h) = match has_legend {
-            true => (
-                right.max(LEGEND_WIDTH) + MARGIN,
-                bottom + MARGIN + LEGEND_HEIGHT,
-            ),
-            false => (right + MARGIN, bottom + MARGIN),
+            true => (width.max(LEGEND_WIDTH + MARGIN), height + LEGEND_HEIGHT),
+            false => (width, height),
         };
 
         let notes = Vec::from_iter(
@@ -71,30 +128,11 @@ impl Picture {
 
         let mut out = format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{w}\" height=\"{h}\" viewBox=\"0 0 {w} {h}\" role=\"img\">\n\
-             <title>Where data can flow</title>\n<style>\n{STYLE}\n</style>\n"
+             <title>Where data can flow</title>\n{}",
+            definitions()
         );
-        for (id, color) in [("plain", "#6e7781"), ("secret", "#cf222e")] {
-            out += &format!(
-                "<marker id=\"{id}\" markerUnits=\"userSpaceOnUse\" markerWidth=\"9\" markerHeight=\"9\" refX=\"1\" \
-                 refY=\"4.5\" orient=\"auto-start-reverse\"><path d=\"M0 0L9 4.5L0 9z\" fill=\"{color}\"/></marker>\n"
-            );
-        }
         out += &format!("<rect width=\"{w}\" height=\"{h}\" rx=\"10\" fill=\"#fff\"/>\n");
-        for (arrow, legs) in self.arrows.iter().zip(&canvas.legs) {
-            out += &self.line(
-                arrow,
-                legs,
-                canvas.frames[arrow.from].x < canvas.frames[arrow.to].x,
-            );
-            out += &words(arrow, legs[0]);
-        }
-
-        out.extend(
-            self.figures
-                .iter()
-                .zip(&canvas.frames)
-                .map(|(figure, &frame)| draw(figure, frame)),
-        );
+        out.extend(arrows.into_iter().chain(figures));
         if has_legend {
             out += &legend(drawing - MARGIN);
         }

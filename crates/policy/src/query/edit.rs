@@ -1,5 +1,6 @@
 //! Single changes to a policy.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::PathBuf;
 
@@ -33,7 +34,7 @@ impl fmt::Display for Edit {
 }
 
 /// A table of a policy.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Table {
     Domain(usize),
     Entry(usize, usize),
@@ -43,7 +44,7 @@ pub(super) enum Table {
     Host,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum Change {
     /// Names to add to the list under a key.
     Add(Table, &'static str, Vec<String>),
@@ -56,20 +57,32 @@ pub(super) enum Change {
     Open(usize, &'static str, Address),
 }
 
+/// The names in each list that has been added to. One fix may add thousands to one list.
+type Listed = HashMap<(Table, &'static str), HashSet<String>>;
+
+/// Makes the changes, and says what each was.
+pub(super) fn apply(changes: &[Change], policy: &mut Policy) -> Vec<Edit> {
+    let mut listed = Listed::new();
+    Vec::from_iter(changes.iter().map(|it| it.apply(policy, &mut listed)))
+}
+
 impl Change {
-    /// Makes the change, and says what it was.
-    pub fn apply(&self, policy: &mut Policy) -> Edit {
+    fn apply(&self, policy: &mut Policy, listed: &mut Listed) -> Edit {
         let (verb, table, key, value) = match self {
             Self::Add(table, key, names) => {
                 let mut added = names.clone();
                 if let Some(list) = list(policy, table, key) {
-                    added.retain(|name| !list.iter().any(|listed| listed.value == *name));
+                    let listed = listed
+                        .entry((table.clone(), *key))
+                        .or_insert_with(|| list.iter().map(|name| name.value.clone()).collect());
+                    added.retain(|name| listed.insert(name.clone()));
                     list.extend(added.iter().map(Name::new));
                 }
                 let values: Vec<String> = added.iter().map(ToTomlValue::to_toml_value).collect();
                 ("add", table.clone(), key, values.join(", "))
             }
             Self::Remove(table, key, name) => {
+                listed.remove(&(table.clone(), *key));
                 list(policy, table, key)
                     .into_iter()
                     .for_each(|list| list.retain(|it| it.value != *name));
@@ -100,7 +113,11 @@ impl Change {
         Edit {
             verb,
             key: format!("{}.{key}", heading(policy, &table)),
-            value: policy.unescape_parameters(value),
+            // Finding the parameters takes a pass over the policy.
+            value: match value.contains('$') {
+                true => policy.unescape_parameters(value),
+                false => value,
+            },
         }
     }
 }

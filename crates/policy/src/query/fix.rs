@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use difc_core::labels::{Direction, Member, Peer, Reason};
 
-use super::edit::{Change, Edit, Table};
+use super::edit::{self, Change, Edit, Table};
 use super::explain::Question;
 use super::inquiry::Inquiry;
 use crate::check::words::label_key;
@@ -66,12 +66,7 @@ impl Fix {
                 });
             }
             let (mut policy, mut layout) = (analysis.policy().clone(), analysis.layout().clone());
-            edits.extend(
-                inquiry
-                    .changes(remedy)?
-                    .iter()
-                    .map(|change| change.apply(&mut policy)),
-            );
+            edits.extend(edit::apply(&inquiry.changes(remedy)?, &mut policy));
             for named in policy.paths() {
                 let unknown = || Resolved::lexical(&original.layout().folder, named.path);
                 layout
@@ -93,11 +88,11 @@ impl Inquiry<'_> {
             .findings
             .iter()
             .filter_map(|&(peer, verdict)| Some((peer, verdict.denial()?)));
-        let mut changes = Vec::new();
+        let (mut changes, mut seen) = (Vec::new(), HashSet::new());
         for change in grants.chain(denials.map(|(peer, reason)| self.change(remedy, peer, reason)))
         {
             let change = change?;
-            if !changes.contains(&change) {
+            if seen.insert(change.clone()) {
                 changes.push(change);
             }
         }

@@ -1,23 +1,23 @@
 //! Questions about a policy. Each is answered from the decisions that a launch would use.
 
-mod claims;
 mod diff;
 mod edit;
 mod explain;
 mod fix;
 mod inquiry;
 mod permits;
+mod region_rights;
 mod step;
 mod trust;
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-pub use diff::{Diff, Flow};
+pub use diff::{Comparison, Diff, Flow, Side};
 pub use edit::Edit;
 pub use explain::{Action, Explanation, Question};
 pub use fix::Fix;
-pub use permits::Permit;
+pub use permits::{Permit, Permits};
 pub use step::Step;
 pub(crate) use step::noun;
 pub use trust::Trust;

@@ -1,6 +1,7 @@
 //! Differences in what two policies allow.
 
-use difc_policy::Diff;
+use difc_policy::{Analysis, Diff, Never, Node};
+use proptest::prelude::*;
 
 use crate::support::*;
 
@@ -64,5 +65,57 @@ fn new_trust_is_a_gain_even_where_the_flows_stay() {
     assert_eq!(
         strings(&Diff::new(&analyse(REDACT), &analyse(&new)).rights_gained),
         ["report may declassify tag:pii"]
+    );
+}
+
+fn has_path(analysis: &Analysis, from: &Node, to: &Node) -> bool {
+    let paths = analysis.flows(&Never::new(from.clone(), to.clone()), 1);
+    paths.is_ok_and(|paths| !paths.is_empty())
+}
+
+/// Up to six domains, each with the domain that it pipes into, and one that it may call.
+fn wiring() -> impl Strategy<Value = Analysis> {
+    let wires = proptest::collection::vec((0..9_usize, 0..24_usize), 2..=6);
+    wires.prop_map(|wires| {
+        let domain = |(this, &(reader, callee)): (usize, &(usize, usize))| {
+            let other = |it: usize| (it < wires.len() && it != this).then(|| format!("'d{it}'"));
+            format!(
+                "domains.d{this} = {{ RUN, stderr = 'null', entries.e = {{}}, stdout = {}, calls = [{}] }}\n",
+                other(reader).unwrap_or("'null'".into()),
+                other(callee).unwrap_or_default()
+            )
+        };
+        analyse(&String::from_iter(wires.iter().enumerate().map(domain)))
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn the_flows_gained_are_those_that_a_search_finds_in_the_new_policy_alone(old in wiring(), new in wiring()) {
+        let nodes = Vec::from_iter((0..6).map(|it| Node::Domain(format!("d{it}"))));
+        let pairs = nodes.iter().flat_map(|from| nodes.iter().map(move |to| (from, to)));
+        let gained = pairs.filter(|(from, to)| from != to && has_path(&new, from, to) && !has_path(&old, from, to));
+        let expected = Vec::from_iter(gained.map(|(from, to)| format!("{from} -> {to}")));
+        prop_assert_eq!(strings(&Diff::new(&old, &new).flows_gained), expected);
+    }
+}
+
+#[test]
+fn regions_that_had_the_same_holders_can_change_apart() {
+    let policy = |second: &str| {
+        analyse(&format!(
+            "domains = {{ a.RUN, b.RUN }}\n[regions]\nr = {{ size = 1, domains = ['a'] }}\ns = {{ size = 1, domains = [{second}] }}"
+        ))
+    };
+    let moved = Diff::new(&policy("'a'"), &policy("'b'"));
+    assert_eq!(
+        strings(&moved.rights_gained),
+        ["b may read region:s", "b may write region:s"]
+    );
+    assert_eq!(
+        strings(&moved.rights_lost),
+        ["a may read region:s", "a may write region:s"]
     );
 }

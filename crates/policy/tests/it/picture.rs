@@ -1,6 +1,6 @@
 //! The graph's drawings.
 
-use difc_policy::{Picture, testing};
+use difc_policy::{Outline, Picture, testing};
 use proptest::prelude::*;
 
 use crate::support::*;
@@ -106,4 +106,29 @@ fn domains_and_objects_show_their_levels() {
     let figures = analyse(text).picture().figures;
     assert_eq!(figures[0].levels, ["high"]);
     assert_eq!(figures[1].levels, ["low"]);
+}
+
+/// A claim keeps what it names out of any group, so the policy with claims shows what is right.
+#[test]
+fn a_group_has_the_arrows_that_its_members_would_have_apart() {
+    let members = |make: fn(usize) -> String| String::from_iter((0..7).map(make));
+    let text = format!(
+        "tags.names = ['t']\nhost = {{}}\nregions.mapped = {{ size = 1, file = 'd' }}\n{}\
+         files.'d/5/below' = {{}}\n[domains]\na = {{ RUN, write = ['d'], caps = ['t+', 't-'] }}\n\
+         b = {{ RUN, read = [{{ path = 'd', except = ['0'] }}], secrecy = ['t'] }}\nc = {{ RUN, read = ['d/1'] }}\n",
+        members(|it| format!(
+            "regions.r{it} = {{ size = 1, per_instance = {} }}\nfiles.'d/{it}'.secrecy = ['t']\n",
+            it == 3
+        )),
+    );
+    let claims =
+        members(|it| format!("[[never]]\nfrom = ['region:r{it}', 'file:d/{it}']\nto = 'net'\n"));
+    let (grouped, apart) = (analyse(&text), analyse(&format!("{text}{claims}")));
+    let boxes = |analysis| Outline::new(analysis).grouped().figures.len();
+    assert_eq!(boxes(&apart) - boxes(&grouped), (6 - 1) + (4 - 1));
+    let (grouped, apart) = (grouped.picture(), apart.picture());
+    assert_eq!(
+        (grouped.figures, grouped.arrows),
+        (apart.figures, apart.arrows)
+    );
 }
