@@ -1,14 +1,30 @@
 //! `difc check`.
 
-use std::collections::BTreeSet;
+mod findings;
+mod page;
+mod sarif;
+
 use std::process::ExitCode;
 
 use difc_monitor::Application;
-use difc_policy::{Analysis, Claim, Diagnostic, Diagnostics, Sink, Source, Start, Trust};
+use difc_policy::{Analysis, Diagnostic, Diagnostics, Source, Trust};
 use serde_json::{Value, json};
 
+use self::findings::{Findings, discarded, passers};
 use crate::load::PolicyArgs;
 use crate::output::{self, Text};
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// For people
+    Text,
+    /// For scripts, with the errors and warnings in it
+    Json,
+    /// One page with all that a reviewer signs off
+    Html,
+    /// SARIF 2.1.0, for tools that annotate code
+    Sarif,
+}
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -17,8 +33,11 @@ use crate::output::{self, Text};
 pub struct Args {
     #[command(flatten)]
     policy: PolicyArgs,
-    /// Print JSON, with the errors and warnings in it
-    #[arg(long)]
+    /// What to print
+    #[arg(long, default_value = "text", default_value_if("json", "true", "json"))]
+    format: Format,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
     json: bool,
     /// Fail on any warning
     #[arg(long)]
@@ -36,68 +55,33 @@ pub fn run(args: &Args) -> ExitCode {
         Err(error) => (None, error.diagnostics(), error.text()),
     };
     let sound = application.filter(|_| !diagnostics.has_errors());
-    let printed = if args.json {
-        output::json(to_json(application, diagnostics, source))
-    } else {
-        if !diagnostics.is_empty() {
-            output::report(diagnostics, source);
-        }
-        sound.is_none_or(|application| summary(args, application).print())
+    if !diagnostics.is_empty() && !matches!(args.format, Format::Json) {
+        output::report(diagnostics, source);
+    }
+    let findings = Findings {
+        path: &args.policy.path,
+        application,
+        diagnostics,
+        source,
+    };
+    let printed = match args.format {
+        Format::Text => sound.is_none_or(|application| summary(args, application).print()),
+        Format::Json => output::json(to_json(application, diagnostics, source)),
+        Format::Html => output::print(page::render(findings)),
+        Format::Sarif => output::stream(|out| crate::json::write(out, &sarif::log(findings))),
     };
     let is_denied = args.deny_warnings && !diagnostics.is_empty();
     ExitCode::from(u8::from(sound.is_none() || is_denied || !printed))
 }
 
-/// The domains that some claim names in `except_through`.
-fn passers(application: &Application) -> BTreeSet<&str> {
-    application
-        .claims()
-        .iter()
-        .flat_map(Claim::trusted_domains)
-        .collect()
-}
-
-/// For each domain with a stream that is discarded: its name, which streams, and why.
-fn discarded(analysis: &Analysis) -> impl Iterator<Item = (&str, Vec<&'static str>, &str)> {
-    // What an on-demand domain leaves unstated goes to whoever spawns it.
-    let launched = analysis
-        .domains()
-        .filter(|it| *it.stated().start == Start::Launch);
-    launched.filter_map(|domain| {
-        let sinks = [
-            ("stdout", &domain.streams().stdout),
-            ("stderr", &domain.streams().stderr),
-        ];
-        let lost = sinks.into_iter().filter_map(|(name, sink)| match sink {
-            Sink::Discarded(reason) => Some((name, reason.as_str())),
-            _ => None,
-        });
-        let (streams, reasons): (Vec<_>, Vec<_>) = lost.unzip();
-        Some((domain.name(), streams, *reasons.first()?))
-    })
-}
-
 fn summary(args: &Args, application: &Application) -> Text {
     let analysis = application.analysis();
     let policy = analysis.policy();
-    let mut counts = vec![output::count(policy.domains.len(), "domain")];
-    if !policy.regions.is_empty() {
-        counts.push(output::count(policy.regions.len(), "region"));
-    }
-    if !policy.never.is_empty() {
-        let claims = application.claims();
-        let proved = match claims.iter().filter(|it| it.outcome() == "proved").count() {
-            0 => String::new(),
-            all if all == claims.len() => " proved".into(),
-            some => format!(", of which {some} proved"),
-        };
-        counts.push(output::count(claims.len(), "`never` claim") + &proved);
-    }
     let mut text = Text::default();
     text.line(format_args!(
         "{} is sound: {}.",
         args.policy.path.display(),
-        counts.join(", ")
+        findings::counts(application)
     ));
     text.claims(application);
     let host = policy
@@ -117,22 +101,9 @@ fn summary(args: &Args, application: &Application) -> Text {
             .chain(passers)
             .chain(host),
     );
-    let lost = discarded(analysis).map(|(domain, streams, reason)| {
-        format!("{} of `{domain}`: {reason}", streams.join(" and "))
-    });
-    text.section("Discarded:", lost);
-    let views = analysis
-        .spec()
-        .domains
-        .iter()
-        .filter(|domain| domain.view.is_some());
-    let hiding = views.filter(|domain| domain.files().any(|files| !files.tree.holes.is_empty()));
-    let limits = hiding.map(|domain| {
-        format!("`{}`: only names that exist when an instance starts are protected, and one that is replaced from outside is open for a moment", domain.name.value)
-    });
-    text.section("`except` and `read_only` in a view:", limits);
-    let lacking = application.lacking_view().map(|warning| warning.message);
-    text.section("On this machine:", lacking);
+    for (title, lines) in findings::remarks(application) {
+        text.section(&format!("{title}:"), lines);
+    }
     text
 }
 
@@ -176,6 +147,7 @@ fn to_json(application: Option<&Application>, diagnostics: &Diagnostics, source:
     "discarded": Value::from_iter(lost),
     "claims": [],
     "set": {},
+    "spec_hash": analysis.map(Analysis::spec_hash),
     });
     application.inspect(|it| it.add_claims(&mut document));
     document

@@ -40,6 +40,7 @@ mod picture;
 mod policy;
 mod print;
 mod query;
+mod spec_hash;
 
 #[cfg(feature = "proptest")]
 pub mod testing;
