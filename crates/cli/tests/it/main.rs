@@ -17,6 +17,7 @@ mod learn;
 mod lifecycle;
 mod limits;
 mod manual;
+mod markers;
 mod meanings;
 mod names;
 mod network;
