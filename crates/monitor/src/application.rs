@@ -345,6 +345,7 @@ impl Application {
                     .domains
                     .iter()
                     .filter(|domain| domain.view.is_some());
+                record["spec_hash"] = self.analysis.spec_hash().into();
                 record["views"] = views.map(|domain| domain.name.as_str()).collect();
                 record["spec"] = if self.resolution.no_view.is_some() {
                     "without-view"

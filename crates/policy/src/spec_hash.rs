@@ -55,12 +55,13 @@ impl Hasher {
             scratch,
             absent,
             folder,
+            max_instances,
         } = spec;
         self.list(domains, Self::domain);
         self.list(regions, Self::region);
         self.parties(parties);
         self.vocabulary(vocabulary);
-        self.add((host.is_some(), claims, zones, zone_labels));
+        self.add((host.is_some(), claims, zones, zone_labels, max_instances));
         self.add((
             BTreeSet::from_iter(&folders.0),
             system,
@@ -84,6 +85,7 @@ impl Hasher {
             params,
             tenants,
             for_all_tenants,
+            keyed,
         } = domain;
         self.list(
             grants,
@@ -96,7 +98,7 @@ impl Hasher {
         );
         self.command(command);
         self.add((&name.value, view, syscalls, entries, instances, recycle));
-        self.add((has_time_limit, params, tenants, for_all_tenants));
+        self.add((has_time_limit, params, tenants, for_all_tenants, keyed));
     }
 
     fn command(&mut self, command: &Command) {

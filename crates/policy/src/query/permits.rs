@@ -168,6 +168,8 @@ impl List<'_> {
             (Via::Delegate, _) => &["delegate"],
             // These are listed by entry and by port.
             (Via::Call | Via::Connect | Via::Listen | Via::Accept, _) => &[],
+            (Via::Passed, Mode::Send) => &["write-passed"],
+            (Via::Passed, _) => &["read-passed"],
             (_, Mode::Read | Mode::Load) => &["read"],
             (_, Mode::Send) => &["write"],
             (_, Mode::Both) => &["read", "write"],
