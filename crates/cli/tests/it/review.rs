@@ -37,6 +37,14 @@ fn hash(bench: &Bench, policy: &str, flags: &str) -> String {
 }
 
 #[test]
+fn the_audit_log_has_the_hash_that_was_checked() {
+    let bench = Bench::new(None);
+    let checked = hash(&bench, "version = 1\ndomains.a.exec = ['true']", "");
+    bench.sh("difc run --audit log app.toml").printed("");
+    assert!(bench.read("log").contains(&checked));
+}
+
+#[test]
 fn the_hash_changes_with_the_spec_and_with_nothing_else() {
     let bench = Bench::new(None);
     bench.file("records/patients.csv", "");

@@ -1,4 +1,4 @@
-//! The manual's Rust code, among what it takes for granted. It is compiled, and not run.
+//! The manual's Rust code, among what it takes for granted. It is compiled, and but for the README's not run.
 
 #![allow(unused, clippy::let_unit_value, clippy::redundant_closure)]
 
@@ -11,20 +11,33 @@ use difc_policy::{Analysis, Layout, Never, Node, Policy, Selector, Vars};
 
 type Done = Result<(), Box<dyn std::error::Error>>;
 
-fn readme(upload: Vec<u8>) -> Done {
-    type Description = String;
-    mod decoder {
-        pub fn serve() {}
-    }
-    #[difc_guest::service]
-    trait Decoder {
-        fn describe(&mut self, file: &[u8]) -> Result<Description, String>;
-    }
+#[difc_monitor::isolate(deadline = "2s", memory = "256MiB")]
+fn size(file: &[u8]) -> Option<(u32, u32)> {
+    image::load_from_memory(file)
+        .ok()
+        .map(|image| (image.width(), image.height()))
+}
 
-    difc_guest::dispatch([("decoder", decoder::serve)]);
-    let monitor = Monitor::launch("app.toml")?;
-    let decoder: DecoderClient = monitor.client("decoder")?;
-    let description = decoder.describe(&upload)?;
+#[test]
+fn the_readmes_function_decodes_an_image() {
+    let mut file = std::io::Cursor::new(Vec::new());
+    image::RgbImage::new(3, 2).write_to(&mut file, image::ImageFormat::Png).unwrap();
+    assert_eq!(size(file.get_ref()).unwrap(), Some((3, 2)));
+    assert_eq!(size(b"no image").unwrap(), None);
+}
+
+#[difc_guest::service]
+trait Store {
+    fn put(&mut self, name: &str, contents: difc_guest::StreamReader);
+}
+
+#[rustfmt::skip]
+fn serving(monitor: Monitor, tenant: &str, mut upload: std::fs::File) -> Done {
+    let stores = monitor.pool::<StoreClient>("store")?;
+    let store = stores.get(tenant);
+    let (mut writer, reader) = difc_guest::stream()?;
+    std::thread::spawn(move || std::io::copy(&mut upload, &mut writer).and_then(|_| writer.finish()));
+    store.put("diary", reader)?;
     Ok(())
 }
 
