@@ -1,21 +1,21 @@
 //! The streams and files that go with a message, from when one end of a channel attaches them until the other receives them.
 
 use std::collections::{HashMap, VecDeque};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use difc_core::run::InstanceId;
-use difc_guest_sys::run::Attached;
+use difc_guest_sys::run::{Attached, MAX_ATTACHMENTS};
 use difc_guest_sys::wire::Reply;
 use difc_sandbox::deferred_close::DeferredClose;
-use nix::sys::socket::{SockType, UnixAddr, getsockname, getsockopt, sockopt};
+use nix::sys::socket::{Shutdown, SockType, UnixAddr, getsockname, getsockopt, shutdown, sockopt};
 
 use crate::answer::{Granted, Refusal, denied, done, make_room};
 use crate::instances::Instances;
 use crate::relays::{End, Relay, Relays};
 use crate::rights::Requester;
 
-/// How many can wait from one instance for another. The oldest makes way.
-const MOST: usize = 32;
+/// From how many instances that have ended a stream can wait for one receiver. The oldest makes way.
+const MOST_ENDED: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Label {
@@ -25,13 +25,17 @@ pub(crate) struct Label {
     pub kind: Attached,
 }
 
-/// By sender and receiver.
 #[derive(Debug, Default)]
-pub(crate) struct Attachments(HashMap<[InstanceId; 2], VecDeque<(Label, DeferredClose<OwnedFd>)>>);
+pub(crate) struct Attachments {
+    /// By sender and receiver. The oldest makes way.
+    waiting: HashMap<[InstanceId; 2], VecDeque<(Label, DeferredClose<OwnedFd>)>>,
+    /// By receiver, those senders that have ended, the latest first.
+    ended: HashMap<InstanceId, VecDeque<InstanceId>>,
+}
 
 pub(crate) fn is_stream(socket: &OwnedFd) -> bool {
     getsockopt(socket, sockopt::SockType) == Ok(SockType::SeqPacket)
-        && getsockname::<UnixAddr>(std::os::fd::AsRawFd::as_raw_fd(socket)).is_ok()
+        && getsockname::<UnixAddr>(socket.as_raw_fd()).is_ok()
 }
 
 impl Attachments {
@@ -47,8 +51,8 @@ impl Attachments {
             return Ok((Reply::Run(difc_guest_sys::run::Reply::Pending), Vec::new()));
         }
         make_room(2)?;
-        let waiting = self.0.entry([from, to]).or_default();
-        waiting.truncate(MOST - 1);
+        let waiting = self.waiting.entry([from, to]).or_default();
+        waiting.truncate(MAX_ATTACHMENTS - 1);
         waiting.push_front((label, fd));
         done()
     }
@@ -59,7 +63,7 @@ impl Attachments {
         to: InstanceId,
         key: u64,
     ) -> Option<(Label, DeferredClose<OwnedFd>)> {
-        let waiting = self.0.get_mut(&[from, to])?;
+        let waiting = self.waiting.get_mut(&[from, to])?;
         waiting.remove(waiting.iter().position(|(label, _)| label.key == key)?)
     }
 
@@ -93,7 +97,30 @@ impl Attachments {
         Ok((Reply::Noted, vec![theirs]))
     }
 
+    /// A callee may end as soon as it has answered, so what it had written into a stream can still be received.
     pub(crate) fn on_gone(&mut self, id: InstanceId) {
-        self.0.retain(|ends, _| !ends.contains(&id));
+        self.ended.remove(&id);
+        let mut expired = Vec::new();
+        self.waiting.retain(|&[from, to], waiting| {
+            if from == id {
+                waiting.retain(|(label, fd)| {
+                    label.kind == Attached::Reader
+                        && shutdown(fd.as_raw_fd(), Shutdown::Read).is_ok()
+                });
+            }
+            if from == id && !waiting.is_empty() {
+                let senders = self.ended.entry(to).or_default();
+                senders.push_front(id);
+                expired.extend(
+                    senders
+                        .drain(MOST_ENDED.min(senders.len())..)
+                        .map(|old| [old, to]),
+                );
+            }
+            to != id && !waiting.is_empty()
+        });
+        expired
+            .iter()
+            .for_each(|ends| drop(self.waiting.remove(ends)));
     }
 }

@@ -205,7 +205,8 @@ impl<B: Bind> Dispatcher<B> {
                 Ok((Reply::Noted, vec![one, other]))
             }
             Request::Receive { peer, key, kind } => {
-                self.relays.may_start(&self.run, party, 1)?;
+                let is_stream = matches!(kind, run::Attached::Reader | run::Attached::Writer);
+                self.relays.may_start(&self.run, party, is_stream.into())?;
                 self.attachments.receive(
                     &mut self.relays,
                     Label {

@@ -11,6 +11,8 @@ use crate::wire::{Entry, Label, Right};
 
 /// The largest message on a communicator, and the largest piece of a spawn's input, in bytes.
 pub const MAX_MESSAGE: usize = 60 << 10;
+/// The most streams and files in one message of a call.
+pub const MAX_ATTACHMENTS: usize = 32;
 
 /// A guest's frame. Unless its text names another answer, that is [`Reply::Done`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

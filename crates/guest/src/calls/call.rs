@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use difc_guest_sys::channel::{Receipt, outcome};
+use difc_guest_sys::run::MAX_ATTACHMENTS;
 use difc_guest_sys::wire::{Ending, Entry, Request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::attachments::{self, Attachment};
-use super::codec;
 use super::lane::{Lane, State};
 use super::pool::Pool;
+use super::{Peer, codec};
 use crate::memory::Loan;
 use crate::{Error, Result, background};
 
@@ -23,8 +24,7 @@ pub(super) struct Call<'a> {
     /// The request, and in the end the reply.
     pub(super) message: Vec<u8>,
     pub(super) attachments: Option<Arc<[Attachment]>>,
-    /// The callee for which those wait in the monitor, until it has answered.
-    attached_for: Option<u64>,
+    attached: Option<Arc<Attached>>,
     retries: u32,
     /// `None` for a message of plain bytes, whose pointers are not known.
     loan: Option<Loan>,
@@ -38,8 +38,21 @@ impl Drop for Call<'_> {
         if let Some((callee, receipt)) = self.unanswered.take() {
             self.abandon(callee, receipt);
         }
-        if let Some(peer) = self.attached_for {
-            self.detach(peer);
+    }
+}
+
+/// Attachments that wait in the monitor for a callee. Those that it has not taken are withdrawn when this is dropped,
+/// which is after they were given, even if the call's future is dropped meanwhile.
+struct Attached(Arc<[Attachment]>, Arc<Peer>);
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        let Self(attachments, peer) = self;
+        for attachment in attachments.iter() {
+            peer.regions.control.tell(&Request::Detach {
+                peer: peer.instance,
+                key: attachment.key,
+            });
         }
     }
 }
@@ -60,7 +73,7 @@ impl<'a> Call<'a> {
             code,
             message,
             attachments: None,
-            attached_for: None,
+            attached: None,
             retries: pool.slots,
             loan: None,
             unanswered: None,
@@ -96,26 +109,20 @@ impl<'a> Call<'a> {
         &mut self,
         lane: &Lane,
     ) -> Option<impl FnOnce() -> Result<bool> + Send + use<>> {
-        let (attachments, peer) = (self.attachments.clone()?, Arc::clone(&lane.peer));
-        let (entry, _) = (
-            self.entry.name.clone(),
-            self.attached_for.insert(peer.instance),
-        );
+        let attached = Arc::new(Attached(self.attachments.clone()?, Arc::clone(&lane.peer)));
+        self.attached = Some(Arc::clone(&attached));
+        let entry = self.entry.name.clone();
         Some(move || {
+            let Attached(attachments, peer) = &*attached;
+            if attachments.len() > MAX_ATTACHMENTS {
+                return Err(Error::Quota(format!(
+                    "a call can have at most {MAX_ATTACHMENTS} streams and files"
+                )));
+            }
             attachments.iter().try_fold(true, |runs, attachment| {
                 Ok(runs && attachment.send(&peer.regions.control, peer.instance, &entry)?)
             })
         })
-    }
-
-    #[cold]
-    fn detach(&self, peer: u64) {
-        for attachment in self.attachments.as_deref().unwrap_or_default() {
-            self.pool.regions.control.tell(&Request::Detach {
-                peer,
-                key: attachment.key,
-            });
-        }
     }
 
     #[inline]
@@ -169,15 +176,12 @@ impl<'a> Call<'a> {
         }
         let outcome = lane.end.receive(self.entry.max_message, &mut self.message);
         Err(self.malformed(match outcome {
-            Some(outcome::DONE) => {
-                self.attached_for = None;
-                return Ok(ControlFlow::Break(()));
-            }
+            Some(outcome::DONE) => return Ok(ControlFlow::Break(())),
             Some(outcome::DENIED) if self.entry.needs_auth => {
                 return Err(Error::refused(domain, &self.entry.name));
             }
             Some(outcome::BAD_REQUEST) => {
-                "the callee rejected the request, for its types or a buffer out of reach"
+                "the callee rejected the request, for its types, a buffer out of reach or its quota of streams"
             }
             Some(outcome::BAD_RESULT) => "the result exceeds `max_message` or cannot be encoded",
             _ => "the reply breaks the protocol",

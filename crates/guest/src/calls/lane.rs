@@ -70,6 +70,12 @@ impl Lane {
         }
     }
 
+    /// Whether its instance is in a call, even one that nobody waits for, or has sent a stream that is still open.
+    pub(super) fn is_at_work(&self) -> bool {
+        self.remaining().is_some_and(|left| !left.is_zero()) && !self.end.answered()
+            || Arc::strong_count(&self.peer.streams) > 1
+    }
+
     /// Sleeps until there is news, at most for `timeout`, and brings the state up to date.
     pub(super) fn update(&mut self, timeout: Duration) -> Result<()> {
         if !self.is_unreported {

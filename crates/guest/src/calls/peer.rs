@@ -22,6 +22,8 @@ pub(crate) struct Peer {
     rights: Mutex<BTreeMap<usize, Right>>,
     /// Whom `auth` let into the call that is being answered.
     user: Mutex<Option<String>>,
+    /// Each open stream that it has sent holds a clone.
+    pub(crate) streams: Arc<()>,
 }
 
 thread_local! {
@@ -37,6 +39,7 @@ impl Peer {
             domain,
             rights: Mutex::default(),
             user: Mutex::default(),
+            streams: Arc::default(),
         })
     }
 

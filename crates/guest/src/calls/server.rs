@@ -239,6 +239,9 @@ impl<S: Service> Server<S> {
             link.peer
                 .enter(|| self.service.call(*method, &self.request, &mut self.reply))
         });
+        if attached.len() > difc_guest_sys::run::MAX_ATTACHMENTS {
+            result = Err(Rejection::BadResult);
+        }
         for attachment in attached {
             link.attached.push(attachment.key);
             let is_stream = matches!(attachment.kind, Attached::Reader | Attached::Writer);

@@ -141,6 +141,15 @@ impl Spawn {
     fn start_with(&self, timeout: Option<Duration>) -> Result<Child> {
         static LAST_KEY: AtomicU64 = AtomicU64::new(0);
         let (runtime, key) = (&self.runtime, LAST_KEY.fetch_add(1, Ordering::Relaxed) + 1);
+        let input = (!self.input.is_empty()).then_some(SpawnOption::InputOf(key));
+        let defaults = timeout.map(SpawnOption::Timeout).into_iter().chain(input);
+        let request = Request::Spawn {
+            domain: self.domain.clone(),
+            options: defaults.chain(self.options.iter().cloned()).collect(),
+        };
+        // Input that no spawn follows would stay with the monitor.
+        difc_guest_sys::wire::encode(&difc_guest_sys::wire::Request::Run(request.clone()))
+            .ok_or(io::Error::from(io::ErrorKind::ArgumentListTooLong))?;
         for (offset, bytes) in (0..)
             .step_by(MAX_MESSAGE)
             .zip(self.input.chunks(MAX_MESSAGE))
@@ -151,12 +160,6 @@ impl Spawn {
                 bytes: bytes.into(),
             })?;
         }
-        let input = (!self.input.is_empty()).then_some(SpawnOption::InputOf(key));
-        let defaults = timeout.map(SpawnOption::Timeout).into_iter().chain(input);
-        let request = Request::Spawn {
-            domain: self.domain.clone(),
-            options: defaults.chain(self.options.iter().cloned()).collect(),
-        };
         match runtime.ask(request)? {
             (Reply::Spawned { instance }, fds) => {
                 Child::new(runtime.instance(instance), fds, |number| {

@@ -7,6 +7,7 @@ mod tasks;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use difc_guest_sys::run::Attached;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub use self::file::{ReadOnlyFile, WriteOnlyFile};
 use crate::Result;
+use crate::calls::Peer;
 use crate::calls::attachments::{self, Attachment};
 use crate::control::unexpected;
 use crate::session::Session;
@@ -56,6 +58,8 @@ struct End {
     socket: OwnedFd,
     timeout: Option<Duration>,
     is_finished: bool,
+    /// Keeps the instance that sent it from being stopped as idle.
+    sender: Option<Arc<()>>,
 }
 
 impl End {
@@ -66,7 +70,12 @@ impl End {
             socket,
             timeout: None,
             is_finished: false,
+            sender: None,
         }
+    }
+
+    fn note_sender(&mut self) {
+        self.sender = Peer::current().map(|peer| Arc::clone(&peer.streams));
     }
 }
 
@@ -195,12 +204,16 @@ impl Serialize for StreamReader {
 
 impl<'de> Deserialize<'de> for StreamWriter {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        attachments::deserialize(Attached::Writer, deserializer).map(Self::new)
+        let mut this = Self::new(attachments::deserialize(Attached::Writer, deserializer)?);
+        this.0.note_sender();
+        Ok(this)
     }
 }
 
 impl<'de> Deserialize<'de> for StreamReader {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        attachments::deserialize(Attached::Reader, deserializer).map(Self::new)
+        let mut this = Self::new(attachments::deserialize(Attached::Reader, deserializer)?);
+        this.end.note_sender();
+        Ok(this)
     }
 }

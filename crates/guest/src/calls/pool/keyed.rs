@@ -177,10 +177,20 @@ impl Keyed {
 
     /// False if it has calls.
     fn evict(&self, pool: &Pool) -> bool {
+        let has_ended = pool
+            .keyed
+            .as_ref()
+            .is_some_and(|member| lock(&member.worker).has_ended);
         let mut lanes = lock(&pool.lanes);
         let is_idle = lanes.queue.is_empty()
             && !lanes.is_looking
-            && lanes.free.len() + lanes.owed.len() + lanes.vacant.len() == 1;
+            && lanes.free.len() + lanes.owed.len() + lanes.vacant.len() == 1
+            && (has_ended
+                || !lanes
+                    .free
+                    .iter()
+                    .chain(&lanes.owed)
+                    .any(|lane| lane.is_at_work()));
         let Some(member) = pool.keyed.as_ref().filter(|_| is_idle) else {
             return false;
         };
@@ -255,6 +265,13 @@ impl Keyed {
     }
 }
 
+fn is_plain(key: &str) -> bool {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    key.len() <= 128
+        && key.starts_with(is_word)
+        && key.chars().all(|c| is_word(c) || "-.@+".contains(c))
+}
+
 impl Member {
     #[inline]
     pub(super) fn touch(&self) {
@@ -277,7 +294,8 @@ impl Member {
         let started = lock(&self.worker).instance;
         let instance = match started {
             Some(instance) => instance,
-            None if !keyed.reserve(&self.key, pool) => return Ok(None),
+            // The monitor refuses such a key, so no warm one should make way for it.
+            None if is_plain(&self.key) && !keyed.reserve(&self.key, pool) => return Ok(None),
             None => {
                 let Some(instance) = keyed
                     .spawn(&self.key)

@@ -107,7 +107,7 @@ fn regions_have_quotas_that_free_with_their_domains_last_mapping() {
     let create = |size| Op::CreateRegion(size, public());
     p.is_refused(create(0), "its size is zero");
     p.is_refused(create(usize::MAX), "bytes of regions");
-    let regions = Vec::from_iter((0..quota::REGIONS).map(|_| p.makes(create(1))));
+    let regions = Vec::from_iter((0..quota::REGIONS).map(|_| p.makes(create(8))));
     p.is_refused(create(1), "quota of 256 regions");
     p.does(Op::DestroyRegion(regions[0].clone()));
     let (held, kid) = (p.makes(create(8)), p.spawns(&monitor, public(), &[]));

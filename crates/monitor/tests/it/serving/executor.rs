@@ -50,7 +50,7 @@ fn the_executor_never_asks_the_monitor() {
     }
     let keyed = table(
         "clerk",
-        "start = 'on-demand'\nparams = ['id']\npool.max_instances = 1",
+        "start = 'on-demand'\nparams = ['id']\npool.max_instances = 2",
     )
     .replace("obey = {}", "obey.deadline = '1s'");
     let monitor = launch(&format!(

@@ -88,6 +88,27 @@ fn one_that_has_a_call_does_not() {
 }
 
 #[test]
+fn nor_one_with_an_open_stream_or_a_call_that_was_given_up_or_for_a_bad_key() {
+    let (_folder, monitor, pool) = pool("", "pool.max_instances = 1");
+    let bob = pool.get("bob").as_ref().clone();
+    let bob = ClerkClient::from(bob.with_patience(Duration::from_millis(50)));
+    let ann = who(&pool, "ann");
+    assert!(pool.get("../bob").obey("who").is_err());
+    let download = pool.get("ann").zeros(1 << 30).unwrap();
+    assert!(matches!(bob.obey("who"), Err(Error::Busy { .. })));
+    drop(download);
+    assert_eq!(who(&pool, "ann"), ann);
+
+    let client = super::ClerkAsyncClient::from(pool.get("ann").as_ref().clone());
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let call = runtime.spawn(async move { client.obey("nap 600000").await });
+    await_line(&monitor, "napping");
+    call.abort();
+    assert!(runtime.block_on(call).is_err());
+    assert!(matches!(bob.obey("who"), Err(Error::Busy { .. })));
+}
+
+#[test]
 fn two_instances_never_have_one_key() {
     let (_folder, _monitor, pool) = pool("", "pool.max_instances = 1");
     for key in ["ann", "bob"].repeat(20) {

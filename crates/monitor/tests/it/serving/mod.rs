@@ -159,9 +159,12 @@ impl Clerk for Obedient {
 
     fn zeros(&mut self, count: u64) -> StreamReader {
         let (mut writer, reader) = difc_guest::stream().unwrap();
-        std::thread::spawn(move || {
+        let filling = std::thread::spawn(move || {
             io::copy(&mut io::repeat(0).take(count), &mut writer).and_then(|_| writer.finish())
         });
+        if count < 100 {
+            filling.join().unwrap().unwrap();
+        }
         reader
     }
 

@@ -266,3 +266,22 @@ fn a_piped_stream_keeps_to_the_labels() {
         "{output:?}"
     );
 }
+
+#[test]
+fn one_in_a_reply_outlasts_a_callee_that_ends_at_once() {
+    let (_monitor, clerk) = with_clerk("recycle = 'call'");
+    for _ in 0..30 {
+        assert_eq!(
+            std::io::read_to_string(clerk.zeros(3).unwrap()).unwrap(),
+            "\0\0\0"
+        );
+    }
+}
+
+#[test]
+fn too_many_in_one_call_are_named() {
+    let (_monitor, clerk) = with_clerk("");
+    let readers = Vec::from_iter((0..33).map(|_| difc_guest::stream().unwrap().1));
+    let error = clerk.as_ref().call::<()>("swallow", &readers).unwrap_err();
+    assert!(error.to_string().contains("at most 32 streams"), "{error}");
+}
