@@ -74,6 +74,14 @@ pub fn run(args: &Args) -> ExitCode {
     ExitCode::from(u8::from(sound.is_none() || is_denied || !printed))
 }
 
+/// The domains that have one.
+fn gateways(application: &Application) -> impl Iterator<Item = &str> {
+    let domains = application.analysis().spec().domains.iter();
+    domains
+        .filter(|domain| domain.has_gateway())
+        .map(|domain| domain.name.as_str())
+}
+
 fn summary(args: &Args, application: &Application) -> Text {
     let analysis = application.analysis();
     let policy = analysis.policy();
@@ -99,6 +107,10 @@ fn summary(args: &Args, application: &Application) -> Text {
             .iter()
             .map(Trust::to_string)
             .chain(passers)
+            .chain(
+                gateways(application)
+                    .map(|name| format!("the gateway of `{name}`, which makes its requests")),
+            )
             .chain(host),
     );
     for (title, lines) in findings::remarks(application) {
@@ -144,6 +156,7 @@ fn to_json(application: Option<&Application>, diagnostics: &Diagnostics, source:
     "sound": !diagnostics.has_errors(),
     "diagnostics": Value::from_iter(diagnostics.iter().map(diagnostic)),
     "trusted": Value::from_iter(trusted),
+    "gateways": Value::from_iter(application.into_iter().flat_map(gateways)),
     "discarded": Value::from_iter(lost),
     "claims": [],
     "set": {},

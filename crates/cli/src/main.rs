@@ -5,13 +5,18 @@
 mod ask;
 mod check;
 mod doctor;
+mod gateway;
+mod grants;
 mod init;
 mod json;
 mod learn;
 mod load;
 mod output;
+mod review;
 mod run;
+mod shell;
 mod signing;
+mod state;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -30,6 +35,14 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Work in the current project with no network, no home folder and no secret files
+    Shell(Box<shell::Args>),
+    /// Show, apply or discard what `shell --review` has kept
+    Review(review::Args),
+    #[command(hide = true)]
+    EnterReview(review::session::Enter),
+    #[command(hide = true)]
+    Gateway(gateway::Args),
     /// Check a policy and launch it, or confine one command by flags
     Run(Box<run::Args>),
     /// Prove a policy sound, or show every error in it
@@ -107,6 +120,16 @@ fn main() -> ExitCode {
     match Cli::try_parse() {
         Ok(Cli { command }) => match command {
             Command::Run(args) => run::run(*args),
+            Command::Shell(args) => match shell::project::Project::here() {
+                Ok(project) if args.review => review::shell(&args, &project),
+                Ok(project) => shell::run(*args, &project),
+                Err(problem) => shell::failure(problem),
+            },
+            Command::Review(args) => review::run(&args),
+            Command::EnterReview(args) => {
+                shell::failure(Diagnostic::error(review::session::enter(&args).to_string()))
+            }
+            Command::Gateway(args) => gateway::run(args),
             Command::Check(args) => check::run(&args),
             Command::Matrix(args) => ask::status(ask::matrix::run(&args)),
             Command::Explain(args) => ask::status(ask::explain::run(&args)),
@@ -130,6 +153,15 @@ fn main() -> ExitCode {
                 let tip = "To confine a command, put `--` before it: difc run [GRANTS] -- COMMAND";
                 let _ = writeln!(std::io::stderr(), "{tip}");
             }
+            ExitCode::from(run::DIFC_FAILED)
+        }
+        Err(error)
+            if error.use_stderr()
+                && std::env::args_os()
+                    .nth(1)
+                    .is_some_and(|word| word == "shell") =>
+        {
+            let _ = error.print();
             ExitCode::from(run::DIFC_FAILED)
         }
         Err(error) => error.exit(),

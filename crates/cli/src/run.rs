@@ -8,8 +8,9 @@ use std::process::{ExitCode, ExitStatus};
 
 use clap::value_parser;
 use difc_monitor::{Application, Error, ErrorKind, RunOptions};
-use difc_policy::{Address, Diagnostic, Domain, Exec, PathGrant, Policy, Private, Spanned};
+use difc_policy::Private;
 
+use crate::grants::{Grants, Requests};
 use crate::load::Settings;
 use crate::output;
 
@@ -27,11 +28,31 @@ const NOT_FOUND: u8 = 127;
 )]
 pub struct Args {
     /// The policy file
-    #[arg(conflicts_with = "Grants", required_unless_present = "words")]
+    #[arg(conflicts_with_all = ["Grants", "RequestFlags", "private", "keep_fd"], required_unless_present = "words")]
     policy: Option<PathBuf>,
     #[command(flatten)]
     settings: Settings,
-    /// Report each file, address and system call that is denied, with the line that would allow it
+    #[command(flatten)]
+    watching: Watching,
+    /// Arguments for the policy's `main` domain; without a policy, the command to confine
+    #[arg(last = true, value_name = "ARGS")]
+    words: Vec<OsString>,
+    #[command(flatten, next_help_heading = "Grants, for a command with no policy")]
+    grants: Grants,
+    #[command(flatten)]
+    requests: Requests,
+    /// Show it only its grants, with a /tmp, a /proc, a home folder and a loopback of its own
+    #[arg(long)]
+    private: bool,
+    /// Pass on an open descriptor
+    #[arg(long, value_name = "NUMBER", value_parser = value_parser!(RawFd).range(0..))]
+    keep_fd: Vec<RawFd>,
+}
+
+/// The flags that say how a run is watched.
+#[derive(Debug, clap::Args)]
+pub struct Watching {
+    /// Report each file, address, request and system call that is denied, with the line that would allow it
     #[arg(long)]
     trace: bool,
     /// Append launches, exits, decisions and resource use to a file, as JSON Lines
@@ -40,57 +61,14 @@ pub struct Args {
     /// Start nothing if there is any warning about the policy
     #[arg(long)]
     deny_warnings: bool,
-    /// Arguments for the policy's `main` domain; without a policy, the command to confine
-    #[arg(last = true, value_name = "ARGS")]
-    words: Vec<OsString>,
-    #[command(flatten)]
-    grants: Grants,
 }
 
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Grants, for a command with no policy")]
-struct Grants {
-    /// Allow reading and running a file, or all beneath a folder
-    #[arg(long, value_name = "PATH")]
-    read: Vec<PathBuf>,
-    /// Allow reading, creating, changing, renaming and removing there
-    #[arg(long, value_name = "PATH")]
-    write: Vec<PathBuf>,
-    /// Allow connecting to HOST:PORT, to unix:PATH, or to a TCP port on any host
-    #[arg(long, value_name = "ADDRESS", value_parser = address)]
-    connect: Vec<Address>,
-    /// Allow listening on HOST:PORT, on unix:PATH, or on a TCP port
-    #[arg(long, value_name = "ADDRESS", value_parser = address)]
-    listen: Vec<Address>,
-    /// Show it only its grants, with a /tmp, a /proc, a home folder and a loopback of its own
-    #[arg(long)]
-    private: bool,
-    /// Pass on an environment variable
-    #[arg(long, value_name = "NAME")]
-    pass_env: Vec<OsString>,
-    /// Pass on an open descriptor
-    #[arg(long, value_name = "NUMBER", value_parser = value_parser!(RawFd).range(0..))]
-    keep_fd: Vec<RawFd>,
-}
-
-fn address(text: &str) -> Result<Address, String> {
-    text.parse()
-        .map_err(|error: Diagnostic| error.help.unwrap_or(error.message))
-}
-
-impl Grants {
-    fn into_policy(self, command: Vec<OsString>) -> Policy {
-        let paths = |paths: Vec<PathBuf>| paths.into_iter().map(PathGrant::new).collect();
-        let mut domain = Domain::new("main", Exec::command(command));
-        domain.read = paths(self.read);
-        if self.private {
-            domain.private = Private::Always.into();
-        }
-        domain.write = paths(self.write);
-        domain.connect = self.connect.into_iter().map(Spanned::new).collect();
-        domain.listen = self.listen.into_iter().map(Spanned::new).collect();
-        domain.pass_env = self.pass_env.into_iter().map(Spanned::new).collect();
-        Policy::single(domain)
+impl Watching {
+    pub fn into_options(self) -> RunOptions {
+        let mut options = RunOptions::default();
+        (options.trace, options.audit, options.deny_warnings) =
+            (self.trace, self.audit, self.deny_warnings);
+        options
     }
 }
 
@@ -130,12 +108,9 @@ fn named_descriptor(word: &OsString) -> Option<RawFd> {
         .filter(|_| std::path::Path::new(path).is_symlink())
 }
 
-fn launch(mut args: Args) -> Result<ExitStatus, Error> {
-    let mut options = RunOptions::default();
-    options.trace = args.trace;
-    options.deny_warnings = args.deny_warnings;
-    options.audit = args.audit.take();
-    options.keep_fds = std::mem::take(&mut args.grants.keep_fd);
+fn launch(args: Args) -> Result<ExitStatus, Error> {
+    let mut options = args.watching.into_options();
+    options.keep_fds = args.keep_fd;
     let application = match args.policy {
         Some(policy) => {
             options.args = args.words;
@@ -147,12 +122,29 @@ fn launch(mut args: Args) -> Result<ExitStatus, Error> {
                 .extend(args.words.iter().filter_map(named_descriptor));
             options.keep_fds.sort_unstable();
             options.keep_fds.dedup();
-            Application::new(args.grants.into_policy(args.words), ".")?
+            let mut policy = args.grants.into_policy(args.requests, "main", args.words);
+            if args.private {
+                policy.domains[0].private = Private::Always.into();
+            }
+            Application::new(policy, ".")?
         }
     };
+    to_its_end(application, &options)
+}
+
+pub fn to_its_end(mut application: Application, options: &RunOptions) -> Result<ExitStatus, Error> {
+    let has_gateway = application
+        .analysis()
+        .spec()
+        .domains
+        .iter()
+        .any(|domain| domain.has_gateway());
+    if let Some(Ok(this)) = has_gateway.then(std::env::current_exe) {
+        application = application.with_gateway(this);
+    }
     // The exit frees it, and its hundred descriptors, much faster.
     let application = std::mem::ManuallyDrop::new(application);
-    application.run(&options, |failure| {
+    application.run(options, |failure| {
         output::report(&failure.into(), application.text())
     })
 }

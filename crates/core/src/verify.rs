@@ -3,8 +3,10 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::flows::{Flows, Hop, Query, Target};
+use crate::flows::{Flows, Hop, Link, Query, Target};
 use crate::labels::{Peer, Reason};
+use crate::paths::is_in;
+use crate::spec::{SecretSource, Variable};
 
 /// A `Spec` whose grants keep to its labels, and whose claims hold.
 #[derive(Debug, Clone)]
@@ -41,6 +43,18 @@ pub enum Violation {
         zone: usize,
         reason: Reason,
     },
+    /// A domain is given a secret's variable, or by a link its file.
+    SecretGranted {
+        secret: usize,
+        domain: usize,
+        link: Option<usize>,
+    },
+    /// A secret would go to this site against the labels of its file.
+    SecretSent {
+        secret: usize,
+        site: usize,
+        reason: Reason,
+    },
     /// Data can take this path, which the claim denies.
     Claim { claim: usize, path: Vec<Hop> },
     /// It has tenants, and its form for two of them was not verified.
@@ -73,6 +87,7 @@ pub fn verify(flows: &Arc<Flows>, pair: Option<&Verified>) -> Result<Verified, V
             })
         }));
     }
+    violations.extend((0..flows.secrets.len()).filter_map(|secret| exposure(flows, secret)));
     for (index, claim) in flows.claims.iter().enumerate() {
         let path = Query::new(flows, claim).paths().next();
         violations.extend(path.map(|path| Violation::Claim { claim: index, path }));
@@ -104,6 +119,50 @@ fn mapping(flows: &Flows, region: usize) -> Option<Violation> {
         Some(Violation::Mapping {
             region,
             zone,
+            reason,
+        })
+    })
+}
+
+fn exposure(flows: &Flows, secret: usize) -> Option<Violation> {
+    let granted = |domain, link| Violation::SecretGranted {
+        secret,
+        domain,
+        link,
+    };
+    let file = match &flows.secrets[secret].source {
+        SecretSource::File(file) => file,
+        SecretSource::Variable(name) => {
+            let passes = |variable: &Variable| match variable {
+                Variable::Pass(passed) => passed == name.as_str(),
+                Variable::PassAll(prefix) => name.starts_with(prefix),
+                Variable::Set(..) | Variable::Scratch(_) => false,
+            };
+            let mut domains = flows.domains.iter();
+            return Some(granted(
+                domains.position(|it| it.command.env.iter().any(passes))?,
+                None,
+            ));
+        }
+    };
+    let reaches = |link: &Link| match &link.target {
+        Target::Path(path) => {
+            flows.folders.fold(file).starts_with(path) && !is_in(&link.holes, file)
+        }
+        Target::System => flows.is_in_system(file),
+        _ => false,
+    };
+    if let Some(link) = flows.links().iter().position(reaches) {
+        return Some(granted(flows.links()[link].domain, Some(link)));
+    }
+    let (parties, labels) = (&flows.parties, &flows.zone_labels[flows.zones.cell(file)]);
+    let mut deliveries = flows.deliveries().into_iter().filter(|it| it.0 == secret);
+    deliveries.find_map(|(_, site, _)| {
+        let server = parties.sites[site].own.as_ref().unwrap_or(&parties.net);
+        let reason = parties.may_map(server, labels, false).denial()?;
+        Some(Violation::SecretSent {
+            secret,
+            site,
             reason,
         })
     })

@@ -42,6 +42,7 @@ pub struct Application {
     settings: Vec<(String, String)>,
     text: Source,
     auth: Option<Callback>,
+    gateway: Option<PathBuf>,
 }
 
 impl Application {
@@ -107,13 +108,14 @@ impl Application {
     }
 
     fn analyse(
-        policy: Policy,
+        mut policy: Policy,
         source: &Source,
         folder: &Path,
         file: Option<Resolved>,
     ) -> Result<Self, Error> {
         let opened = PathFd::open(folder)
             .map_err(|errno| Error::cannot(format!("open `{}`", folder.display()), errno))?;
+        crate::presets::expand(&mut policy, &opened.real);
         let mut resolution = Resolution::new(&policy, opened)?;
         resolution.layout.policy_file = file.as_ref().map(|way| way.real.clone());
         resolution.policy_file = file;
@@ -141,6 +143,7 @@ impl Application {
                     settings: Vec::new(),
                     text: Source::none(),
                     auth: None,
+                    gateway: None,
                 })
             }
             Err(found) => {
@@ -157,6 +160,15 @@ impl Application {
     pub fn with_auth(self, decide: impl Fn(&AuthRequest) -> bool + Send + Sync + 'static) -> Self {
         let auth = Some(Callback(Arc::new(decide)));
         Self { auth, ..self }
+    }
+
+    /// Names the `difc` program that runs the policy's gateways. Otherwise it is looked for in PATH.
+    #[must_use]
+    pub fn with_gateway(self, program: impl Into<PathBuf>) -> Self {
+        Self {
+            gateway: Some(program.into()),
+            ..self
+        }
     }
 
     /// The file that a domain executes.
@@ -398,7 +410,9 @@ impl Application {
                 Diagnostic::error("the policy is unsound with the descriptors that are kept"),
             )
         })?;
-        Blueprint::new(&spec, &self.analysis, &resolution, self.auth.as_ref())
+        let mut blueprint = Blueprint::new(&spec, &self.analysis, &resolution, self.auth.as_ref())?;
+        blueprint.gateway.clone_from(&self.gateway);
+        Ok(blueprint)
     }
 
     /// The `Spec` that runs: the policy's, with the `kept` descriptors for its first domain.

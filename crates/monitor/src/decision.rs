@@ -54,6 +54,8 @@ pub enum Act {
     Restore(u64),
     /// Asking for a file beneath a grant that is `on_request`, by a path that is not resolved.
     Open(String),
+    /// Sending this through its gateway: a method and a URL, or for what is not HTTP a host and a port.
+    Request(String),
     /// So many different things of this verdict that no more are reported.
     Overflow,
 }
@@ -77,6 +79,7 @@ impl Act {
             Self::End(id) => ("end", format!("instance {id}")),
             Self::Restore(id) => ("restore", format!("instance {id}")),
             Self::Open(what) => ("open", what.clone()),
+            Self::Request(what) => ("request", what.clone()),
             Self::Overflow => ("overflow", String::new()),
         }
     }
@@ -126,7 +129,7 @@ pub struct Decision {
     pub probe: bool,
     /// For a denial, the line of the domain's table that would grant it, if any would.
     pub remedy: Option<String>,
-    /// Why a request about labels or instances was refused, as the instance was told.
+    /// Why a request to its gateway, or about labels or instances, was refused, as the instance was told.
     pub reason: Option<String>,
 }
 

@@ -138,7 +138,7 @@ fn cure(domain: &Domain, act: &Act) -> Option<String> {
 fn message(name: &str, decision: &Decision) -> Diagnostic {
     let warning = Diagnostic::warning(format!("`{name}` {decision}"));
     let help = match (&decision.remedy, &decision.act) {
-        _ if decision.reason.is_some() => return warning,
+        (None, _) if decision.reason.is_some() => return warning,
         (Some(line), Act::LookUp(_)) => format!("in [domains.{name}], with the right port: {line}"),
         (Some(line), _) => format!("in [domains.{name}]: {line}"),
         (None, Act::Overflow) => "mend those above, and trace it again".to_owned(),

@@ -62,12 +62,14 @@ mod denials;
 mod doctor;
 mod embed;
 mod error;
+mod gateway;
 mod job;
 
 mod learn;
 
 mod observer;
 mod plan;
+mod presets;
 
 mod mirror;
 mod replace;
@@ -95,6 +97,8 @@ pub use error::{Error, ErrorKind};
 pub use job::RunOptions;
 #[doc(hidden)]
 pub use learn::{LearnOptions, learn};
+#[doc(hidden)]
+pub use presets::{git_settings, presets_for};
 #[doc(hidden)]
 pub use replace::write_file;
 pub use service::Limit;

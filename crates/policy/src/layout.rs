@@ -8,7 +8,8 @@ use difc_core::paths::{Subtree, shorten};
 
 use crate::policy::params::split;
 use crate::{
-    Address, Domain, Exec, Glob, Match, Output, PathGrant, Policy, Private, Span, Spanned,
+    Address, Domain, Exec, Glob, Match, Output, PathGrant, Policy, Private, SecretSource, Span,
+    Spanned,
 };
 
 /// Why a policy names a path.
@@ -37,6 +38,10 @@ pub enum PathRole {
     Socket,
     /// The folder before a parameter, which stands for the path that has the parameter.
     Tenants,
+    /// The `file` of a secret, which need not exist until a run.
+    Secret,
+    /// The `ca` of an `http` rule.
+    Authority,
 }
 
 /// One mention of a path in a policy.
@@ -86,6 +91,20 @@ impl Policy {
                 .iter()
                 .map(|file| named(&file.path, PathRole::Label)),
         );
+        all.extend(
+            self.secrets
+                .iter()
+                .filter_map(|secret| match &*secret.source {
+                    SecretSource::File(path) => Some(NamedPath {
+                        path,
+                        span: secret.source.span,
+                        role: PathRole::Secret,
+                        optional: false,
+                        create: false,
+                    }),
+                    SecretSource::Env(_) => None,
+                }),
+        );
         for domain in &self.domains {
             for (grants, role) in [
                 (&domain.read, PathRole::Read),
@@ -115,6 +134,8 @@ impl Policy {
                 }),
                 _ => None,
             }));
+            let authorities = domain.http.iter().filter_map(|rule| rule.ca.as_ref());
+            all.extend(authorities.map(|ca| named(ca, PathRole::Authority)));
             all.extend(domain.cwd.iter().map(|cwd| named(cwd, PathRole::Cwd)));
             all.extend(domain.report.iter().map(|it| named(it, PathRole::Report)));
             all.extend(domain.outputs().filter_map(|output| match &output.value {

@@ -41,6 +41,7 @@ mod policy;
 mod print;
 mod query;
 mod spec_hash;
+mod url_path;
 
 #[cfg(feature = "proptest")]
 pub mod testing;
@@ -73,6 +74,7 @@ pub use {
     look_alikes::look_alikes,
     picture::{Drawing, Outline, Reach},
     query::{Comparison, Permits, Side},
+    url_path::path_segments,
 };
 
 /// The JSON Schema of the policy format, for editors. It describes keys and types; only

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use difc_core::labels::{Parties, Requests, Subject, Vocabulary};
-use difc_core::spec::{Command, Domain, Grant, Region, Spec, Variable};
+use difc_core::spec::{Command, Domain, Grant, Region, Secret, Spec, Variable};
 use sha2::{Digest, Sha256};
 
 use crate::{Analysis, Spanned};
@@ -44,6 +44,7 @@ impl Hasher {
         let Spec {
             domains,
             regions,
+            secrets,
             host,
             claims,
             parties,
@@ -60,6 +61,9 @@ impl Hasher {
         self.list(domains, Self::domain);
         self.list(regions, Self::region);
         self.parties(parties);
+        self.list(secrets, |hasher, Secret { name, source }| {
+            hasher.add((&name.value, source))
+        });
         self.vocabulary(vocabulary);
         self.add((host.is_some(), claims, zones, zone_labels, max_instances));
         self.add((

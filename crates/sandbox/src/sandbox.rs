@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use difc_core::Verified;
 use difc_core::labels::Mode;
+use difc_core::net::Address;
 use difc_core::paths::{ParamPath, Params};
 use difc_core::spec::{Domain, Files, Opened, Own, Resource};
 use nix::errno::Errno;
@@ -154,7 +155,11 @@ impl Sandbox {
                 // `view::Contents` mounts these.
                 Resource::Own(Own::Folder(_) | Own::Proc | Own::Terminals) => {}
                 Resource::Terminal => this.filter.terminal_control = true,
+                Resource::Connect(Address::Endpoint(names)) if names.is_wildcard_name() => {
+                    network.by_gateway.push(names.clone())
+                }
                 Resource::Connect(address) => network.connect.add(address),
+                Resource::Http(rule) => network.by_gateway.push(rule.endpoint.clone()),
                 Resource::Listen(address) => network.listen.add(address),
                 Resource::NameServers { udp } => {
                     // In a view, the monitor passes the questions on.
@@ -166,7 +171,9 @@ impl Sandbox {
                 Resource::OwnSockets => this.filter.unix = true,
                 Resource::NotifySocket => this.filter.notifies = true,
                 // A launch brings these, and `spawn` refuses any that is not granted.
-                Resource::Descriptor(..) | Resource::ControlSocket { .. } => {}
+                Resource::Certificates
+                | Resource::Descriptor(..)
+                | Resource::ControlSocket { .. } => {}
                 // The broker hands these over.
                 Resource::Report(_) | Resource::Accept(_) => {}
             }

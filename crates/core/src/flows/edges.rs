@@ -23,6 +23,7 @@ pub(super) fn add(flows: &Flows, graph: Graph) -> Graph {
     flows.links.iter().for_each(|link| builder.link(link));
     builder.regions();
     builder.sites();
+    builder.secrets();
     builder.host();
     builder.graph
 }
@@ -246,6 +247,27 @@ impl Builder<'_> {
                 let (vertex, net) = (self.graph.site(index), self.graph.net());
                 self.attach(vertex, net.into(), true, Some((Via::Net, Span::NONE)));
             }
+        }
+    }
+
+    fn secrets(&mut self) {
+        let flows = self.flows;
+        for (index, secret) in flows.secrets.iter().enumerate() {
+            if let Some(file) = secret.file() {
+                let cell = self.graph.cell(self.graph.files.cell(file));
+                self.edge(
+                    cell,
+                    self.graph.secret(index),
+                    Some((Via::Secret, secret.name.span)),
+                );
+            }
+        }
+        for (secret, site, rule) in flows.deliveries() {
+            self.edge(
+                self.graph.secret(secret),
+                self.graph.site(site),
+                Some((rule.via, rule.origin)),
+            );
         }
     }
 

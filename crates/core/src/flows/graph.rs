@@ -18,6 +18,7 @@ pub enum Place {
     Net,
     /// One of the endpoints that the policy names.
     Site(usize),
+    Secret(usize),
     Terminal,
     Host,
     /// The domains' own entries in /proc.
@@ -45,6 +46,7 @@ pub struct Graph {
     pub files: PathTree,
     first_region: usize,
     first_cell: usize,
+    first_secret: usize,
 }
 
 impl Graph {
@@ -76,6 +78,12 @@ impl Graph {
                 .flat_map(|region| &region.file)
                 .map(|file| file.as_path()),
         );
+        let named = named.chain(
+            flows
+                .secrets
+                .iter()
+                .filter_map(|secret| Some(secret.file()?.as_path())),
+        );
         let system = flows.system.iter().map(|tree| tree.root.as_path());
         let files = PathTree::new(granted.chain(labelled).chain(named).chain(system));
 
@@ -85,9 +93,11 @@ impl Graph {
             .chain((0..files.len()).map(Place::Cell))
             .chain([Place::Net, Place::Terminal, Place::Host])
             .chain((0..flows.parties.sites.len()).map(Place::Site))
+            .chain((0..flows.secrets.len()).map(Place::Secret))
             .collect();
         let edges = vec![Vec::new(); places.len()];
         Self {
+            first_secret: places.len() - flows.secrets.len(),
             places,
             edges,
             files,
@@ -114,6 +124,10 @@ impl Graph {
 
     pub fn host(&self) -> usize {
         self.net() + 2
+    }
+
+    pub fn secret(&self, secret: usize) -> usize {
+        self.first_secret + secret
     }
 
     pub fn site(&self, site: usize) -> usize {

@@ -104,6 +104,24 @@ impl Collector<'_> {
                 self.add(grant, stream.mode(*number), targets);
             }
             Resource::Connect(address) => self.add(grant, Mode::Both, spec.reached(address, true)),
+            Resource::Http(rule) => {
+                self.add(grant, Mode::Both, spec.reached(&rule.address(), true))
+            }
+            // Only whoever can write there could put data in them.
+            Resource::Certificates => {
+                let is_written = |base: &&PathBuf| {
+                    spec.domains
+                        .iter()
+                        .flat_map(|domain| domain.files())
+                        .any(|files| files.is_written() && files.tree.covers(base))
+                };
+                let base = spec.scratch.as_ref().filter(is_written);
+                self.add(
+                    grant,
+                    Mode::Load,
+                    base.map(|base| Target::Path(base.join("GATEWAY"))),
+                );
+            }
             Resource::Listen(address) => self.add(grant, Mode::Both, spec.reached(address, false)),
             Resource::Accept(port) => self.add(
                 grant,

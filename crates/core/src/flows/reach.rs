@@ -175,10 +175,16 @@ impl Spec {
             [first.clone()].into_iter().chain(aliases).collect()
         };
         match address {
-            Address::Port(port) => with_aliases(Target::Net, &|other| other.port() == *port),
+            Address::Port(port) => with_aliases(Target::Net, &|other| other.ports().contains(port)),
             Address::Endpoint(endpoint) => with_aliases(
                 self.site(endpoint).map_or(Target::Net, Target::Site),
-                &|other| other.may_be(endpoint),
+                // Names that are not known yet could lead to any server that is not local.
+                &|other| {
+                    other.may_be(endpoint)
+                        || endpoint.is_wildcard_name()
+                            && other.shares_a_port(endpoint)
+                            && !other.is_loopback()
+                },
             ),
             Address::Unix(real) => {
                 // Nothing says what the process at the other end does with the data.
@@ -197,7 +203,9 @@ impl super::Flows {
     pub fn fenced_endpoints(&self, domain: usize) -> Vec<Endpoint> {
         let shares_port = |site: &Site| {
             let mut granted = self.domains[domain].addresses();
-            granted.any(|(address, _)| matches!(address, Address::Endpoint(own) if own.port() == site.endpoint.port() || own.is_any_free_port()))
+            let mut rules = self.domains[domain].http_rules();
+            granted.any(|(address, _)| matches!(address, Address::Endpoint(own) if own.shares_a_port(&site.endpoint) || own.is_any_free_port()))
+ || rules.any(|(_, rule)| rule.endpoint.shares_a_port(&site.endpoint))
         };
         let is_reached = |site: usize| {
             self.links

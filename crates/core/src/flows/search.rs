@@ -25,6 +25,7 @@ impl Graph {
         match *selection {
             Selection::Domain(domain) => vec![domain],
             Selection::Region(region) => vec![self.region(region)],
+            Selection::Secret(secret) => vec![self.secret(secret)],
             Selection::File(ref path) => {
                 self.files.cells(path).map(|cell| self.cell(cell)).collect()
             }
@@ -61,7 +62,7 @@ impl Graph {
             Place::Net => Some(Peer::Net),
             Place::Site(site) => Some(Peer::Site(site)),
             Place::Terminal => Some(Peer::Terminal),
-            Place::Host | Place::Processes | Place::Scratch | Place::Hub => None,
+            Place::Secret(_) | Place::Host | Place::Processes | Place::Scratch | Place::Hub => None,
         }
     }
 
@@ -149,6 +150,11 @@ impl<'a> Query<'a> {
             {
                 is_source[graph.cell(graph.files.cell(file))] = true;
             }
+            if let Selection::Secret(secret) = *selection
+                && let Some(file) = flows.secrets[secret].file()
+            {
+                is_source[graph.cell(graph.files.cell(file))] = true;
+            }
         }
         for selection in except {
             let vertices = match selection {
@@ -167,10 +173,18 @@ impl<'a> Query<'a> {
         }
         let sources = Vec::from_iter((0..is_source.len()).filter(|&vertex| is_source[vertex]));
         let runs = flows.startable();
+        // A server is assumed to keep a secret that it is sent. Nothing of the kind is assumed of other data.
+        let keepers = Vec::from_iter(flows.deliveries().into_iter().filter_map(
+            |(secret, site, _)| {
+                let is_of_secrets = from.iter().all(|it| matches!(it, Selection::Secret(_)));
+                (is_of_secrets && is_source[graph.secret(secret)]).then_some(site)
+            },
+        ));
         let is_closed = graph.places.iter().enumerate().map(|(vertex, place)| {
             is_trusted[vertex]
                 || match *place {
                     Place::Domain(domain) => !runs[domain],
+                    Place::Site(site) => keepers.contains(&site),
                     Place::Region(region) => {
                         flows.regions[region].per_instance && !is_source[vertex]
                     }

@@ -7,6 +7,8 @@ use crate::paths::ParamPath;
 
 /// Stands for the instance's scratch folder in a [`Hint`].
 pub const SCRATCH: &str = "${scratch}";
+/// The same for the folder of [`Resource::Certificates`](super::Resource::Certificates).
+pub const CERTIFICATES: &str = "${certificates}";
 
 /// `${name}` in an argument, or in the value of a [`Variable::Set`], is a parameter.
 #[derive(Debug, Clone, Default)]

@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 use std::path::{Path, PathBuf};
 
-use super::{Domain, MASKED_PROC, Own, Spec, Via};
+use super::{Domain, HttpRule, MASKED_PROC, Own, Spec, Via};
 use crate::labels::{Direction, Mode};
 use crate::net::{Address, DNS_PORT};
 use crate::origin::Span;
@@ -66,7 +66,12 @@ pub enum Resource {
     Descriptor(i32, Stream),
     /// The launcher's own standard streams rather than relays, and setting the terminal's modes.
     Terminal,
+    /// A wildcard name is reached through its gateway.
     Connect(Address),
+    /// Such requests, through its gateway.
+    Http(HttpRule),
+    /// Reading the certificates by which its programs trust that gateway, in the gateway's scratch folder.
+    Certificates,
     Listen(Address),
     /// Connections to this port, which its callers may pass to it.
     Accept(u16),
@@ -199,6 +204,9 @@ impl Resource {
             Self::Connect(granted) => {
                 matches!(access, Access::Connect(address) if granted.covers(address))
             }
+            Self::Http(rule) => {
+                matches!(access, Access::Connect(address) if rule.address().covers(address))
+            }
             Self::Listen(granted) => {
                 matches!(access, Access::Listen(address) if granted.covers(address))
             }
@@ -207,6 +215,7 @@ impl Resource {
             }
             // No question can name these.
             Self::Scratch
+            | Self::Certificates
             | Self::Own(_)
             | Self::Report(_)
             | Self::Terminal

@@ -5,6 +5,7 @@
 
 mod command;
 mod grant;
+mod http;
 mod own;
 mod via;
 mod view;
@@ -14,10 +15,11 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use command::{Command, Hint, SCRATCH, Variable};
+pub use command::{CERTIFICATES, Command, Hint, SCRATCH, Variable};
 pub use grant::{
     Access, Files, Grant, NOTIFY_PATH, OWN_PROC, Opened, Resource, Stream, is_own_entry,
 };
+pub use http::{HeaderPart, HttpRule, Secret, SecretSource};
 pub use own::{MASKED_PROC, Own};
 pub use via::Via;
 pub use view::View;
@@ -37,6 +39,7 @@ pub const MAX_INSTANCES: usize = 1_000;
 pub struct Spec {
     pub domains: Vec<Domain>,
     pub regions: Vec<Region>,
+    pub secrets: Vec<Secret>,
     /// Where the policy declares the program that embeds the monitor, if it does.
     pub host: Option<Span>,
     pub claims: Vec<Claim>,
@@ -147,6 +150,7 @@ pub struct Claim {
 pub enum Selection {
     Domain(usize),
     Region(usize),
+    Secret(usize),
     /// All at or beneath a real path.
     File(PathBuf),
     Net,

@@ -50,6 +50,10 @@ pub enum Via {
     Net,
     /// A file that a caller passes, under a grant with `passed_to`.
     Passed,
+    /// An `http` rule.
+    Http,
+    /// The `file` of a secret.
+    Secret,
 }
 
 impl Via {
@@ -79,6 +83,8 @@ impl Via {
             Self::Host => "host",
             Self::Net => "net",
             Self::Passed => "passed_to",
+            Self::Http => "http",
+            Self::Secret => "secret",
         }
     }
 }

@@ -96,7 +96,7 @@ fn classify(event: &Event) -> Option<(&Who, Kind)> {
                 Act::Read(_) | Act::Write(_) | Act::CreateOrRemove(_) | Act::Syscall(_) => {
                     Matter::Call
                 }
-                Act::Connect(_) | Act::Listen(_) | Act::LookUp(_) => Matter::Call,
+                Act::Connect(_) | Act::Listen(_) | Act::LookUp(_) | Act::Request(_) => Matter::Call,
                 _ => Matter::Request,
             };
             (who, (matter, decision.allowed))

@@ -35,6 +35,7 @@ pub(super) struct Job<'a, 'o> {
     failure: Option<Error>,
     /// When output that nobody reads is given up, once a signal has asked for the end.
     give_up: Option<Instant>,
+    returns_when_interrupted: bool,
 }
 
 impl<'a, 'o> Job<'a, 'o> {
@@ -54,6 +55,7 @@ impl<'a, 'o> Job<'a, 'o> {
             status: ExitStatus::default(),
             failure: None,
             give_up: None,
+            returns_when_interrupted: options.returns_when_interrupted,
         };
         match job.launch(options) {
             Ok(supervisor) => job.supervisor = Some(supervisor),
@@ -117,7 +119,7 @@ impl<'a, 'o> Job<'a, 'o> {
             self.signals.release();
             return Err(error);
         }
-        if self.status.signal() == Some(libc::SIGINT) {
+        if self.status.signal() == Some(libc::SIGINT) && !self.returns_when_interrupted {
             self.signals.follow_interrupt();
         }
         Ok(self.status)

@@ -40,6 +40,9 @@ pub struct RunOptions {
     pub audit: Option<std::path::PathBuf>,
     /// Whether to start nothing if there is a warning about the policy.
     pub deny_warnings: bool,
+    /// Whether a run that Ctrl-C ends returns its status, so that its caller can clear up first.
+    #[doc(hidden)]
+    pub returns_when_interrupted: bool,
 }
 
 impl RunOptions {

@@ -51,6 +51,8 @@ pub(crate) struct Blueprint {
     rooms: Vec<Arc<Room>>,
     pub rights: Arc<Rights>,
     pub authenticators: Authenticators,
+    /// The program that gateways run, unless that is the `difc` in PATH.
+    pub gateway: Option<PathBuf>,
 }
 
 impl Blueprint {
@@ -91,6 +93,7 @@ impl Blueprint {
             bindings,
             rooms: spec.domains.iter().map(|_| Arc::default()).collect(),
             rights: Arc::new(rights),
+            gateway: None,
             authenticators,
         })
     }
@@ -101,6 +104,7 @@ impl Blueprint {
         let services = self.plans.iter().map(|plan| {
             plan.instances
                 * (plan.service.descriptors
+                    + 2 * usize::from(plan.domain().has_gateway())
                     + plan.domain().view.as_ref().map_or(0, |_| limits::PER_VIEW))
         });
         instances * limits::PER_DOMAIN + services.sum::<usize>() + self.rights.descriptors()

@@ -105,7 +105,7 @@ impl Resolution {
             resolution.for_views(policy, &named);
         }
         resolution.doubt_exceptions(policy);
-        if !(policy.files.is_empty() && policy.never.is_empty()) {
+        if !(policy.files.is_empty() && policy.never.is_empty() && policy.secrets.is_empty()) {
             resolution.aliases(&named);
         }
         resolution.layout.scratch = resolution.scratch_base(&named);

@@ -69,6 +69,10 @@ impl Resolution {
         creatable: &[PathBuf],
     ) -> Option<Diagnostic> {
         let (shown, real) = (named.path.display(), self.layout.real(named.path)?);
+        // Whoever checks a policy need not have its secrets.
+        if named.role == PathRole::Secret {
+            return None;
+        }
         if errno != Errno::ENOENT {
             let message = format!("cannot open `{shown}`: {}", reason(errno));
             return Some(Diagnostic::error(message).at(named.span, ""));
@@ -108,7 +112,9 @@ impl Resolution {
             PathRole::Cwd | PathRole::Tenants if !place.is_folder() => {
                 Diagnostic::error(format!("`{shown}` is not a folder"))
             }
-            PathRole::Output | PathRole::Region if place.is_folder() => {
+            PathRole::Output | PathRole::Region | PathRole::Secret | PathRole::Authority
+                if place.is_folder() =>
+            {
                 Diagnostic::error(format!("`{shown}` is a folder, where a file is needed"))
             }
             PathRole::Output if is_own_stream(named.path) => {

@@ -31,6 +31,7 @@ use super::template::Template;
 use super::workers::{Job, Workers};
 use crate::decision::Who;
 use crate::error::{Error, ErrorKind};
+use crate::gateway::{self, Gateway, Reports};
 use crate::plan::{Blueprint, Plan};
 use crate::service::{Meters, Passed};
 
@@ -57,6 +58,8 @@ pub(super) struct Launcher {
     passed: Passed,
     wiring: Wiring,
     meters: Meters,
+    /// By domain.
+    gateways: Vec<Option<Gateway>>,
     /// Rung when any instance reaches a limit.
     pub alarms: Arc<EventFd>,
     _id_watch: Option<IdWatch>,
@@ -90,6 +93,7 @@ impl Launcher {
             .flatten();
         let alarms = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)
             .map_err(|errno| Error::cannot("create an eventfd", errno))?;
+        let gateways = gateway::start_all(&blueprint.spec, blueprint.gateway.as_deref())?;
         let prepared = prepare()?;
         blueprint.plans.iter().try_for_each(LimitResources::probe)?;
         let (passed, wiring) = (
@@ -106,6 +110,7 @@ impl Launcher {
                 passed,
                 wiring,
                 meters: Meters::default(),
+                gateways,
                 alarms: Arc::new(alarms),
                 _id_watch,
             },
@@ -231,6 +236,8 @@ impl Launcher {
             .map(|attestation| attestation.open())
             .transpose()
             .map_err(failed)?;
+        let gateway = self.gateways[slot.domain].as_ref();
+        let way_out = gateway.map(Gateway::admit).transpose().map_err(failed)?;
         let launch = Launch {
             kernel: self.kernel,
             program: &plan.program,
@@ -249,6 +256,8 @@ impl Launcher {
             cgroup: resources.cgroup(),
             memory_limit: plan.service.limits.memory.map(|limit| limit.value),
             hooks: resources.hooks(plan, &descriptors),
+            gateway: way_out.as_ref().map(AsFd::as_fd),
+            certificates: gateway.map(|gateway| &gateway.certificates),
         };
         let spawned = plan.sandbox.spawn(&launch, &mut self.host);
         self.check_ids()?;
@@ -286,7 +295,13 @@ impl Launcher {
             .name_server
             .take()
             .map(|server| Job::Names(server, Arc::clone(&reporters.calls)));
-        for job in relays.chain(calls).chain(names) {
+        let refusals = way_out.map(|socket| {
+            Job::Refusals(Reports {
+                socket,
+                reporter: Arc::clone(&reporters.calls),
+            })
+        });
+        for job in relays.chain(calls).chain(names).chain(refusals) {
             workers.add(name, job, poller)?;
         }
         let instance = Instance::new(

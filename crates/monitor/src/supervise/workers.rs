@@ -15,6 +15,7 @@ use super::lines::LineReader;
 use super::poller::{Poller, Token};
 use crate::decision::{Decision, Reporter, Who};
 use crate::error::Error;
+use crate::gateway::Reports;
 use difc_sandbox::background;
 use difc_sandbox::deferred_close;
 use difc_sandbox::observe::Watch;
@@ -37,6 +38,7 @@ pub(super) enum Job {
     Calls(Box<Calls>),
     Lines(Box<LineReader>),
     Names(NameServer, Arc<Reporter>),
+    Refusals(Reports),
 }
 
 #[derive(Debug)]
@@ -74,11 +76,12 @@ impl Job {
             Self::Calls(calls) => calls.listener.as_fd(),
             Self::Lines(reader) => reader.as_fd(),
             Self::Names(server, _) => server.as_fd(),
+            Self::Refusals(reports) => reports.as_fd(),
         }
     }
 
     fn is_output(&self) -> bool {
-        matches!(self, Self::Output(_) | Self::Lines(_))
+        matches!(self, Self::Output(_) | Self::Lines(_) | Self::Refusals(_))
     }
 
     /// Gives itself back if it is to wait for more.
@@ -87,6 +90,7 @@ impl Job {
             Self::Output(relay) => ("deliver the output", relay.run()),
             Self::Input(relay) => ("read the input", relay.run()),
             Self::Names(server, reporter) => ("answer the look-ups", server.run(&*reporter)),
+            Self::Refusals(reports) => ("hear the gateway", reports.run()),
             Self::Lines(mut reader) => {
                 reader.read();
                 return Ok(Some((domain.into(), Self::Lines(reader))));

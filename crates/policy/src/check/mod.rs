@@ -7,6 +7,7 @@
 mod embedding;
 mod exceptions;
 mod facts;
+mod http;
 pub(crate) mod names;
 mod network;
 mod origins;
@@ -129,6 +130,7 @@ impl Analysis {
         );
         violations::refused_calls(&facts, &mut found);
         tamper::check(&facts, &mut found);
+        http::authorities(&facts, &mut found);
         exceptions::check(&facts, &mut found);
         services::check(&facts, &mut found);
         let mut analysis = Self {

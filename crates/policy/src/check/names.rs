@@ -32,6 +32,7 @@ pub(crate) struct Names {
 
     pub tags: Scope,
     pub issuers: Scope,
+    pub secrets: Scope,
     pub vocabulary: Vocabulary,
 }
 
@@ -64,6 +65,12 @@ impl Names {
 
             tags: Scope::new("tag", "`names` under `[tags]`", tags, found),
             issuers: Scope::new("issuer", "`[issuers]`", issuers, found),
+            secrets: Scope::new(
+                "secret",
+                "`[secrets]`",
+                policy.secrets.iter().map(|it| &it.name),
+                found,
+            ),
             vocabulary: Vocabulary::default(),
         };
         let scopes = [
@@ -73,6 +80,7 @@ impl Names {
             &names.categories,
             &names.tags,
             &names.issuers,
+            &names.secrets,
         ];
         for scope in scopes
             .into_iter()
@@ -80,6 +88,10 @@ impl Names {
             .filter(|_| !policy.is_pair)
         {
             scope.check_spelling(found);
+        }
+        let rules = policy.domains.iter().flat_map(|domain| &domain.http);
+        for secret in rules.flat_map(crate::HttpRule::secrets) {
+            names.secrets.find_at(secret.value, secret.span, found);
         }
         names.tags.fold_from(policy.tags.names.len());
         names.vocabulary = Vocabulary {
@@ -199,6 +211,9 @@ impl Names {
             }
             Selector::Node(Node::Region(name)) => {
                 Selection::Region(self.regions.find_at(name, span, found)?)
+            }
+            Selector::Node(Node::Secret(name)) => {
+                Selection::Secret(self.secrets.find_at(name, span, found)?)
             }
             Selector::Node(Node::File(path)) => Selection::File(real(path)),
             Selector::Node(Node::Net) => Selection::Net,

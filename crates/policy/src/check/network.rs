@@ -15,6 +15,8 @@ pub(super) fn sites(policy: &Policy, names: &Names, found: &mut Diagnostics) -> 
         Address::Endpoint(endpoint) => Some(endpoint),
         _ => None,
     });
+    let rules = policy.domains.iter().flat_map(|domain| &domain.http);
+    let granted = granted.chain(rules.map(|rule| &rule.url.endpoint));
     let claimed = policy
         .never
         .iter()
@@ -27,6 +29,16 @@ pub(super) fn sites(policy: &Policy, names: &Names, found: &mut Diagnostics) -> 
             let error =
                 Diagnostic::error("port 0 cannot be labelled, since it stands for any free one");
             found.push(error.at(endpoint.span, ""));
+        }
+        if endpoint.core.is_wildcard_name() {
+            let error = Diagnostic::error(
+                "a wildcard name cannot be labelled, since its addresses are not known",
+            );
+            found.push(
+                error
+                    .at(endpoint.span, "")
+                    .help("label `[net]`, or each host"),
+            );
         }
         if all.insert(endpoint, Some(own)).flatten().is_some() {
             let error = Diagnostic::error(format!("`{}` is labelled twice", endpoint.value));

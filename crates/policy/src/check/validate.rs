@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 
+use crate::diagnostic::quoted;
 use crate::{
     Auth, Diagnostic, Diagnostics, Domain, Entry, Exec, MAX_DOMAINS, MAX_REGIONS, Never, Output,
-    Policy, Recycle, Region, Selector, Span, Spanned, SyscallBase,
+    PRESETS, Policy, Recycle, Region, Selector, Span, Spanned, SyscallBase,
 };
 
 /// Sizes become file offsets, which are signed.
@@ -64,6 +65,7 @@ pub(super) fn values(policy: &Policy, found: &mut Diagnostics) {
     policy.domains.iter().for_each(|each| domain(each, found));
     if !policy.is_pair {
         super::embedding::validate(policy, found);
+        super::http::validate(policy, found);
     }
     policy.regions.iter().for_each(|each| region(each, found));
     policy.never.iter().for_each(|each| never(each, found));
@@ -89,6 +91,19 @@ fn domain(domain: &Domain, found: &mut Diagnostics) {
         command(words, domain.exec.span, found);
     }
     super::network::validate(domain, found);
+    for name in domain
+        .uses
+        .iter()
+        .filter(|name| !PRESETS.contains(&name.as_str()))
+    {
+        let error =
+            Diagnostic::error(format!("unknown toolchain `{}`", name.value)).at(name.span, "");
+        found.push(
+            error
+                .help(format!("the choices are {}", quoted(PRESETS)))
+                .suggest(name, PRESETS),
+        );
+    }
     if domain.instances.value == 0 {
         found.push(
             Diagnostic::error("a pool needs at least one instance").at(domain.instances.span, ""),
@@ -189,6 +204,8 @@ fn syscalls(domain: &Domain, found: &mut Diagnostics) {
             domain.connect.first().map(|address| address.span),
         ),
         ("listen", domain.listen.first().map(|address| address.span)),
+        ("http", domain.http.first().map(|rule| rule.url.span)),
+        ("use", domain.uses.first().map(|name| name.span)),
     ];
     for (key, span) in grants
         .into_iter()

@@ -44,6 +44,16 @@ pub(super) fn report(facts: &Facts, violations: &[Violation], found: &mut Diagno
                 unmappable(facts, region, because)
                     .help("give the region and the file the same labels")
             }
+            Violation::SecretGranted {
+                secret,
+                domain,
+                link,
+            } => super::http::granted(facts, secret, domain, link),
+            Violation::SecretSent {
+                secret,
+                site,
+                reason,
+            } => super::http::sent(facts, secret, site, reason),
             Violation::Claim { claim, ref path } => {
                 let steps = Vec::from_iter(path.iter().map(|hop| Step::new(facts, *hop)));
                 broken(&facts.policy.never[claim], &steps)

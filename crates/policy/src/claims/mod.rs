@@ -3,6 +3,7 @@
 
 mod aliases;
 mod empty;
+mod gateways;
 mod hidden;
 mod proof;
 
@@ -143,6 +144,7 @@ impl Analysis {
         }
         if !claim.is_broken {
             proof.add_servers(&mut claim);
+            proof.add_gateways(&mut claim);
             proof.add_scratch(&mut claim);
             proof.add_hidden_files(&mut claim);
         }

@@ -125,7 +125,7 @@ impl Proof<'_> {
                     .basis
                     .push(format!("trusts the server at {server} to pass nothing on"));
                 let is_other_form = |other: &Site| {
-                    other.endpoint.port() == site.endpoint.port()
+                    other.endpoint.shares_a_port(&site.endpoint)
                         && other.endpoint.ip().is_some() != site.endpoint.ip().is_some()
                 };
                 let sites = self.analysis.facts.parties.sites.iter().enumerate();

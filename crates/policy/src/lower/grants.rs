@@ -5,11 +5,13 @@ use std::path::Path;
 use difc_core::labels::{Audiences, Mode};
 use difc_core::net::{self, LOCALHOST};
 use difc_core::paths::Subtree;
-use difc_core::spec::{Files, Grant, Opened, Resource, Spec, Stream};
+use difc_core::spec::{Files, Grant, HeaderPart, Opened, Resource, Spec, Stream};
 
 use super::{Feed, Lowering, Sink, Streams, programs};
+use crate::policy::http::parts;
 use crate::{
-    Address, DescriptorKind, Domain, Output, PathGrant, Ready, Right, Span, Spanned, Start, Via,
+    Address, DescriptorKind, Domain, HttpRule, Output, PathGrant, Ready, Right, Span, Spanned,
+    Start, Via,
 };
 
 /// Devices that forget what is written to them.
@@ -30,6 +32,7 @@ pub(super) fn of<'a>(lowering: Lowering<'a>, domain: &'a Domain, streams: &Strea
         .iter()
         .for_each(|grant| list.files(grant, Mode::Both, Via::Write));
     list.network();
+    domain.http.iter().for_each(|rule| list.http(rule));
     list.program();
     list.descriptors(streams);
     list.grants
@@ -89,6 +92,55 @@ impl<'a> List<'a> {
         self.add(Resource::Files(files), via, grant.path.span);
     }
 
+    fn http(&mut self, rule: &'a HttpRule) {
+        let lowering = self.lowering;
+        let header = |(name, value): &(crate::Name, Spanned<String>)| {
+            let parts = parts(value).flat_map(|(text, secret)| {
+                let secret = secret.and_then(|name| lowering.names.secrets.get(name));
+                [
+                    Some(HeaderPart::Text(text.into())),
+                    secret.map(HeaderPart::Secret),
+                ]
+            });
+            (name.value.clone(), parts.flatten().collect())
+        };
+        let lowered = difc_core::spec::HttpRule {
+            methods: rule
+                .methods
+                .iter()
+                .flatten()
+                .map(|method| method.value.clone())
+                .collect(),
+            headers: rule.headers.iter().map(header).collect(),
+            ca: rule.ca.as_ref().map(|ca| lowering.real(ca).into()),
+            ..rule.url.lower()
+        };
+        self.add(Resource::Http(lowered), Via::Http, rule.url.span);
+        let has = |resource: &Resource| self.grants.iter().any(|grant| grant.resource == *resource);
+        let implied = [
+            (Resource::Certificates, rule.url.tls),
+            (Resource::EphemeralPort, true),
+            (
+                Resource::Hosts,
+                rule.url
+                    .endpoint
+                    .name()
+                    .is_some_and(|name| name != LOCALHOST),
+            ),
+            (
+                Resource::Interfaces,
+                programs::needs_an_interface(self.domain) && !lowering.layout.has_view(self.domain),
+            ),
+        ];
+        for (resource, _) in Vec::from_iter(
+            implied
+                .into_iter()
+                .filter(|(it, is_needed)| *is_needed && !has(it)),
+        ) {
+            self.add(resource, Via::Http, rule.url.span);
+        }
+    }
+
     fn network(&mut self) {
         let (domain, layout) = (self.domain, self.lowering.layout);
 
@@ -135,7 +187,7 @@ impl<'a> List<'a> {
             let connects = domain.connect.iter().map(|address| (address, Via::Connect));
             connects.chain(domain.listen.iter().map(|address| (address, Via::Listen)))
         };
-        let is_named = |address: &Address| matches!(address, Address::Endpoint(endpoint) if endpoint.name().is_some_and(|name| name != LOCALHOST));
+        let is_named = |address: &Address| matches!(address, Address::Endpoint(endpoint) if endpoint.name().is_some_and(|name| name != LOCALHOST) || endpoint.core.is_wildcard_name());
         if let Some((address, via)) = addresses().find(|(address, _)| is_named(address)) {
             self.add(Resource::Hosts, via, address.span);
         }

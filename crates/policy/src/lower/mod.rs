@@ -16,7 +16,9 @@ pub use streams::{Feed, Sink, Streams};
 
 use crate::check::names::Names;
 use crate::policy::params::tenant;
-use crate::{Diagnostics, Domain, Layout, Policy, Spanned, Start, SyscallBase};
+use crate::{
+    Diagnostics, Domain, Layout, Policy, Secret, SecretSource, Spanned, Start, SyscallBase,
+};
 
 /// With no deadline at all, a hostile callee could hang its caller by doing nothing.
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(60);
@@ -76,6 +78,11 @@ impl<'a> Lowering<'a> {
                 .map(|domain| self.domain(domain))
                 .collect(),
             regions: regions.collect(),
+            secrets: policy
+                .secrets
+                .iter()
+                .map(|secret| self.secret(secret))
+                .collect(),
             host: policy.host.as_ref().map(|host| host.declared.span),
             claims: claims.collect(),
             max_instances: policy
@@ -99,6 +106,16 @@ impl<'a> Lowering<'a> {
         }
         grants::add_control_sockets(&mut spec);
         (spec, streams)
+    }
+
+    fn secret(self, secret: &'a Secret) -> spec::Secret {
+        spec::Secret {
+            name: secret.name.clone(),
+            source: match &*secret.source {
+                SecretSource::Env(name) => spec::SecretSource::Variable(name.clone()),
+                SecretSource::File(path) => spec::SecretSource::File(self.real(path).into()),
+            },
+        }
     }
 
     fn real(self, named: &'a Path) -> &'a Path {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use difc_core::spec::{Command, Hint, NOTIFY_PATH, SCRATCH, Variable};
+use difc_core::spec::{CERTIFICATES, Command, Hint, NOTIFY_PATH, SCRATCH, Variable};
 
 use crate::{Address, DescriptorKind, Domain, Exec, Layout, Machine, Ready};
 
@@ -171,6 +171,33 @@ fn hints(domain: &Domain, machine: &Machine, temporary: Option<&str>) -> Vec<Hin
     table
         .into_iter()
         .flatten()
+        .chain(trust(domain))
         .filter(|_| runs_others)
         .collect()
+}
+
+/// What makes programs trust the gateway's authority, beside the system's.
+fn trust(domain: &Domain) -> impl Iterator<Item = Hint> {
+    let bundles = [
+        "SSL_CERT_FILE",
+        "CURL_CA_BUNDLE",
+        "GIT_SSL_CAINFO",
+        "REQUESTS_CA_BUNDLE",
+        "PIP_CERT",
+        "CARGO_HTTP_CAINFO",
+        "AWS_CA_BUNDLE",
+    ];
+    let bundles = bundles.map(|name| Hint::Default(name, format!("{CERTIFICATES}/bundle.pem")));
+    let others = [
+        Hint::Default(
+            "NODE_EXTRA_CA_CERTS",
+            format!("{CERTIFICATES}/authority.pem"),
+        ),
+        Hint::Options(
+            "JAVA_TOOL_OPTIONS",
+            format!("-Djavax.net.ssl.trustStore={CERTIFICATES}/bundle.jks"),
+        ),
+    ];
+    let ends_tls = domain.http.iter().any(|rule| rule.url.tls);
+    bundles.into_iter().chain(others).filter(move |_| ends_tls)
 }

@@ -39,6 +39,8 @@ impl Reader {
             read: self.list(fields.take("read"), Self::path_grant),
             write: self.list(fields.take("write"), Self::path_grant),
             connect: self.list(fields.take("connect"), Self::address),
+            http: self.http_rules(fields.take("http")),
+            uses: self.names(fields.take("use")),
             listen: self.list(fields.take("listen"), Self::address),
             accept: self.list(fields.take("accept"), Self::address),
             stdin: fields

@@ -1,6 +1,7 @@
 //! TOML text to a [`Policy`].
 
 mod domain;
+mod http;
 mod network;
 mod reader;
 mod service;
@@ -127,6 +128,7 @@ impl Reader {
                     key: reader.fingerprint(key)?,
                 })
             }),
+            secrets: self.named(fields.take("secrets"), Self::secret),
             files: self.named(fields.take("files"), |reader, path, value| {
                 let labels = reader.table(value, Self::labels);
                 Some(FileLabels {

@@ -25,7 +25,7 @@ impl Reader {
         self.expanded(text, str::parse)
     }
 
-    fn expanded<T>(
+    pub(super) fn expanded<T>(
         &mut self,
         text: &Spanned<String>,
         parse: fn(&str) -> Result<T, Diagnostic>,

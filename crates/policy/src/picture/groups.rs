@@ -48,6 +48,12 @@ pub(super) fn leaders(analysis: &Analysis) -> Vec<usize> {
     }
     let mapped = facts.regions.iter().flat_map(|region| &region.file);
     singled_out.extend(mapped.map(|file| file.as_path()));
+    singled_out.extend(
+        facts
+            .secrets
+            .iter()
+            .filter_map(|secret| Some(secret.file()?.as_path())),
+    );
     singled_out.extend(facts.system.iter().map(|tree| tree.root.as_path()));
 
     let kind = |place: Place| match place {

@@ -81,6 +81,7 @@ impl Figure {
     fn kind(&self) -> &'static str {
         match self.node {
             Node::File(_) => "file",
+            Node::Secret(_) => "secret",
             Node::Domain(_) => "domain",
             Node::Region(_) => "region",
             Node::Host | Node::Net | Node::Endpoint(_) | Node::Terminal => "outside",

@@ -232,6 +232,7 @@ fn draw(
         Node::Domain(_) if !figure.powers.is_empty() => (rect("trusted", 10), "trusted domain"),
         Node::Domain(_) => (rect(kind, 10), kind),
         Node::Region(_) => (rect(kind, 0), kind),
+        Node::Secret(_) => (rect("file", 0), kind),
         Node::Host | Node::Net | Node::Endpoint(_) | Node::Terminal => (rect(kind, 20), kind),
     };
     let top = y - content / 2.0;

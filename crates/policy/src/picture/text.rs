@@ -50,7 +50,7 @@ pub(super) fn dot(
                 "box, style=\"rounded,filled,bold\", color=\"{TRUSTED_LINE}\", fillcolor=\"{TRUSTED_FILL}\""
             ),
             Node::Domain(_) => "box, style=rounded",
-            Node::File(_) => "note",
+            Node::File(_) | Node::Secret(_) => "note",
             Node::Region(_) => "box3d",
             Node::Host | Node::Net | Node::Endpoint(_) | Node::Terminal => "ellipse, style=dashed",
         };
@@ -102,7 +102,7 @@ pub(super) fn mermaid(
     for (id, figure) in figures.iter().enumerate() {
         let (open, close) = match figure.node {
             Node::Domain(_) => ("(", ")"),
-            Node::File(_) => ("[/", "/]"),
+            Node::File(_) | Node::Secret(_) => ("[/", "/]"),
             Node::Region(_) => ("[[", "]]"),
             Node::Host | Node::Net | Node::Endpoint(_) | Node::Terminal => ("([", "])"),
         };

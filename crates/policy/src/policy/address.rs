@@ -83,7 +83,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// A TCP port on one host. Two spellings of one name or one address compare equal.
+/// A TCP port on one host, or a range of ports, a range of addresses or a wildcard name. Two spellings of one name or one address compare equal.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Endpoint {
     #[doc(hidden)]
@@ -101,7 +101,7 @@ impl Endpoint {
         self.core.ip()
     }
 
-    /// The port.
+    /// The port, or the first of a range.
     pub fn port(&self) -> u16 {
         self.core.port()
     }
@@ -127,39 +127,63 @@ impl FromStr for Endpoint {
     fn from_str(text: &str) -> Result<Self, Diagnostic> {
         let wrong =
             |help: &str| Diagnostic::error(format!("`{text}` is not an address")).help(help);
-        if text.contains('/') {
+        let is_mask = |rest: &str| {
+            rest.split_once(':')
+                .is_some_and(|(length, _)| length.parse::<u8>().is_ok())
+        };
+        if text.split_once('/').is_some_and(|(_, rest)| !is_mask(rest)) {
             return Err(wrong(
-                "write \"HOST:PORT\", with no scheme, path or mask; a Unix socket is \"unix:PATH\"",
+                "write \"HOST:PORT\", with no scheme or path; a Unix socket is \"unix:PATH\"",
             ));
         }
         let Some((host, number)) = text.rsplit_once(':').filter(|_| !text.ends_with(']')) else {
             return Err(wrong(&format!("add a port, as in \"{text}:443\"")));
         };
-        let bracketed = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
         let is_loopback = ["localhost", "127.0.0.1", "[::1]"].contains(&host);
-        let port = |number| {
-            if is_loopback && number == "0" {
-                Ok(0)
-            } else {
-                port(number)
-            }
+        let (first, last) = match number
+            .split_once('-')
+            .filter(|(first, _)| !first.is_empty())
+        {
+            Some((first, last)) => (port(first)?, port(last)?),
+            None if is_loopback && number == "0" => (0, 0),
+            None => (port(number)?, 0),
         };
-        let at = |ip: IpAddr| Ok(SocketAddr::new(ip, port(number)?).into());
-        let name = if let Some(Ok(ip)) = bracketed.map(str::parse::<Ipv6Addr>) {
-            return at(ip.into());
-        } else if let Ok(ip) = host.parse::<Ipv4Addr>() {
-            return at(ip.into());
-        } else if host.contains([':', '[']) {
-            return Err(wrong("IPv6 goes in brackets, with no zone: \"[::1]:443\""));
-        } else if host.is_empty() || host.contains('*') {
-            return Err(wrong("list each host, or give a bare port for every host"));
-        } else {
+        if last != 0 && last < first {
+            return Err(wrong("a range of ports starts with the lowest"));
+        }
+        let (host, length) = host
+            .split_once('/')
+            .map_or((host, None), |(host, length)| (host, Some(length)));
+        let bracketed = host.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+        let ip = match bracketed {
+            Some(inside) => inside.parse::<Ipv6Addr>().ok().map(IpAddr::from),
+            None => host.parse::<Ipv4Addr>().ok().map(IpAddr::from),
+        };
+        let name = |text: &str| {
             let help = "a host is an IP address, or a name of ASCII letters, digits, `-`, `_` and \
                         dots; other names have an `xn--` form";
-            net::host_name(host).ok_or_else(|| wrong(help))?
+            net::host_name(text).ok_or_else(|| wrong(help))
+        };
+        let core = if let Some(length) = length {
+            let subnet = ip
+                .zip(length.parse().ok())
+                .and_then(|(ip, length)| net::Endpoint::subnet(ip, length, first));
+            subnet.ok_or_else(|| wrong("a range starts at its first address: \"192.0.2.0/24:443\" or \"[2001:db8::]/32:443\""))?
+        } else if let Some(ip) = ip {
+            SocketAddr::new(ip, first).into()
+        } else if host.contains([':', '[']) {
+            return Err(wrong("IPv6 goes in brackets, with no zone: \"[::1]:443\""));
+        } else if let Some(top) = host.strip_prefix("*.").filter(|top| !top.contains('*')) {
+            net::Endpoint::beneath(name(top)?, first)
+        } else if host.is_empty() || host.contains('*') {
+            return Err(wrong(
+                "a wildcard is a first label, as in \"*.example.org:443\"; give a bare port for every host",
+            ));
+        } else {
+            net::Endpoint::named(name(host)?, first)
         };
         Ok(Self {
-            core: net::Endpoint::named(name, port(number)?),
+            core: core.up_to(last),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Address, Descriptor, Labels, Limits, Name, Ready, Signal, Stop};
+use super::{Address, Descriptor, HttpRule, Labels, Limits, Name, Ready, Signal, Stop};
 use crate::Spanned;
 
 /// One confined process, or a pool or a type of them.
@@ -21,6 +21,10 @@ pub struct Domain {
     pub write: Vec<PathGrant>,
     /// Where it may connect.
     pub connect: Vec<Spanned<Address>>,
+    /// The requests that it may make through its gateway.
+    pub http: Vec<HttpRule>,
+    /// `use`: the toolchains whose files and variables it gets. The monitor finds those on its machine, and adds them as grants.
+    pub uses: Vec<Name>,
     /// Where it may listen.
     pub listen: Vec<Spanned<Address>>,
     /// The ports whose incoming connections its callers may pass to it.
@@ -105,6 +109,8 @@ impl Domain {
             read: Vec::new(),
             write: Vec::new(),
             connect: Vec::new(),
+            http: Vec::new(),
+            uses: Vec::new(),
             listen: Vec::new(),
             accept: Vec::new(),
             stdin: None,

@@ -2,6 +2,7 @@
 
 mod address;
 mod domain;
+pub(crate) mod http;
 mod node;
 pub(crate) mod params;
 mod service;
@@ -13,6 +14,7 @@ pub use domain::{
     Auth, Domain, Entry, Exec, Input, Output, OutputFile, PathGrant, Pool, Private, Recycle,
     Restart, Start, SyscallBase, Syscalls,
 };
+pub use http::{HttpRule, Secret, SecretSource, Url};
 pub use node::{Node, Selector};
 
 pub use service::{Descriptor, DescriptorKind, Limits, Ready, Signal, Stop};
@@ -25,6 +27,10 @@ pub const MAX_POLICY_BYTES: usize = 4 << 20;
 pub const MAX_DOMAINS: usize = difc_core::spec::MAX_INSTANCES;
 /// The most regions in a policy.
 pub const MAX_REGIONS: usize = 10_000;
+
+/// The toolchains that `use` can name.
+#[doc(hidden)]
+pub const PRESETS: [&str; 6] = ["git", "python", "node", "rust", "go", "java"];
 
 /// The name by which `callers` and `except_through` refer to the embedding program.
 pub(crate) const HOST: &str = "host";
@@ -49,6 +55,8 @@ pub struct Policy {
     pub tags: Tags,
     /// `[issuers]`.
     pub issuers: Vec<Issuer>,
+    /// `[secrets]`.
+    pub secrets: Vec<Secret>,
     /// `[files]`: labels on files and trees. They grant nothing.
     pub files: Vec<FileLabels>,
     /// `[net]`.

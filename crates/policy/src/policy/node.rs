@@ -24,6 +24,8 @@ pub enum Node {
     Endpoint(Endpoint),
     /// `terminal`: the launcher's standard streams.
     Terminal,
+    /// `secret:NAME`.
+    Secret(String),
 }
 
 /// One end of a flow: a node, or a set of them.
@@ -77,13 +79,16 @@ impl FromStr for Selector {
             None if !text.contains(['/', '.']) => Node::Domain(text.into()),
             Some(("domain", name)) => Node::Domain(name.into()),
             Some(("region", name)) => Node::Region(name.into()),
+            Some(("secret", name)) => Node::Secret(name.into()),
             Some(("file", path)) => Node::File(path.into()),
             Some(("tag", name)) => return Ok(Self::Tag(name.into())),
             Some(("category", name)) => return Ok(Self::Category(name.into())),
             Some(("net", endpoint)) => Node::Endpoint(endpoint.parse()?),
             None => return Err(not_a_node(text).help(format!("a path is written `file:{text}`"))),
             Some((kind, _)) => {
-                let kinds = ["domain", "region", "file", "net", "tag", "category"];
+                let kinds = [
+                    "domain", "region", "file", "net", "secret", "tag", "category",
+                ];
                 return Err(not_a_node(text).suggest(kind, kinds));
             }
         };
@@ -113,6 +118,7 @@ impl fmt::Display for Node {
             Self::File(path) => write!(f, "file:{}", path.display()),
             Self::Domain(name) => write!(f, "domain:{name}"),
             Self::Region(name) => write!(f, "region:{name}"),
+            Self::Secret(name) => write!(f, "secret:{name}"),
             Self::Host => f.write_str("host"),
             Self::Net => f.write_str("net"),
             Self::Endpoint(endpoint) => write!(f, "net:{endpoint}"),

@@ -35,6 +35,7 @@ impl Printer {
                 Exec::HostBinary => "self".to_toml_value(),
             },
         );
+        self.names("use", &domain.uses);
         for (key, grants) in [("read", &domain.read), ("write", &domain.write)] {
             self.list(key, try_list(grants, service::grant)?);
         }
@@ -119,6 +120,10 @@ impl Printer {
             "restart",
             (*domain.restart == Restart::OnFailure).then(|| "on-failure".to_toml_value()),
         );
+        domain
+            .http
+            .iter()
+            .try_for_each(|rule| self.http_rule(&heading, rule))?;
         domain
             .entries
             .iter()

@@ -1,6 +1,7 @@
 //! A [`Policy`] as TOML text.
 
 mod domain;
+mod http;
 mod service;
 
 use std::ffi::{OsStr, OsString};
@@ -30,6 +31,9 @@ impl Policy {
             self.max_instances.map(|most| most.to_string()),
         );
         out.declarations(self);
+        self.secrets
+            .iter()
+            .try_for_each(|secret| out.secret(secret))?;
         for file in &self.files {
             out.table(&format!("[files.{}]", path(&file.path)?.to_toml_key()));
             out.labels(&file.labels);

@@ -167,7 +167,7 @@ impl List<'_> {
             (Via::Control, _) => &["control"],
             (Via::Delegate, _) => &["delegate"],
             // These are listed by entry and by port.
-            (Via::Call | Via::Connect | Via::Listen | Via::Accept, _) => &[],
+            (Via::Call | Via::Http | Via::Connect | Via::Listen | Via::Accept, _) => &[],
             (Via::Passed, Mode::Send) => &["write-passed"],
             (Via::Passed, _) => &["read-passed"],
             (_, Mode::Read | Mode::Load) => &["read"],
@@ -281,6 +281,37 @@ impl List<'_> {
         for resource in domain.resources() {
             match resource {
                 Resource::Connect(address) => self.add(name, "connect", shown(address)),
+                Resource::Http(rule) => {
+                    let methods = if rule.methods.is_empty() {
+                        &["*".to_owned()][..]
+                    } else {
+                        &rule.methods
+                    };
+                    for method in methods {
+                        self.add(name, "request", format!("{method} {rule}"));
+                        for secret in rule.secrets() {
+                            self.add(
+                                name,
+                                "request",
+                                format!(
+                                    "{method} {rule} with secret:{}",
+                                    facts.secrets[secret].name.value
+                                ),
+                            );
+                        }
+                    }
+                    if let Some(ca) = &rule.ca {
+                        self.add(
+                            name,
+                            "request",
+                            format!(
+                                "{} as vouched for by {}",
+                                rule.endpoint,
+                                facts.layout.shorten(ca).display()
+                            ),
+                        );
+                    }
+                }
                 Resource::NameServers { .. } => {
                     self.add(name, "connect", net::Address::Port(net::DNS_PORT))
                 }

@@ -61,6 +61,7 @@ impl Facts {
                 core: self.parties.sites[site].endpoint.clone(),
             }),
             Place::Terminal => Node::Terminal,
+            Place::Secret(secret) => Node::Secret(self.secrets[secret].name.value.clone()),
             Place::Host | Place::Hub => Node::Host,
         }
     }
@@ -71,6 +72,7 @@ pub(crate) fn noun(node: &Node) -> String {
         Node::File(path) => format!("`{}`", path.display()),
         Node::Domain(name) => format!("`{name}`"),
         Node::Region(name) => format!("region `{name}`"),
+        Node::Secret(name) => format!("the secret `{name}`"),
         Node::Host => "the host".to_owned(),
         Node::Net => "the network".to_owned(),
         Node::Endpoint(endpoint) => format!("`{endpoint}`"),
@@ -90,10 +92,16 @@ impl fmt::Display for Step {
             Via::Stdout => write!(f, "the stdout of {from} goes to {to}"),
             Via::Stderr => write!(f, "the stderr of {from} goes to {to}"),
             Via::Descriptor => write!(f, "a descriptor carries data from {from} to {to}"),
-            Via::Connect | Via::Listen | Via::Accept if outward => {
+            Via::Http if matches!(self.from, Node::Secret(_)) => {
+                write!(f, "a gateway sends {from} to {to}")
+            }
+            Via::Secret => write!(f, "{to} comes from {from}"),
+            Via::Http | Via::Connect | Via::Listen | Via::Accept if outward => {
                 write!(f, "{from} sends to {to}")
             }
-            Via::Connect | Via::Listen | Via::Accept => write!(f, "{to} receives from {from}"),
+            Via::Http | Via::Connect | Via::Listen | Via::Accept => {
+                write!(f, "{to} receives from {from}")
+            }
             Via::Net if self.to == Node::Net => write!(f, "{from} is part of the network"),
             Via::Net => write!(f, "{to} is part of the network"),
             Via::Call => write!(f, "a call carries data from {from} to {to}"),

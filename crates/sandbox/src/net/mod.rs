@@ -1,5 +1,6 @@
 //! A domain's network grants, and which addresses they come to.
 
+mod gateway;
 mod names;
 mod semaphore;
 
@@ -8,6 +9,8 @@ use std::path::PathBuf;
 
 use difc_core::net::{Address, Endpoint};
 
+pub(crate) use self::gateway::Route;
+pub use self::gateway::{Gateway, send_descriptor};
 pub(crate) use self::names::unsearched;
 pub use self::names::{Names, Table, look_up};
 pub use self::semaphore::Semaphore;
@@ -39,6 +42,8 @@ impl Addresses {
 pub struct Network {
     pub connect: Addresses,
     pub listen: Addresses,
+    /// The servers of its `http` rules, and its wildcard names.
+    pub by_gateway: Vec<Endpoint>,
     /// Whether it may reach port 53 of any host.
     pub name_servers: bool,
     pub ephemeral_port: bool,
@@ -76,7 +81,7 @@ impl Network {
     }
 
     pub fn has_tcp(&self) -> bool {
-        self.connect.has_tcp() || self.listen.has_tcp()
+        self.connect.has_tcp() || self.listen.has_tcp() || !self.by_gateway.is_empty()
     }
 
     pub fn has_unix(&self) -> bool {
@@ -85,7 +90,10 @@ impl Network {
 
     /// Whether a grant is narrower than Landlock can express.
     pub fn is_by_address(&self) -> bool {
-        self.has_unix() || !self.connect.endpoints.is_empty() || !self.listen.endpoints.is_empty()
+        self.has_unix()
+            || !self.connect.endpoints.is_empty()
+            || !self.listen.endpoints.is_empty()
+            || !self.by_gateway.is_empty()
     }
 
     /// Whether a labelled endpoint that it was not granted may be at `address`.
@@ -109,12 +117,12 @@ impl Network {
         let granted = || {
             list.endpoints
                 .iter()
-                .filter(|endpoint| endpoint.port() == port)
+                .filter(|endpoint| endpoint.ports().contains(&port))
         };
         let fenced = || {
             self.fenced
                 .iter()
-                .filter(|endpoint| endpoint.port() == port)
+                .filter(|endpoint| endpoint.ports().contains(&port))
         };
         let by_ip = granted().find(|endpoint| endpoint.covers(&asked));
         let mut relevant = granted().filter(|_| by_ip.is_none()).chain(fenced());
@@ -138,7 +146,7 @@ impl Network {
         };
         let is_there = |endpoint: &&Endpoint| match endpoint.name().zip(table) {
             Some((name, table)) => table.addresses(name).contains(&ip),
-            None => endpoint.ip() == Some(ip),
+            None => endpoint.has_ip(ip),
         };
         Ok(match fenced().find(is_there) {
             Some(labelled) => Permission::Fenced(labelled.clone()),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use difc_core::spec::{Hint, SCRATCH, Variable};
+use difc_core::spec::{CERTIFICATES, Hint, SCRATCH, Variable};
 
 use super::launch::Launch;
 use crate::sandbox::Sandbox;
@@ -46,6 +46,11 @@ pub(super) fn build(
         }
     }
 
+    let certificates = launch
+        .certificates
+        .map(|folder| folder.real.to_string_lossy())
+        .unwrap_or_default();
+    let filled = |text: &str| text.replace(CERTIFICATES, &certificates);
     // `env` runs its first argument, and with none it runs nothing that could need a hint.
     let program = usize::from(
         args.first()
@@ -59,7 +64,8 @@ pub(super) fn build(
     {
         let (name, words) = match hint {
             Hint::Default(name, value) => {
-                env.entry(name.into()).or_insert_with(|| value.into());
+                env.entry(name.into())
+                    .or_insert_with(|| filled(value).into());
                 continue;
             }
             Hint::Arguments {
@@ -82,7 +88,7 @@ pub(super) fn build(
                 ..
             } if !words.is_empty() => (name, words.join(" ")),
             Hint::Arguments { .. } => continue,
-            Hint::Options(name, words) => (name, words.clone()),
+            Hint::Options(name, words) => (name, filled(words)),
         };
         let all = Vec::from_iter(
             [words.into()]

@@ -151,6 +151,7 @@ fn without_view(sandbox: &Sandbox, launch: &Launch<'_>) -> Filter {
         monitor_makes_sockets,
         connects_by_port: !connect.ports.is_empty()
             && connect.endpoints.is_empty()
+            && network.by_gateway.is_empty()
             && connect.sockets.is_empty()
             && (launch.kernel.limits_unix_sockets() || !network.has_unix())
             && !monitor_makes_sockets

@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use crate::files::PathFd;
 use crate::kernel::Kernel;
 use crate::sys::keeper::Placement;
 use crate::sys::signals::SignalState;
@@ -40,6 +42,10 @@ pub struct Launch<'a> {
     /// In bytes. The folders of its own in a view hold no more.
     pub memory_limit: Option<u64>,
     pub hooks: Hooks,
+    /// This instance's socket to its domain's gateway.
+    pub gateway: Option<BorrowedFd<'a>>,
+    /// The folder of the certificates by which it trusts that.
+    pub certificates: Option<&'a Arc<PathFd>>,
 }
 
 impl Launch<'_> {

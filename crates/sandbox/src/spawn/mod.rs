@@ -33,6 +33,7 @@ use crate::confine::shadow::ShadowRuleset;
 use crate::error::{Error, ErrorKind};
 use crate::files::{FileTree, PathFd};
 
+use crate::net::Gateway;
 use crate::observe::Watch;
 use crate::sandbox::Sandbox;
 use crate::sys::from_rustix;
@@ -101,6 +102,12 @@ impl Sandbox {
                 return Err(Error::cannot(what, Errno::EACCES));
             }
         }
+        let certificates = launch
+            .certificates
+            .filter(|_| self.domain().has(&Resource::Certificates));
+        this.readable.extend(
+            certificates.map(|folder| FileTree::new(folder, &Subtree::whole(&folder.real))),
+        );
         let prepared = this.prepare(launch)?;
         let started = match this.start(&prepared, host, true) {
             Err(Failure {
@@ -224,12 +231,18 @@ impl Sandbox {
             .zip(path)
             .map(|(folder, path)| PathFd::of(folder, path).map(Arc::new))
             .transpose()?;
+        let gateway = launch
+            .gateway
+            .map(|socket| socket.try_clone_to_owned())
+            .transpose()?;
+        let gateway =
+            gateway.map(|socket| Arc::new(Gateway::new(socket, &self.network.by_gateway)));
         let (mut view, mut name_server) = (None, None);
         if let Some(private) = private {
             let (built, socket) = private.draft.built(keeper.pidfd()?)?;
             let built = view.insert(Arc::new(built));
             name_server = socket
-                .map(|socket| NameServer::new(socket, &self.network, built))
+                .map(|socket| NameServer::new(socket, &self.network, gateway.clone(), built))
                 .transpose()?;
             host.watcher.add(built)?;
         }
@@ -247,6 +260,7 @@ impl Sandbox {
             watch: self.watch,
             scratch,
             network: Arc::clone(&self.network),
+            gateway,
             by_address: filter.by_address,
             view,
             own_loopback: filter.view.is_some_and(|view| view.own_loopback),

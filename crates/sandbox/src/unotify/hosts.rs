@@ -57,7 +57,21 @@ pub(super) fn open(caller: &Caller<'_>, grants: &Grants, index: usize) -> nix::R
 
 fn hosts(caller: &Caller<'_>, grants: &Grants) -> nix::Result<Vec<u8>> {
     let names = &grants.network.names;
-    let mut text = names.hosts(&*table(caller, names)?).into_bytes();
+    let stand_ins = grants
+        .gateway
+        .as_ref()
+        .map(|gateway| gateway.hosts())
+        .unwrap_or_default();
+    // Resolvers gather every line of a name, so one that has a stand-in gets no other.
+    let is_replaced = |line: &str| {
+        line.split_whitespace()
+            .skip(1)
+            .any(|name| stand_ins.contains(&format!(" {name}\n")))
+    };
+    let others = |text: &str| {
+        String::from_iter(text.split_inclusive('\n').filter(|line| !is_replaced(line)))
+    };
+    let listed = others(&names.hosts(&*table(caller, names)?));
     // The analysis knows that a domain may read the real file only if a grant says so.
     let real = Path::new("/etc/hosts").canonicalize().ok();
     let is_readable =
@@ -65,6 +79,12 @@ fn hosts(caller: &Caller<'_>, grants: &Grants) -> nix::Result<Vec<u8>> {
     let system = real
         .filter(is_readable)
         .and_then(|path| std::fs::read(path).ok());
-    text.extend(system.unwrap_or_else(|| b"127.0.0.1 localhost\n::1 localhost\n".into()));
-    Ok(text)
+    let system = system.unwrap_or_else(|| b"127.0.0.1 localhost\n::1 localhost\n".into());
+    Ok([
+        &*stand_ins,
+        &listed,
+        &others(&String::from_utf8_lossy(&system)),
+    ]
+    .concat()
+    .into())
 }

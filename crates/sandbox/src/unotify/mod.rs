@@ -9,6 +9,7 @@ mod attributes;
 mod caller;
 mod connecting;
 mod copies;
+mod gateway;
 mod hosts;
 mod loopback;
 mod metadata;
@@ -48,7 +49,7 @@ use self::unix::Sockets;
 use crate::confine::calls;
 use crate::files::{ClosedTree, FileTree, PathFd};
 use crate::limits;
-use crate::net::Network;
+use crate::net::{Gateway, Network};
 use crate::observe::{Attempt, Observer, Watch};
 use crate::sys::notify::{Answer, Listener};
 use crate::sys::process;
@@ -72,6 +73,7 @@ pub struct Grants {
     pub(crate) closed: [Vec<ClosedTree>; 3],
 
     pub(crate) network: Arc<Network>,
+    pub(crate) gateway: Option<Arc<Gateway>>,
     /// Whether the monitor judges the addresses of `bind` and `connect`.
     pub(crate) by_address: bool,
     /// False if the instance can have Unix sockets on a kernel with no rules for them.
@@ -90,6 +92,12 @@ pub struct Grants {
     pub(crate) shares_group: bool,
     /// The first process, once it has taken a checkpoint.
     pub template: OnceLock<Pid>,
+}
+
+impl Drop for Grants {
+    fn drop(&mut self) {
+        self.gateway.iter().for_each(|gateway| gateway.close());
+    }
 }
 
 impl Grants {

@@ -16,8 +16,8 @@ use super::address::{Where, in_family_of};
 use super::caller::Caller;
 use super::copies::Use;
 use super::loopback::{Side, is_local, socket_on};
-use super::{Grants, State, connecting, hosts};
-use crate::net::{Addresses, Permission};
+use super::{Grants, State, connecting, gateway, hosts};
+use crate::net::{Addresses, Permission, Route};
 use crate::observe::{ANY_PORT, Attempt, UDP_SERVER};
 use crate::sys::from_rustix;
 use crate::sys::notify::Answer;
@@ -40,7 +40,9 @@ fn named(grants: &Grants, address: SocketAddr, verdict: &Permission) -> Address 
         Some(Endpoint::named(name.into(), address.port()))
     };
     Address::Endpoint(match verdict {
-        Permission::ByEndpoint(endpoint, _) if endpoint.name().is_some() => endpoint.clone(),
+        Permission::ByEndpoint(endpoint, _) if endpoint.name().is_some() => {
+            Endpoint::named(endpoint.name().unwrap_or_default().into(), address.port())
+        }
         Permission::Fenced(endpoint) => endpoint.clone(),
         Permission::Denied => by_name().unwrap_or_else(|| Endpoint::from(address)),
         _ => address.into(),
@@ -83,19 +85,38 @@ pub(super) fn connect(caller: &Caller<'_>, grants: &Grants, state: &State) -> ni
         Where::Internet(_) | Where::Other => return leave_to_landlock(grants),
         unix => return grants.sockets.connect(caller, grants, state, &unix),
     };
+    let mut meant = given;
+    if let Some(way) = &grants.gateway {
+        match way.route(given) {
+            Route::Gateway(destination) => {
+                return gateway::connect(caller, (grants, state, way), given, destination);
+            }
+            Route::Named(name) => match gateway::real_address(caller, grants, &name, given.port())?
+            {
+                Some(real) => meant = real,
+                None => {
+                    return caller.refuse(
+                        Attempt::Connect(Address::Endpoint(Endpoint::named(name, given.port()))),
+                        Errno::EACCES,
+                    );
+                }
+            },
+            Route::Direct => {}
+        }
+    }
     let list = &grants.network.connect;
     let verdict = match given.port() == DNS_PORT && grants.network.name_servers {
         true => Permission::ByPort,
-        false => match judge(caller, grants, list, given)? {
+        false => match judge(caller, grants, list, meant)? {
             Permission::Denied if grants.ports.serve(given) => {
                 Permission::ByEndpoint(given.into(), given)
             }
             verdict => verdict,
         },
     };
-    let act = Attempt::Connect(named(grants, given, &verdict));
+    let act = Attempt::Connect(named(grants, meant, &verdict));
     let address = match verdict {
-        Permission::ByPort => given,
+        Permission::ByPort => meant,
         Permission::ByEndpoint(_, address) => address,
         Permission::Fenced(_) | Permission::Denied if grants.own_loopback && is_local(given) => {
             let socket = socket_on(Side::Own, caller, state.copies.get(caller)?)?;
@@ -208,7 +229,7 @@ pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::
             .listen
             .endpoints
             .iter()
-            .any(|endpoint| endpoint.port() == given.port() && given.port() != 0);
+            .any(|endpoint| endpoint.ports().contains(&given.port()) && given.port() != 0);
     let address = match verdict {
         Permission::ByPort => return Ok(Answer::Continue),
         Permission::ByEndpoint(_, address) => address,

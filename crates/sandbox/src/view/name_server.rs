@@ -1,6 +1,6 @@
 //! Answers the look-ups of an instance in a view, whose UDP reaches nothing but its own loopback.
 //!
-//! With a grant on port 53, a question goes on to the server that it was for. Otherwise the names in the
+//! The names that its gateway serves get their stand-ins. With a grant on port 53, any other question goes on to the server that it was for. Otherwise the names in the
 //! grants are answered from the monitor's table, and no other name exists.
 
 use std::collections::VecDeque;
@@ -19,7 +19,7 @@ use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 
 use super::live::View;
-use crate::net::{Network, unsearched};
+use crate::net::{Gateway, Network, unsearched};
 use crate::observe::{Attempt, Observer};
 
 /// The most that resolvers ask for over UDP.
@@ -35,6 +35,7 @@ const PATIENCE_MILLIS: u16 = 1000;
 pub struct NameServer {
     socket: OwnedFd,
     network: Arc<Network>,
+    gateway: Option<Arc<Gateway>>,
     view: Weak<View>,
 }
 
@@ -46,12 +47,14 @@ impl NameServer {
     pub(crate) fn new(
         socket: OwnedFd,
         network: &Arc<Network>,
+        gateway: Option<Arc<Gateway>>,
         view: &Arc<View>,
     ) -> nix::Result<Self> {
         setsockopt(&socket, sockopt::Ipv4PacketInfo, &true)?;
         Ok(Self {
             socket,
             network: Arc::clone(network),
+            gateway,
             view: Arc::downgrade(view),
         })
     }
@@ -82,13 +85,13 @@ impl NameServer {
             let Some((length, asker)) = self.receive(&mut buffer) else {
                 continue;
             };
-            if self.network.name_servers {
+            if let Some(answer) = self.answer(&buffer[..length], observer) {
+                self.send(&answer, asker);
+            } else if self.network.name_servers {
                 waiting.truncate(WAITING_LIMIT - 1);
                 let sent = forward(&buffer[..length], asker);
                 sent.into_iter()
                     .for_each(|socket| waiting.push_front((socket, asker)));
-            } else if let Some(answer) = self.answer(&buffer[..length], observer) {
-                self.send(&answer, asker);
             }
         }
         Ok(())
@@ -138,7 +141,16 @@ impl NameServer {
         answer.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
         answer.questions.push(question.clone());
         let (names, name) = (&self.network.names, question.qname.to_string());
-        if let Some(name) = host_name(&name).filter(|name| names.lists(name)) {
+        let stand_in = host_name(&name).and_then(|name| self.gateway.as_ref()?.stand_in(&name));
+        if let Some(ip) = stand_in {
+            let record =
+                ResourceRecord::new(question.qname.clone(), CLASS::IN, 0, RData::A(ip.into()));
+            answer
+                .answers
+                .extend((question.qtype == QTYPE::TYPE(TYPE::A)).then_some(record));
+        } else if self.network.name_servers {
+            return None;
+        } else if let Some(name) = host_name(&name).filter(|name| names.lists(name)) {
             let table = names.fresh().unwrap_or_else(|| names.refresh());
             let records =
                 table

@@ -57,6 +57,7 @@ fn beyond(mut permits: Vec<Permit>, others: &[Permit], system: &HashSet<&Path>) 
         let Some(path) = &permit.path else {
             if let ("connect" | "listen", Ok(Address::Endpoint(it))) =
                 (action, permit.target.parse())
+                && it.core.ports().len() == 1
                 && named.contains(&(holder, action, &Address::Port(it.port()).to_string()))
             {
                 return true;

@@ -173,6 +173,7 @@ impl Inquiry<'_> {
         let granted = facts.domains[domain].grants.iter().find_map(|grant| {
             let (own, connects) = match &grant.resource {
                 Resource::Connect(address) => (address.clone(), true),
+                Resource::Http(rule) => (rule.address(), true),
                 Resource::NameServers { .. } => (net::Address::Port(net::DNS_PORT), true),
                 Resource::Listen(address) => (address.clone(), false),
                 Resource::Accept(port) if either => (net::Address::Port(*port), false),

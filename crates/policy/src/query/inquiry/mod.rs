@@ -91,6 +91,12 @@ impl<'a> Inquiry<'a> {
             (object, Selection::Net | Selection::Endpoint(_), Some(domain)) => {
                 inquiry.net(domain, question.action, object)
             }
+            (_, Selection::Secret(_), _) => {
+                let error = Diagnostic::error(
+                    "no domain can read or write a secret, which only a gateway has",
+                );
+                return Err(error.help("`difc flows` shows where it goes").into());
+            }
             _ => {
                 let error = Diagnostic::error(
                     "a domain meets the host only when the host calls or spawns it",
