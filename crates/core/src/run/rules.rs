@@ -123,15 +123,22 @@ impl Rules {
 
     /// Refuses unless the flow graph lets data go from one domain to another directly, or through a
     /// shared region. A path through a third domain does not count: a `never` may rest on that one.
+    /// Nor does one through a region that a `never` excepts.
     pub(super) fn require_edge(&self, from: Option<usize>, to: Option<usize>) -> Outcome {
         let graph = self.flows.graph();
         let vertex = |domain: Option<usize>| domain.unwrap_or(graph.host());
         let reached = self.edges[from.unwrap_or(self.declared.len())].get_or_init(|| {
+            let claims = self.flows.claims.iter();
+            let excepted = claims.flat_map(|claim| &claim.except_through);
+            let excepted =
+                BTreeSet::from_iter(excepted.flat_map(|it| graph.select(&self.flows, it)));
             let (mut reached, mut pending) = (BTreeSet::new(), vec![vertex(from)]);
             while let Some(at) = pending.pop() {
                 for next in graph.edges[at].iter().map(|edge| edge.to) {
                     let leads_on = match graph.places[next] {
-                        Place::Region(region) => !self.flows.regions[region].per_instance,
+                        Place::Region(region) => {
+                            !self.flows.regions[region].per_instance && !excepted.contains(&next)
+                        }
                         place => place == Place::Hub,
                     };
                     if reached.insert(next) && leads_on {

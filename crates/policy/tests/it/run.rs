@@ -1,4 +1,4 @@
-//! What a run decides where tenants meet control and regions, and what a queue counts.
+//! What a run decides where tenants and claims meet control and regions, and what a queue counts.
 
 use std::sync::Arc;
 
@@ -116,5 +116,25 @@ fn the_labels_of_waiting_messages_count_against_the_queue() {
             quota::MESSAGES..=quota::MESSAGES
         };
         assert!(expected.contains(&sent.count()));
+    }
+}
+
+#[test]
+fn a_run_time_region_does_not_bypass_a_region_that_a_claim_excepts() {
+    let shared = "regions.board = { size = '4KiB' }
+domains = { writer = { RUN }, reader = { RUN } }";
+    let claim = "never = [{ from = 'writer', to = 'reader', except_through = ['region:board'] }]";
+    for (claim, expected) in [("", Right::ReadWrite), (claim, Right::None)] {
+        let policy = format!("{claim}\n{shared}");
+        assert_sound(&policy);
+        let mut run = Run::unverified(Arc::clone(analyse(&policy).spec()));
+        let [writer, reader] = [0, 1].map(|domain| {
+            let id = InstanceId(domain as u64);
+            run.instances.enter(id, run.rules.at_launch(Some(domain)));
+            id
+        });
+        let made = region(&mut run, writer, &Labels::default());
+        let right = run.regions.right(&run.instances, &run.names, reader, made);
+        assert_eq!(right, expected);
     }
 }
