@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
-use difc_core::labels::Mode;
+use difc_core::labels::{Mode, Site};
 use difc_core::net::{Address, DNS_PORT, Endpoint, LOCALHOST};
 use difc_core::origin::Span;
 use difc_core::paths::Subtree;
@@ -57,11 +57,12 @@ pub fn endpoint(random: &mut Random) -> Endpoint {
     }
 }
 
-fn address(random: &mut Random) -> Address {
-    match random.below(6) {
+fn address(random: &mut Random, sites: &[Site]) -> Address {
+    match random.below(9) {
         0 => Address::Port(random.pick(&PORTS)),
-        1 | 2 => Address::Endpoint(endpoint(random)),
-        3 => Address::Unix(path(random)),
+        1..4 if !sites.is_empty() => Address::Endpoint(random.pick(sites).endpoint),
+        1..5 => Address::Endpoint(endpoint(random)),
+        5 => Address::Unix(path(random)),
         _ => Address::Unix("/a/x".into()),
     }
 }
@@ -93,7 +94,7 @@ fn internal(random: &mut Random) -> Resource {
     ])
 }
 
-pub fn grant(random: &mut Random, domains: usize) -> Grant {
+pub fn grant(random: &mut Random, domains: usize, sites: &[Site]) -> Grant {
     let resource = match random.below(32) {
         0..13 => Resource::Files(Files {
             tree: subtree(random),
@@ -103,8 +104,8 @@ pub fn grant(random: &mut Random, domains: usize) -> Grant {
             exposed: Vec::new(),
         }),
         13..18 => Resource::Descriptor(random.pick(&[0, 1, 1, 2, 3]), stream(random, domains)),
-        18..21 => Resource::Connect(address(random)),
-        21 | 22 => Resource::Listen(address(random)),
+        18..21 => Resource::Connect(address(random, sites)),
+        21 | 22 => Resource::Listen(address(random, sites)),
         23 => Resource::System,
         24 | 25 => Resource::Scratch,
         26 => Resource::Device(path(random)),

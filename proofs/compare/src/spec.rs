@@ -84,10 +84,15 @@ pub fn generate(random: &mut Random) -> Result<(Spec, Words), levels::Error> {
         terminal: shape.rarely_labelled(random),
     };
     let spec = Spec {
-        domains: (0..shape.domains).map(|_| shape.domain(random)).collect(),
+        domains: (0..shape.domains)
+            .map(|_| shape.domain(random, &parties.sites))
+            .collect(),
         regions: (0..shape.regions).map(|_| region(random)).collect(),
         host,
-        claims: random.up_to(3, |it| shape.claim(it)),
+        claims: random.up_to(3, |it| match it.below(8) {
+            0 => claim_about_sites(it, &parties.sites),
+            _ => shape.claim(it),
+        }),
         parties,
         vocabulary: vocabulary(count, random.percent(3)),
         zones,
@@ -169,6 +174,20 @@ fn vocabulary(levels: u8, has_family: bool) -> Vocabulary {
         secrecy_categories: 2,
         tags,
         plain_tags: TAGS.len(),
+    }
+}
+
+/// Whether one endpoint's data may reach another is a rule of its own, which chance seldom meets.
+fn claim_about_sites(random: &mut Random, sites: &[Site]) -> Claim {
+    let named = || {
+        sites
+            .iter()
+            .map(|site| Selection::Endpoint(site.endpoint.clone()))
+    };
+    Claim {
+        from: random.subset(80, named()),
+        to: vec![random.pick(&[Selection::Outside, Selection::Outside, Selection::Net])],
+        except_through: random.subset(15, named()),
     }
 }
 
@@ -254,10 +273,12 @@ impl Shape {
         (subject, words!(issuer, trusts))
     }
 
-    fn domain(&self, random: &mut Random) -> Domain {
+    fn domain(&self, random: &mut Random, sites: &[Site]) -> Domain {
         Domain {
             name: "domain".into(),
-            grants: random.up_to(self.most_grants, |it| grants::grant(it, self.domains)),
+            grants: random.up_to(self.most_grants, |it| {
+                grants::grant(it, self.domains, sites)
+            }),
             view: random.maybe(35, |_| View::default()),
             syscalls: Default::default(),
             command: Default::default(),
