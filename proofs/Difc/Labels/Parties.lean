@@ -34,6 +34,19 @@ structure Subject where
 /-- One end of an access. The host has no label, and may deal with anything. -/
 inductive Party | subject (subject : Subject) | object (object : Object) | host
 
+/-- `b` has the labels of `a`, and at least its privileges. -/
+structure Subject.Within (a b : Subject) : Prop where
+  level : b.level = a.level
+  categories : b.categories.label = a.categories.label
+  tags : b.tags.label = a.tags.label
+  owns : ∀ category, a.categories.waives category → b.categories.waives category
+  has : ∀ capability, a.tags.has capability → b.tags.has capability
+
+/-- The same party, or a subject with more privileges. -/
+inductive Party.Within : Party → Party → Prop
+  | refl {a} : Within a a
+  | subject {a b} : a.Within b → Within (.subject a) (.subject b)
+
 namespace Party
 
 def categories : Party → Categories

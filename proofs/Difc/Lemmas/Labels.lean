@@ -13,20 +13,7 @@ theorem Label.flowsWith_mono {few many : Nat → Bool} {a b : Label} (more : ∀
   rw [flowsWith_iff] at *
   grind
 
-/-- `b` has the labels of `a`, and at least its privileges. -/
-structure Subject.Within (a b : Subject) : Prop where
-  level : b.level = a.level
-  categories : b.categories.label = a.categories.label
-  tags : b.tags.label = a.tags.label
-  owns : ∀ category, a.categories.waives category → b.categories.waives category
-  has : ∀ capability, a.tags.has capability → b.tags.has capability
-
 theorem Subject.Within.refl (a : Subject) : a.Within a := ⟨rfl, rfl, rfl, fun _ => id, fun _ => id⟩
-
-/-- The same party, or a subject with more privileges. -/
-inductive Party.Within : Party → Party → Prop
-  | refl {a} : Within a a
-  | subject {a b} : a.Within b → Within (.subject a) (.subject b)
 
 private theorem Party.Within.parts {a b : Party} (within : a.Within b) :
     b.isHost = a.isHost ∧ b.categories.label = a.categories.label ∧ b.tags.label = a.tags.label ∧
