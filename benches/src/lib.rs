@@ -60,6 +60,7 @@ pub const ROWS: &[Row] = &[
     row("gunzip", Some(1.03), || programs::gunzip(64 << 20, true), "zlib in process", || programs::gunzip(64 << 20, false)),
     row("kv-cache", Some(1.05), || servers::cache("kv-cache"), "unpartitioned", || servers::cache("kv-cache --unpartitioned")),
     row("https", Some(1.07), || servers::https(true, true), "unpartitioned", || servers::https(false, true)),
+    row("gateway", Some(1.0), || servers::gateway(true), "nginx", || servers::gateway(false)),
 
     row("start-sandlock", None, starts::difc, "sandlock", starts::sandlock),
     row("gunzip-16k", None, || programs::gunzip(16 << 10, true), "zlib in process", || programs::gunzip(16 << 10, false)),

@@ -50,7 +50,7 @@ pub fn tar(launcher: &str) -> Result<Subject> {
         fs::write(place.join(number.to_string()), &text)?;
     }
     run(command("tar cf files.tar files").current_dir(&folder))?;
-    
+
     let mut unpack = command(&format!("{launcher} tar --no-same-owner -xf files.tar"));
     unpack.current_dir(&folder);
     Ok(Box::new(move |count| {

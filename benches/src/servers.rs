@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -139,8 +140,12 @@ pub fn https(partitioned: bool, keep_alive: bool) -> Result<Subject> {
     if !keep_alive {
         wrk.args(["-H", "Connection: close"]);
     }
-    Ok(Box::new(move |count| {
-        let _running = (&server, &folder);
+    Ok(by_rate(wrk, (server, folder)))
+}
+
+fn by_rate(mut wrk: Command, running: impl Sized + 'static) -> Subject {
+    Box::new(move |count| {
+        let _running = &running;
         let report = String::from_utf8(wrk.output()?.stdout)?;
         ensure!(
             !report.contains("Non-2xx") && !report.contains("Socket errors"),
@@ -151,5 +156,61 @@ pub fn https(partitioned: bool, keep_alive: bool) -> Result<Subject> {
             .find_map(|line| line.strip_prefix("Requests/sec:"));
         let rate: f64 = rate.context("wrk gave no rate")?.trim().parse()?;
         Ok(Duration::try_from_secs_f64(count as f64 / rate)?)
-    }))
+    })
+}
+
+/// One process that serves TLS with these directives, and perhaps has `upstream` beside them.
+fn nginx(folder: &Path, name: &str, upstream: &str, location: &str) -> Result<Server> {
+    Server::start(|port| {
+        let top = folder.display();
+        let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {top};"))
+            .concat();
+        let settings = format!(
+            "daemon off; master_process off; pid {top}/{name}.pid; events {{}}
+             http {{ {paths} access_log off; keepalive_requests 10000000; {upstream}
+               server {{ listen 127.0.0.1:{port} ssl; ssl_protocols TLSv1.3; ssl_certificate {top}/cert.pem;
+                 ssl_certificate_key {top}/key.pem; location / {{ {location} }} }} }}"
+        );
+        let _ = std::fs::write(folder.join(name), settings);
+        command(&format!("/usr/sbin/nginx -e stderr -c {top}/{name}"))
+    })
+}
+
+/// The same requests to nginx, through difc's gateway or through another nginx. Each ends TLS, adds a header, and verifies the server.
+pub fn gateway(by_difc: bool) -> Result<Subject> {
+    let folder = tempfile::tempdir()?;
+    let top = folder.path().display().to_string();
+    std::fs::write(folder.path().join("page.html"), [b'x'; 4096])?;
+    let certificate = format!(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout {top}/key.pem -out {top}/cert.pem \
+         -subj /CN=localhost -addext subjectAltName=DNS:localhost"
+    );
+    ensure!(
+        command(&certificate).output()?.status.success(),
+        "openssl failed"
+    );
+    let checked = format!("root {top}; if ($http_authorization != token) {{ return 401; }}");
+    let origin = nginx(folder.path(), "origin", "", &checked)?;
+    let wrk =
+        |port: u16| format!("wrk -t1 -c{CONNECTIONS} -d1s https://localhost:{port}/page.html");
+    if by_difc {
+        let mut wrk = command(&format!(
+            "difc run --secret t=env:TOKEN --http https://localhost:{}/ --header Authorization:${{secret:t}} --ca {top}/cert.pem -- {}",
+            origin.port,
+            wrk(origin.port)
+        ));
+        wrk.env("TOKEN", "token");
+        return Ok(by_rate(wrk, (origin, folder)));
+    }
+    let upstream = format!(
+        "upstream origin {{ server 127.0.0.1:{}; keepalive 16; keepalive_requests 10000000; }}",
+        origin.port
+    );
+    let forwarded = format!(
+        "proxy_pass https://origin; proxy_http_version 1.1; proxy_set_header Connection ''; proxy_set_header Authorization token;
+         proxy_ssl_protocols TLSv1.3; proxy_ssl_verify on; proxy_ssl_name localhost; proxy_ssl_trusted_certificate {top}/cert.pem;"
+    );
+    let proxy = nginx(folder.path(), "proxy", &upstream, &forwarded)?;
+    Ok(by_rate(command(&wrk(proxy.port)), (proxy, origin, folder)))
 }

@@ -1,4 +1,4 @@
-//! The `difc` command. It parses and prints, and decides nothing.
+//! The `difc` command. It parses and prints, and for `shell` writes a policy. The monitor decides.
 
 #![forbid(unsafe_code)]
 

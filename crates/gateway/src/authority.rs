@@ -10,12 +10,14 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
 };
+use rustls::client::WebPkiServerVerifier;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 use crate::Failure;
 use crate::rules::{Orders, Rules};
+use crate::verifier::Verifier;
 
 pub(crate) const HTTP_1: &[u8] = b"http/1.1";
 
@@ -82,7 +84,7 @@ impl Authority {
             let stated = ca.map(|text| {
                 Vec::from_iter(CertificateDer::pem_slice_iter(text.as_bytes()).flatten())
             });
-            roots.add_parsable_certificates(stated.unwrap_or_else(|| system.clone()));
+            roots.add_parsable_certificates(stated.as_ref().unwrap_or(&system).iter().cloned());
             if roots.is_empty() {
                 let source = if ca.is_some() {
                     "its `ca`"
@@ -94,9 +96,16 @@ impl Authority {
                 )
                 .into());
             }
+            let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
+                .build()?;
+            let verifier = Verifier {
+                usual,
+                stated: stated.unwrap_or_default(),
+            };
             let mut to_server = ClientConfig::builder_with_provider(provider.clone())
                 .with_safe_default_protocol_versions()?
-                .with_root_certificates(roots)
+                .dangerous()
+                .with_custom_certificate_verifier(Arc::new(verifier))
                 .with_no_client_auth();
             to_server.alpn_protocols = vec![HTTP_1.into()];
             this.0.insert(

@@ -13,6 +13,7 @@ mod refusal;
 mod rules;
 mod tunnel;
 mod upstream;
+mod verifier;
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
@@ -32,6 +33,8 @@ use self::refusal::Refusal;
 #[doc(hidden)]
 pub use self::rules::{Orders, Rules};
 
+/// It takes orders only from a monitor of the same version.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Of all its domain's instances together.
 const CONNECTIONS: usize = 1024;
 

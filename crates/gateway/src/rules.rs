@@ -9,8 +9,8 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use serde::Deserialize;
 
-use crate::Failure;
 use crate::refusal::Refusal;
+use crate::{Failure, VERSION};
 
 /// Some servers take these in place of the request's own method, path or host.
 const OVERRIDES: [&str; 7] = [
@@ -70,13 +70,8 @@ impl Rules {
     /// # Errors
     /// If the orders are not what this version's monitor sends.
     pub fn new(orders: &Orders) -> Result<Self, Failure> {
-        if orders.version != env!("CARGO_PKG_VERSION") {
-            return Err(format!(
-                "it is version {}, and not {}",
-                env!("CARGO_PKG_VERSION"),
-                orders.version
-            )
-            .into());
+        if orders.version != VERSION {
+            return Err(format!("it is version {}, and not {}", VERSION, orders.version).into());
         }
         let mut servers = Vec::<Server>::new();
         for order in &orders.rules {

@@ -124,14 +124,16 @@ encode_as! {
         Stream::FromPipe => words!("from-pipe"),
         Stream::ToPipe(reader) => words!("to-pipe", reader),
         Stream::ToFile { path, .. } => words!("to-file", path),
-        Stream::Inherited => words!("inherited"),
+        Stream::ToHost => words!(NOT_MODELLED),
+Stream::Inherited => words!("inherited"),
         Stream::Systemd(_) => words!("systemd"),
     };
     for Selection, |it| match it {
         Selection::Domain(domain) => words!("domain", domain),
         Selection::Region(region) => words!("region", region),
         Selection::File(path) => words!("file", path),
-        Selection::Net => words!("net"),
+        Selection::Secret(_) => words!(NOT_MODELLED),
+Selection::Net => words!("net"),
         Selection::Endpoint(endpoint) => words!("endpoint", endpoint),
         Selection::Terminal => words!("terminal"),
         Selection::Host => words!("host"),
@@ -155,6 +157,9 @@ fn host(endpoint: &Endpoint) -> String {
     endpoint.ip().map_or_else(name, |ip| ip.to_string())
 }
 
+/// The model refuses this word, so a case with it cannot pass unnoticed.
+const NOT_MODELLED: &str = "not-modelled";
+
 fn resource(resource: &Resource) -> Words {
     match resource {
         Resource::Files(files) => {
@@ -171,6 +176,8 @@ fn resource(resource: &Resource) -> Words {
         Resource::Descriptor(number, stream) => words!("descriptor", number, stream),
         Resource::Terminal => words!("terminal"),
         Resource::Connect(address) => words!("connect", address),
+        Resource::Http(rule) => words!("connect", rule.address()),
+        Resource::Certificates => words!(NOT_MODELLED),
         Resource::Listen(address) => words!("listen", address),
         Resource::Accept(port) => words!("accept", port),
         Resource::NameServers { .. } => words!("name-servers"),

@@ -52,6 +52,9 @@ fn violations(flows: &Arc<Flows>, pair: Option<&Verified>, case: &mut Case) {
             }
             Violation::Mapping { region, .. } => case.state(format!("violation:mapping:{region}")),
             Violation::Claim { claim, .. } => broken[claim] = true,
+            Violation::SecretGranted { .. } | Violation::SecretSent { .. } => {
+                case.state("violation:secret")
+            }
             Violation::Tenants => case.state("violation:tenants"),
         }
     }

@@ -101,6 +101,7 @@ pub fn grant(random: &mut Random, domains: usize, sites: &[Site]) -> Grant {
             mode: random.pick(&[Mode::Read, Mode::Read, Mode::Load, Mode::Both, Mode::Both]),
             opened: random.pick(&[Opened::AtLaunch, Opened::AtLaunch, Opened::OnRequest]),
             optional: false,
+            passed_to: Vec::new(),
             exposed: Vec::new(),
         }),
         13..18 => Resource::Descriptor(random.pick(&[0, 1, 1, 2, 3]), stream(random, domains)),

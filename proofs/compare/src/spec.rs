@@ -84,6 +84,8 @@ pub fn generate(random: &mut Random) -> Result<(Spec, Words), levels::Error> {
         terminal: shape.rarely_labelled(random),
     };
     let spec = Spec {
+        secrets: Vec::new(),
+        max_instances: difc_core::spec::MAX_INSTANCES,
         domains: (0..shape.domains)
             .map(|_| shape.domain(random, &parties.sites))
             .collect(),
@@ -275,6 +277,7 @@ impl Shape {
 
     fn domain(&self, random: &mut Random, sites: &[Site]) -> Domain {
         Domain {
+            keyed: None,
             name: "domain".into(),
             grants: random.up_to(self.most_grants, |it| {
                 grants::grant(it, self.domains, sites)

@@ -16,7 +16,10 @@ use crate::not_run::not_run;
 const LOOPBACK_UP: &str = "import fcntl, socket, struct; fcntl.ioctl(socket.socket(), 0x8914, struct.pack('16sH22x', b'lo', 1))";
 
 /// What the name server knows. Every other name does not exist.
-const ZONE: [(&str, &str); 5] = [
+const ZONE: [(&str, &str); 8] = [
+    ("www.wild.test", "192.0.2.1"),
+    ("api.wild.test", "192.0.2.1"),
+    ("local.wild.test", "127.0.0.2"),
     ("files.test", "127.0.0.2"),
     ("other.test", "127.0.0.3"),
     ("alias.test", "127.0.0.2"),

@@ -8,6 +8,7 @@ mod diff;
 mod explain;
 mod format;
 mod grants;
+mod http;
 mod mistakes;
 mod models;
 mod network;
