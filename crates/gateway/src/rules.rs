@@ -13,7 +13,14 @@ use crate::refusal::Refusal;
 use crate::{Failure, VERSION};
 
 /// Some servers take these in place of the request's own method, path or host.
-const OVERRIDES: [&str; 7] = [
+const OVERRIDES: [&str; 14] = [
+    "forwarded",
+    "x-forwarded-method",
+    "x-forwarded-uri",
+    "x-http-host-override",
+    "x-original-host",
+    "x-original-method",
+    "x-original-uri",
     "x-http-method",
     "x-http-method-override",
     "x-method-override",
@@ -201,7 +208,8 @@ impl Server {
                 "an `http` rule allows no upgrade, such as to WebSocket; a `connect` grant does",
             ));
         } else if let Some(name) = headers.keys().find(|name| {
-            name.as_str().starts_with('x') && OVERRIDES.contains(&&*name.as_str().replace('_', "-"))
+            name.as_str().starts_with(['x', 'f'])
+                && OVERRIDES.contains(&&*name.as_str().replace('_', "-"))
         }) {
             return Err(refusal(&format!(
                 "the header `{name}` would make it another request"

@@ -2,6 +2,8 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use difc_core::net::Endpoint;
@@ -9,7 +11,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, join, split};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -68,7 +70,8 @@ impl Upstream {
             Some(ends) => {
                 let handshake = TlsConnector::from(ends.to_server.clone())
                     .connect(host_of(server).try_into()?, stream);
-                speak_http(timeout(PATIENCE, handshake).await??).await?
+                let (reader, writer) = split(timeout(PATIENCE, handshake).await??);
+                speak_http(join(Lenient(reader), writer)).await?
             }
             None => speak_http(stream).await?,
         };
@@ -92,4 +95,22 @@ async fn speak_http(
     let (sender, connection) = builder.handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
     Ok(sender)
+}
+
+/// Many servers close without ending TLS, and clients accept that. hyper still notices a body that is shorter than it was said to be.
+struct Lenient<R>(R);
+
+impl<R: AsyncRead + Unpin> AsyncRead for Lenient<R> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.get_mut().0)
+            .poll_read(context, buffer)
+            .map(|read| match read {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+                read => read,
+            })
+    }
 }

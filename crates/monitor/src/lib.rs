@@ -101,6 +101,8 @@ pub use learn::{LearnOptions, learn};
 pub use presets::{git_settings, presets_for};
 #[doc(hidden)]
 pub use replace::write_file;
+#[doc(hidden)]
+pub use resolve::walk;
 pub use service::Limit;
 pub use supervise::{Line, Offence};
 

@@ -105,7 +105,21 @@ pub fn grant(random: &mut Random, domains: usize, sites: &[Site]) -> Grant {
             exposed: Vec::new(),
         }),
         13..18 => Resource::Descriptor(random.pick(&[0, 1, 1, 2, 3]), stream(random, domains)),
-        18..21 => Resource::Connect(address(random, sites)),
+        18..21 => match address(random, sites) {
+            Address::Endpoint(endpoint)
+                if endpoint.name().is_some() && domains.is_multiple_of(2) =>
+            {
+                Resource::Http(difc_core::spec::HttpRule {
+                    tls: true,
+                    endpoint,
+                    path: "/".into(),
+                    methods: Vec::new(),
+                    headers: Vec::new(),
+                    ca: None,
+                })
+            }
+            address => Resource::Connect(address),
+        },
         21 | 22 => Resource::Listen(address(random, sites)),
         23 => Resource::System,
         24 | 25 => Resource::Scratch,

@@ -16,8 +16,6 @@ use super::entry::{Entry, Root};
 use super::store::{Change, Pair};
 use crate::state::about;
 
-const DRAFT: &str = ".difc-review-draft";
-
 impl Change {
     /// Whether what was there has to go before the new can come.
     fn removes(&self) -> bool {
@@ -92,21 +90,27 @@ pub fn apply(pair: &Pair<'_>, changes: &[Change]) -> io::Result<()> {
                 };
                 Ok(unlinkat(folder, name, kind)?)
             }
-            _ => put(&project, &copy, change),
+            _ => put(
+                &project,
+                &copy,
+                change,
+                &format!(".difc-review-{}", pair.review),
+            ),
         };
         step().map_err(about("change", &pair.real.join(&change.path)))?;
     }
     Ok(syncfs(project.read("".as_ref())?)?)
 }
 
-fn put(project: &Root, copy: &Root, change: &Change) -> io::Result<()> {
+/// `draft_name` is the same in each attempt, so none is left behind.
+fn put(project: &Root, copy: &Root, change: &Change, draft_name: &str) -> io::Result<()> {
     let (folder, name) = project.place(&change.path)?;
-    let _ = unlinkat(&folder, DRAFT, UnlinkatFlags::NoRemoveDir);
+    let _ = unlinkat(&folder, draft_name, UnlinkatFlags::NoRemoveDir);
     match &change.after {
-        Some(Entry::Link(target)) => symlinkat(OsStr::from_bytes(target), &folder, DRAFT)?,
+        Some(Entry::Link(target)) => symlinkat(OsStr::from_bytes(target), &folder, draft_name)?,
         Some(Entry::File { mode, .. }) => {
             let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-            let mut draft = File::from(openat(&folder, DRAFT, flags, Mode::S_IRUSR)?);
+            let mut draft = File::from(openat(&folder, draft_name, flags, Mode::S_IRUSR)?);
             io::copy(&mut copy.read(&change.path)?, &mut draft)?;
             if let Ok(old) = project.read(&change.path).and_then(|old| old.metadata()) {
                 // Only root can keep another's file theirs.
@@ -124,5 +128,5 @@ fn put(project: &Root, copy: &Root, change: &Change) -> io::Result<()> {
             )?);
         }
     }
-    Ok(renameat(&folder, DRAFT, &folder, name)?)
+    Ok(renameat(&folder, draft_name, &folder, name)?)
 }

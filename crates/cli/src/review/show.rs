@@ -14,6 +14,19 @@ use crate::output::count;
 /// A larger file is only named.
 const TEXT_BYTES: u64 = 1 << 20;
 
+/// What a commit changes in git's own folder, which is only counted.
+const HISTORY: [&str; 9] = [
+    "objects",
+    "refs",
+    "packed-refs",
+    "logs",
+    "index",
+    "HEAD",
+    "ORIG_HEAD",
+    "FETCH_HEAD",
+    "COMMIT_EDITMSG",
+];
+
 /// `None` if it is not text.
 fn text(root: &Root, path: &Path, entry: &Option<Entry>) -> Option<String> {
     let mut text = String::new();
@@ -45,11 +58,15 @@ pub fn diff(pair: &Pair<'_>, changes: &[Change], out: &mut dyn Write) -> io::Res
             Vec::from_iter(line.split('\t').map(printable)).join("\t")
         )
     };
-    // What runs later is read-only there, so the rest is history.
-    let is_history = pair.had("HEAD".as_ref()) && pair.had("objects".as_ref());
-    let (of_git, others): (Vec<_>, Vec<_>) = changes.iter().partition(|change| {
-        is_history || change.path.starts_with(".git") && pair.had(".git/HEAD".as_ref())
-    });
+    let is_history = |change: &&Change| {
+        let is_in_git = !pair.is_checkout || change.path.starts_with(".git");
+        is_in_git
+            && change
+                .path
+                .iter()
+                .any(|name| HISTORY.iter().any(|known| name == *known))
+    };
+    let (of_git, others): (Vec<_>, Vec<_>) = changes.iter().partition(is_history);
     for Change {
         path,
         before,

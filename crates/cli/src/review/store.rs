@@ -49,6 +49,9 @@ pub struct Review {
 pub struct Pair<'a> {
     pub real: PathBuf,
     pub copy: PathBuf,
+    /// Otherwise it is the history of a worktree or a submodule.
+    pub is_checkout: bool,
+    pub review: &'a str,
     listing: &'a Listing,
 }
 
@@ -230,6 +233,8 @@ impl Review {
         trees.map(|(index, listing)| Pair {
             real: decode(&listing.root),
             copy: self.folder.join(index.to_string()),
+            is_checkout: index == 0,
+            review: &self.id,
             listing,
         })
     }

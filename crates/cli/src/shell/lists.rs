@@ -104,6 +104,15 @@ pub struct Lists {
 }
 
 impl Lists {
+    /// Whether `--allow` names this path beneath `root`.
+    pub fn allows(&self, root: &Path, path: &Path) -> bool {
+        let relative = path.strip_prefix(root).unwrap_or(path);
+        relative
+            .parent()
+            .zip(relative.file_name())
+            .is_some_and(|(folder, name)| self.allowed.find(folder, name).is_some())
+    }
+
     /// An absolute pattern is one in `project`.
     pub fn new(changes: &Changes, project: &Path) -> Self {
         let own = |patterns: &[PathBuf]| {

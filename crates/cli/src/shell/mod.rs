@@ -2,6 +2,7 @@
 
 pub mod lists;
 pub mod project;
+mod referred;
 pub mod scan;
 pub mod tree;
 
@@ -64,7 +65,7 @@ pub fn failure(problem: Diagnostic) -> ExitCode {
 
 pub fn run(mut args: Args, project: &Project) -> ExitCode {
     let lists = Lists::new(&args.changes, &project.root);
-    let mut trees = Vec::from_iter(project.roots().iter().map(|root| Tree::scan(root, &lists)));
+    let mut trees = Tree::scan_all(&project.roots(), &project.root, &lists);
     if let Some((root, error)) = trees
         .iter()
         .find_map(|tree| tree.found.unlisted.iter().find(|(it, _)| *it == tree.root))
@@ -109,7 +110,7 @@ pub fn run(mut args: Args, project: &Project) -> ExitCode {
         args.watching.into_options(),
     );
     options.returns_when_interrupted = true;
-    let awaited = Vec::from_iter(trees.iter().map(Tree::awaited));
+
     let outcome = Application::new(policy, &project.cwd).and_then(|application| {
         if !application.diagnostics().has_errors() {
             let _ = writeln!(std::io::stderr(), "{}", printable(&line));
@@ -120,10 +121,8 @@ pub fn run(mut args: Args, project: &Project) -> ExitCode {
         }
         run::to_its_end(application, &options)
     });
-    for (tree, awaited) in trees.iter_mut().zip(awaited) {
-        tree.set_aside_new(&lists, &awaited)
-            .into_iter()
-            .for_each(say);
+    for tree in &mut trees {
+        tree.set_aside_new(&lists).into_iter().for_each(say);
     }
     // So that a calling script stops, as it does after `difc run`.
     if outcome

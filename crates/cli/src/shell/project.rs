@@ -22,9 +22,14 @@ pub struct Project {
     history: Option<PathBuf>,
 }
 
+/// An earlier shell may have left anything there.
+fn is_small(file: &Path, bytes: u64) -> bool {
+    file.metadata()
+        .is_ok_and(|it| it.is_file() && it.len() <= bytes)
+}
+
 fn line(file: &Path) -> Option<String> {
-    file.is_file()
-        .then(|| Some(fs::read_to_string(file).ok()?.trim_end().to_owned()))?
+    is_small(file, 1 << 20).then(|| Some(fs::read_to_string(file).ok()?.trim_end().to_owned()))?
 }
 
 impl Project {
@@ -117,7 +122,8 @@ impl Project {
             return Vec::new();
         };
         let hidden = Vec::from_iter(hidden.filter_map(|path| path.strip_prefix(&self.root).ok()));
-        let index = Some(git.join("index")).filter(|file| !hidden.is_empty() && file.is_file());
+        let index =
+            Some(git.join("index")).filter(|file| !hidden.is_empty() && is_small(file, 256 << 20));
         let index = index
             .and_then(|file| fs::read(file).ok())
             .unwrap_or_default();

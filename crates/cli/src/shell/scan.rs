@@ -8,8 +8,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use difc_monitor::git_settings;
-use difc_policy::Resolved;
+use difc_monitor::walk;
 
 use super::lists::{IN_GIT, Lists, PACKAGES};
 
@@ -20,8 +19,7 @@ pub struct Found {
     /// Some of these may be hidden as well.
     pub read_only: BTreeSet<PathBuf>,
     pub git_folders: BTreeSet<PathBuf>,
-    /// What git's settings, or links among the read-only, lead to. It need not exist.
-    pub referred: BTreeSet<PathBuf>,
+
     pub unlisted: Vec<(PathBuf, io::Error)>,
     /// The user's patterns that have matched something.
     pub used: BTreeSet<PathBuf>,
@@ -102,13 +100,12 @@ impl Scan<'_> {
         let has = |wanted: &str| entries.iter().any(|(name, _)| name == wanted);
         let is_git = path.ends_with(".git") || has("HEAD") && (has("objects") || has("commondir"));
         if is_git {
-            self.git_folder(path);
+            self.found.git_folders.insert(path.into());
         }
         // Branches can have any name.
         let is_exempt = relative
             .iter()
-            .any(|name| is_listed(PACKAGES, name) || name == ".git")
-            || is_git;
+            .any(|name| is_listed(PACKAGES, name) || name == ".git");
         let mut before = std::mem::take(&mut known.folders);
         for (name, kind) in entries {
             let (own_hidden, own_read_only) = (
@@ -135,54 +132,20 @@ impl Scan<'_> {
             );
             if (is_hidden || is_read_only) && allowed.is_none() {
                 let file = path.join(&name);
-                if !is_hidden && !self.is_after_a_run {
-                    self.links(&file);
+                // To cover a link covers what it leads to, which must not be the whole project.
+                if kind.is_symlink()
+                    && !self.is_after_a_run
+                    && self.root.starts_with(walk(&file).real)
+                {
+                    continue;
                 }
                 self.found.hidden.extend(is_hidden.then(|| file.clone()));
                 self.found.read_only.extend(is_read_only.then_some(file));
-            } else if kind.is_dir() {
+            }
+            if kind.is_dir() {
                 let folder = before.remove(&name).unwrap_or_default();
                 known.folders.insert(name, folder);
             }
-        }
-    }
-
-    fn git_folder(&mut self, path: &Path) {
-        self.found.git_folders.insert(path.into());
-        for (key, value) in git_settings(&path.join("config")) {
-            let base = match key.as_str() {
-                "core.hookspath" | "core.fsmonitor"
-                    if !["true", "false"].contains(&value.as_str()) =>
-                {
-                    path.parent()
-                }
-                "include.path" | "includeif.path" => Some(path),
-                _ => None,
-            };
-            base.into_iter()
-                .for_each(|base| self.refer(&base.join(&value)));
-        }
-    }
-
-    /// Notes where the links at or beneath `path` lead.
-    fn links(&mut self, path: &Path) {
-        match path.read_link() {
-            Ok(target) => self.refer(&path.with_file_name(target)),
-            Err(_) => fs::read_dir(path)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .for_each(|entry| self.links(&entry.path())),
-        }
-    }
-
-    fn refer(&mut self, path: &Path) {
-        let real = path
-            .canonicalize()
-            .unwrap_or_else(|_| Resolved::lexical(self.root, path).real);
-        let is_inside = real.starts_with(self.root) && real != self.root;
-        if is_inside && !self.is_after_a_run && self.found.referred.insert(real.clone()) {
-            self.links(&real);
         }
     }
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use difc_policy::Diagnostic;
 
 use super::lists::Lists;
+use super::referred;
 use super::scan::{Folder, Found, Scan};
 
 const SUFFIX: &str = ".difc-aside";
@@ -20,17 +21,46 @@ pub struct Tree {
     pub root: PathBuf,
     pub found: Found,
     known: Folder,
+    /// What settings or links lead to, and was missing.
+    awaited: Vec<PathBuf>,
+}
+
+/// Those that are in no other.
+fn outermost(all: BTreeSet<&PathBuf>) -> impl Iterator<Item = &PathBuf> {
+    let mut last = None::<&PathBuf>;
+    all.into_iter().filter(move |path| {
+        let is_outermost = !last.is_some_and(|last| path.starts_with(last));
+        last = is_outermost.then_some(*path).or(last);
+        is_outermost
+    })
 }
 
 impl Tree {
-    pub fn scan(root: &Path, lists: &Lists) -> Self {
-        let mut this = Self {
-            root: root.into(),
-            found: Found::default(),
-            known: Folder::default(),
-        };
-        this.found = this.look(lists, false);
-        this
+    /// One for each of `roots`. `checkout` is the top of the project.
+    pub fn scan_all(roots: &[PathBuf], checkout: &Path, lists: &Lists) -> Vec<Self> {
+        let mut trees = Vec::from_iter(roots.iter().map(|root| {
+            let mut tree = Self {
+                root: root.clone(),
+                found: Found::default(),
+                known: Folder::default(),
+                awaited: Vec::new(),
+            };
+            tree.found = tree.look(lists, false);
+            tree
+        }));
+        for path in referred::all(roots, checkout, trees.iter().map(|tree| &tree.found)) {
+            match trees
+                .iter_mut()
+                .find(|tree| path.starts_with(&tree.root) && !lists.allows(&tree.root, &path))
+            {
+                Some(tree) if path.symlink_metadata().is_ok() => {
+                    drop(tree.found.read_only.insert(path))
+                }
+                Some(tree) => tree.awaited.push(path),
+                None => {}
+            }
+        }
+        trees
     }
 
     fn look(&mut self, lists: &Lists, is_after_a_run: bool) -> Found {
@@ -46,31 +76,31 @@ impl Tree {
 
     /// Nobody knows what a folder holds that cannot be listed.
     pub fn hidden(&self) -> impl Iterator<Item = &PathBuf> {
-        self.found
-            .hidden
-            .iter()
-            .chain(self.found.unlisted.iter().map(|(path, _)| path))
+        outermost(
+            self.found
+                .hidden
+                .iter()
+                .chain(self.found.unlisted.iter().map(|(path, _)| path))
+                .collect(),
+        )
     }
 
-    pub fn read_only(&self) -> BTreeSet<&PathBuf> {
-        let referred = self.found.referred.iter().filter(|path| path.exists());
-        let all = self.found.read_only.iter().chain(referred);
-        all.filter(|path| !self.hidden().any(|hidden| path.starts_with(hidden)))
-            .collect()
-    }
-
-    /// What is named by settings or links, and was missing.
-    pub fn awaited(&self) -> Vec<PathBuf> {
-        self.found
-            .referred
-            .iter()
-            .filter(|path| !path.exists())
-            .cloned()
-            .collect()
+    pub fn read_only(&self) -> impl Iterator<Item = &PathBuf> {
+        let is_hidden = |path: &PathBuf| {
+            path.ancestors()
+                .any(|above| self.found.hidden.contains(above))
+        };
+        outermost(
+            self.found
+                .read_only
+                .iter()
+                .filter(|path| !is_hidden(path))
+                .collect(),
+        )
     }
 
     /// A view protects only names that exist, so this renames those that have appeared since the scan.
-    pub fn set_aside_new(&mut self, lists: &Lists, awaited: &[PathBuf]) -> Option<Diagnostic> {
+    pub fn set_aside_new(&mut self, lists: &Lists) -> Option<Diagnostic> {
         let now = self.look(lists, true);
         let was_there = |path: &Path| {
             self.found.read_only.contains(path)
@@ -81,7 +111,7 @@ impl Tree {
                     .iter()
                     .any(|(folder, _)| path.starts_with(folder))
         };
-        set_aside(&self.root, now, lists, &was_there, awaited)
+        set_aside(&self.root, now, lists, &was_there, &self.awaited)
     }
 }
 
@@ -93,19 +123,7 @@ pub fn set_aside(
     was_there: &dyn Fn(&Path) -> bool,
     awaited: &[PathBuf],
 ) -> Option<Diagnostic> {
-    let is_allowed = |path: &Path| {
-        let relative = path.strip_prefix(root).unwrap_or(path);
-        relative
-            .parent()
-            .zip(relative.file_name())
-            .is_some_and(|(folder, name)| lists.allowed.find(folder, name).is_some())
-    };
-    let repositories = Vec::from_iter(
-        found
-            .git_folders
-            .iter()
-            .filter(|folder| !was_there(folder) && !is_allowed(folder)),
-    );
+    let repositories = Vec::from_iter(found.git_folders.iter().filter(|folder| !was_there(folder)));
     let is_in_one = |path: &Path| {
         repositories
             .iter()
@@ -118,7 +136,10 @@ pub fn set_aside(
             .filter(|path| !was_there(path) && !is_in_one(path))
             .cloned(),
     );
-    for folder in &repositories {
+    for folder in repositories
+        .iter()
+        .filter(|folder| !lists.allows(root, folder))
+    {
         // Without a HEAD it is no repository under any name.
         new.extend(
             [folder.join("HEAD")]

@@ -93,6 +93,11 @@ impl Expansion<'_> {
         );
 
         let mut roots = BTreeSet::new();
+        let named = Vec::from_iter(
+            programs
+                .iter()
+                .filter_map(|it| Some(it.parent()?.parent()?.to_owned())),
+        );
         for program in programs {
             let way = walk(&program);
             let names = way.links.iter().chain([&program, &way.real]);
@@ -121,6 +126,9 @@ impl Expansion<'_> {
                 .layouts
                 .iter()
                 .filter(|(sign, _)| root.join(sign).exists());
+            // A link or a setting that a domain wrote may lead to an interpreter, but not to another project's packages.
+            let layouts =
+                layouts.filter(|_| named.contains(root) || !root.join("pyvenv.cfg").exists());
             layouts
                 .flat_map(|(_, paths)| paths.split(' '))
                 .for_each(|path| self.grant(&root.join(path)));

@@ -362,7 +362,7 @@ impl Resolution {
 }
 
 /// Follows an absolute path step by step. What is missing is taken as written.
-pub(crate) fn walk(path: &Path) -> Resolved {
+pub fn walk(path: &Path) -> Resolved {
     let (real, links) = difc_sandbox::files::walk(path);
     Resolved::new(real, links)
 }

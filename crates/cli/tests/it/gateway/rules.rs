@@ -73,7 +73,7 @@ fn what_no_rule_allows_never_reaches_the_server() {
         assert_ne!(seen(&bench), "", "control: {request}");
     }
     assert_eq!(
-        bench.read("log").matches(r#""act":"request""#).count(),
+        bench.read("log").matches(r#""action":"request""#).count(),
         cases.len()
     );
 

@@ -39,7 +39,7 @@ fn it_has_the_project_and_no_home_network_or_variables() {
 fn secret_files_are_hidden() {
     as_each_user(|bench| {
         checkout(bench);
-        let hidden = ".env api/.env.local tls/key.pem id_ed25519 .npmrc .cargo/credentials.toml .aws/config mine.txt 'a b/.env'";
+        let hidden = ".env api/.env.local tls/key.pem id_ed25519 .npmrc .cargo/credentials.toml .aws/config .devcontainer/.env mine.txt 'a b/.env'";
         let shown = ".env.example .env.test node_modules/p/test.pem";
         bench.sh(&format!("for f in {hidden} {shown}; do mkdir -p \"$(dirname \"$f\")\"; echo \"$f\" >\"$f\"; done; echo '-----BEGIN CERTIFICATE-----' >ca.pem; echo node_modules >.gitignore")).printed("");
         let script = format!(
@@ -61,7 +61,7 @@ fn secret_files_are_hidden() {
                 .arg(&script),
         )
         .printed(expected);
-        assert_eq!(bench.sh(&format!("cat {hidden} | wc -l")).stdout, "9\n");
+        assert_eq!(bench.sh(&format!("cat {hidden} | wc -l")).stdout, "10\n");
 
         bench.sh("git add -f .env; git remote add o https://u:p@example.org/r; difc shell --hide absent -- true")
             .failed(0, &["git tracks what is hidden: .env", "seems to hold a credential", "`--hide absent` matches nothing"]);
@@ -111,6 +111,46 @@ fn new_names_are_set_aside() {
                 .failed(0, &["`.bashrc` is now"]);
         }
     });
+}
+
+#[test]
+fn hooks_are_found_wherever_git_finds_them() {
+    for (set_up, folder, hook) in [
+        (
+            "git config core.hooksPath src; git worktree add -q ../outside/tree",
+            "../outside/tree",
+            "src/pre-push",
+        ),
+        (
+            "git config include.path ../more; git config -f more core.hooksPath src",
+            ".",
+            "src/pre-push",
+        ),
+        (
+            "git -c protocol.file.allow=always submodule -q add $PWD lib; git -C lib config core.hooksPath src",
+            ".",
+            "lib/src/pre-push",
+        ),
+        (
+            "ln -s . here; ln -s src tools; git config core.hooksPath tools/hooks",
+            ".",
+            "tools/hooks/pre-push",
+        ),
+        (
+            "ln -s src/env.sh .envrc; ln -s . .env.loop",
+            ".",
+            "src/env.sh",
+        ),
+        ("true", ".", ".envs/.envrc"),
+    ] {
+        let bench = Bench::new(None);
+        checkout(&bench);
+        bench.sh(set_up).printed("");
+        let plant = format!("rm -f tools; mkdir -p $(dirname {hook}); touch {hook}");
+        shell(&bench, &format!("cd {folder}; difc shell"), &plant);
+        assert!(!bench.path(folder).join(hook).exists(), "{set_up}");
+        bench.sh(&format!("cd {folder}; {plant}")).printed("");
+    }
 }
 
 #[test]

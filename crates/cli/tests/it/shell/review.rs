@@ -41,6 +41,25 @@ fn changes_are_kept_apart_until_they_are_applied() {
 }
 
 #[test]
+fn only_history_is_left_out_of_the_diff() {
+    let bench = Bench::new(None);
+    checkout(&bench);
+    bench
+        .sh("touch HEAD; mkdir objects; echo SECRET >.env")
+        .printed("");
+    let out = shell(
+        &bench,
+        "difc shell --review --allow .git/hooks",
+        "cat .env; echo hook >.git/hooks/pre-push; echo code >objects/index",
+    );
+    let diff = bench.sh("difc review show").stdout;
+    assert!(
+        out.stdout.is_empty() && diff.contains("+hook") && diff.contains("+code"),
+        "{diff}"
+    );
+}
+
+#[test]
 fn at_a_terminal_it_asks() {
     let bench = Bench::new(None);
     checkout(&bench);
@@ -100,7 +119,7 @@ fn applying_follows_no_link() {
             .sh("ln -s ../outside was-link; mkdir later")
             .printed("");
         let plant = format!(
-            "rm was-link; mkdir was-link; echo x >was-link/secret; rm -r src; ln -s {outside} src; ln -s {outside}/secret .difc-review-draft; echo x >later/secret"
+            "rm was-link; mkdir was-link; echo x >was-link/secret; rm -r src; ln -s {outside} src;  echo x >later/secret"
         );
         shell(bench, "difc shell --review", &plant);
         assert!(!bench.sh("difc review show").stdout.contains("+secret"));
@@ -126,7 +145,7 @@ fn a_crash_loses_neither_side() {
     bench.sh(STATE).printed(BEFORE);
     // As an `apply` leaves it that is cut off.
     bench
-        .sh("rm src/a; mkdir lib; touch lib/.difc-review-draft; difc review apply")
+        .sh("rm src/a; mkdir lib; touch lib/.difc-review-$(ls ~/.local/state/difc/reviews); difc review apply")
         .failed(0, &["`.envrc` is now"]);
     bench
         .sh(&format!("rm .envrc.difc-aside; {STATE}"))

@@ -97,4 +97,13 @@ fn a_link_that_the_shell_has_planted_grants_nothing() {
     let read = "cat .venv/bin/python .venv/lib/secret 2>/dev/null; true";
     shell(&bench, "PATH=$PWD/.venv/bin:$PATH difc shell", read).printed("");
     bench.sh(read).printed("secret\nsecret\n");
+
+    bench.sh("mkdir -p ../outside/venv/bin ../outside/venv/lib; touch ../outside/venv/pyvenv.cfg; echo private >../outside/venv/lib/p").printed("");
+    shell(&bench, "difc shell", &format!("rm .venv/bin/python; touch .venv/bin/python; echo 'home = {outside}/venv/bin' >.venv/pyvenv.cfg")).printed("");
+    shell(
+        &bench,
+        "difc shell",
+        "cat ../outside/venv/lib/p 2>/dev/null; true",
+    )
+    .printed("");
 }
