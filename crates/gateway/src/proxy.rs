@@ -142,6 +142,19 @@ impl Session<'_> {
                 .find(|server| server.is_addressed_by(&head))
                 .unwrap_or(&self.servers[0]),
         };
+        // hyper's own limit is rough, as its buffer can be larger than it asked for.
+        if head
+            .headers
+            .iter()
+            .map(|(name, value)| name.as_str().len() + value.len())
+            .sum::<usize>()
+            > HEAD_BYTES
+        {
+            let refusal = Refusal::new(server.describe(&head), "its head is over 64 KiB");
+            return self
+                .refuse(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, &refusal)
+                .await;
+        }
         let added = match server.judge(&head) {
             Ok(added) => added,
             Err(refusal) => return self.refuse(StatusCode::FORBIDDEN, &refusal).await,

@@ -54,7 +54,7 @@ impl Tree {
                 .find(|tree| path.starts_with(&tree.root) && !lists.allows(&tree.root, &path))
             {
                 Some(tree) if path.symlink_metadata().is_ok() => {
-                    drop(tree.found.read_only.insert(path))
+                    tree.found.read_only.extend([path])
                 }
                 Some(tree) => tree.awaited.push(path),
                 None => {}

@@ -83,10 +83,15 @@ fn what_no_rule_allows_never_reaches_the_server() {
         "{out:#?}"
     );
     let out = bench.sh(&format!(
-        "{} curl -s -w %{{http_code}} -H \"X: $(printf %070000d 0)\" $U/api/file",
+        "{} curl -so /dev/null -w %{{http_code}} -H \"X: $(printf %070000d 0)\" $U/api/file",
         server.run("GET", "")
     ));
     assert_eq!((&*out.stdout, &*seen(&bench)), ("431", ""));
+    let out = bench.sh(&format!(
+        "{} curl -s -H \"X: $(printf %060000d 0)\" $U/api/file",
+        server.run("GET", "")
+    ));
+    out.printed("contents\n");
 }
 
 #[test]
