@@ -11,6 +11,7 @@ mod init;
 mod json;
 mod learn;
 mod load;
+mod operate;
 mod output;
 mod review;
 mod run;
@@ -23,6 +24,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use difc_monitor::control::Order;
 use difc_policy::{Diagnostic, Source};
 
 /// Splits an application into confined processes, and proves where its data can go.
@@ -45,6 +47,23 @@ enum Command {
     Gateway(gateway::Args),
     /// Check a policy and launch it, or confine one command by flags
     Run(Box<run::Args>),
+    /// Show the domains of runs that have a --name
+    Ps(operate::Ps),
+    /// Replace a domain's instances, one at a time
+    Restart(operate::Target),
+    /// Send a signal to each instance of a domain
+    Signal {
+        #[command(flatten)]
+        target: operate::Target,
+        /// Its name or number
+        #[arg(value_parser = operate::signal)]
+        signal: i32,
+    },
+    /// Stop a run's domains in order, and wait until it has ended
+    Stop {
+        /// The name given to `difc run --name`
+        run: String,
+    },
     /// Prove a policy sound, or show every error in it
     Check(check::Args),
     /// Show who may touch what
@@ -130,6 +149,12 @@ fn main() -> ExitCode {
                 shell::failure(Diagnostic::error(review::session::enter(&args).to_string()))
             }
             Command::Gateway(args) => gateway::run(args),
+            Command::Ps(args) => operate::ps(args),
+            Command::Restart(target) => operate::order(&target.run, &Order::Restart(target.domain)),
+            Command::Signal { target, signal } => {
+                operate::order(&target.run, &Order::Signal(target.domain, signal))
+            }
+            Command::Stop { run } => operate::order(&run, &Order::Stop),
             Command::Check(args) => check::run(&args),
             Command::Matrix(args) => ask::status(ask::matrix::run(&args)),
             Command::Explain(args) => ask::status(ask::explain::run(&args)),

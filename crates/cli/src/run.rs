@@ -61,11 +61,15 @@ pub struct Watching {
     /// Start nothing if there is any warning about the policy
     #[arg(long)]
     deny_warnings: bool,
+    /// Name the run, for `difc ps`, `restart`, `signal` and `stop`
+    #[arg(long, value_name = "RUN")]
+    name: Option<String>,
 }
 
 impl Watching {
     pub fn into_options(self) -> RunOptions {
         let mut options = RunOptions::default();
+        options.name = self.name;
         (options.trace, options.audit, options.deny_warnings) =
             (self.trace, self.audit, self.deny_warnings);
         options

@@ -55,6 +55,8 @@ mod auth;
 
 mod claims;
 
+#[doc(hidden)]
+pub mod control;
 mod decision;
 mod view_cures;
 

@@ -24,6 +24,7 @@ mod names;
 mod network;
 #[path = "../../../../tests/not_run.rs"]
 mod not_run;
+mod operating;
 mod order;
 mod outputs;
 mod paths;

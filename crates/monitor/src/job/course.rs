@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use difc_core::spec::Resource;
-use difc_policy::Diagnostic;
+use difc_policy::{Diagnostic, Ready};
 
+use super::operator::Operator;
 use super::signals::Forwarder;
 use super::systemd::{Notifier, Phase};
 use super::{RunOptions, foreground, status};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::observer::Observer;
 use crate::plan::Blueprint;
 use crate::spool::Spool;
@@ -22,6 +23,11 @@ use difc_sandbox::sys::process;
 
 /// How often signals are looked for while the last messages are written.
 const GLANCE: Duration = Duration::from_millis(20);
+
+/// After this long, a domain that is slow to become ready is named.
+const SLOW: Duration = Duration::from_secs(10);
+/// How many times in a row a replacement may fail to start, where the run cannot do without it.
+const FAILED_STARTS: u32 = 12;
 
 pub(super) struct Job<'a, 'o> {
     blueprint: Arc<Blueprint>,
@@ -36,6 +42,14 @@ pub(super) struct Job<'a, 'o> {
     /// When output that nobody reads is given up, once a signal has asked for the end.
     give_up: Option<Instant>,
     returns_when_interrupted: bool,
+    operator: Option<Operator>,
+    /// See [`status::of_a_stage`].
+    stage: Option<ExitStatus>,
+    /// Whether every domain is being stopped, for an operator or because an essential one is gone.
+    is_stopping: bool,
+    /// When the domains that are still waited for are named.
+    slow_at: Option<Instant>,
+    failed_starts: u32,
 }
 
 impl<'a, 'o> Job<'a, 'o> {
@@ -51,7 +65,12 @@ impl<'a, 'o> Job<'a, 'o> {
             messages,
             signals: Forwarder::new()?,
             supervisor: None,
-            systemd: Notifier::default(),
+            systemd: Notifier::new(),
+            operator: options.name.as_deref().map(Operator::new).transpose()?,
+            stage: None,
+            is_stopping: false,
+            slow_at: Some(Instant::now() + SLOW),
+            failed_starts: 0,
             status: ExitStatus::default(),
             failure: None,
             give_up: None,
@@ -72,6 +91,7 @@ impl<'a, 'o> Job<'a, 'o> {
             args: options.args.clone(),
             kept: options.kept().collect(),
             job: Some(self.signals.inherited),
+            is_operated: self.operator.is_some(),
         };
         let mut supervisor = Supervisor::start(Arc::clone(&self.blueprint), start)?;
         self.signals.launched()?;
@@ -81,9 +101,13 @@ impl<'a, 'o> Job<'a, 'o> {
                 .map_err(|errno| Error::cannot(format!("close descriptor {fd}"), errno))?;
         }
         let bells = self.observers.iter().filter_map(|observer| observer.bell());
-        for fd in bells.chain([self.signals.as_fd()]) {
+        for fd in bells
+            .chain([self.signals.as_fd()])
+            .chain(self.operator.as_ref().map(AsFd::as_fd))
+        {
             supervisor.watch(fd)?;
         }
+        self.operator.iter().try_for_each(Operator::start)?;
         Ok(supervisor)
     }
 
@@ -161,11 +185,87 @@ impl<'a, 'o> Job<'a, 'o> {
                 self.status = ExitStatus::from_raw(self.signals.ended_by.unwrap_or(libc::SIGTERM));
             }
         }
-        for event in supervisor.wait(left.into_iter().chain(retry).min())? {
+        if self
+            .slow_at
+            .take_if(|when| *when <= Instant::now())
+            .is_some()
+        {
+            // A step that has to finish may well take long.
+            self.name_the_awaited(supervisor, "is still waiting for", |ready| {
+                ready != Ready::Exit
+            });
+        }
+        let slow = self
+            .slow_at
+            .filter(|_| !supervisor.is_ready())
+            .map(|when| when.saturating_duration_since(Instant::now()));
+        let restart = self
+            .operator
+            .as_mut()
+            .and_then(|operator| operator.advance(supervisor, &self.blueprint.plans));
+        for event in supervisor.wait([left, retry, slow, restart].into_iter().flatten().min())? {
             self.handle(event, supervisor);
             self.wind_down(supervisor);
         }
         Ok(())
+    }
+
+    fn name_the_awaited(&self, supervisor: &Supervisor, verb: &str, is_named: fn(Ready) -> bool) {
+        for plan in supervisor
+            .awaited()
+            .map(|domain| &self.blueprint.plans[domain])
+            .filter(|plan| is_named(plan.service.ready))
+        {
+            let (name, ready) = (&plan.name.value, plan.service.ready);
+            self.say(Diagnostic::warning(format!(
+                "difc {verb} domain `{name}`, which has `ready = \"{ready}\"`"
+            )));
+        }
+    }
+
+    /// Ends the run if it cannot go on without the domain that `event` is about.
+    fn follow_essentials(&mut self, event: &Event, supervisor: &Supervisor) {
+        let Blueprint { plans, main, .. } = &*Arc::clone(&self.blueprint);
+        let (domain, status) = match *event {
+            Event::Started(_) => return self.failed_starts = 0,
+            Event::NotReplaced(who, _) => {
+                self.failed_starts += 1;
+                let is_needed = plans[who.domain].service.is_essential || *main == Some(who.domain);
+                let mut running = supervisor
+                    .instances()
+                    .iter()
+                    .filter(|instance| instance.is_running());
+                if self.failed_starts >= FAILED_STARTS
+                    && !running.any(|instance| !is_needed || instance.who().domain == who.domain)
+                {
+                    let problem = format!(
+                        "the run ends, since domain `{}` can no longer start",
+                        plans[who.domain].name.value
+                    );
+                    self.note(Err(Error::new(
+                        ErrorKind::System,
+                        Diagnostic::error(problem),
+                    )));
+                }
+                return;
+            }
+            Event::Retired(who, exit) => (who.domain, exit.status),
+            Event::Stranded(_, exit, domain) => (domain, exit.status),
+            _ => return,
+        };
+        let has_main = main.is_none_or(|main| supervisor.slots_of(main) > 0);
+        if plans[domain].service.is_essential && supervisor.slots_of(domain) == 0 && has_main {
+            self.say(Diagnostic::warning(format!(
+                "the run ends, since the essential domain `{}` is gone",
+                plans[domain].name.value
+            )));
+            self.is_stopping = true;
+            self.status = if self.status.success() {
+                status
+            } else {
+                self.status
+            };
+        }
     }
 
     /// How long output may take once the domains are gone, unless that is for as long as it takes.
@@ -195,12 +295,23 @@ impl<'a, 'o> Job<'a, 'o> {
                 self.give_up.get_or_insert(Instant::now() + DELIVERY);
             }
         }
-        let is_ending = self.signals.ended_by.is_some() || self.failure.is_some();
+        if let Some(operator) = &mut self.operator {
+            operator.see(&event);
+            if matches!(event, Event::Readable) && operator.obey(supervisor, &blueprint.plans) {
+                (self.is_stopping, self.signals.ended_by) = (true, Some(libc::SIGTERM));
+            }
+        }
+        let is_ending =
+            self.signals.ended_by.is_some() || self.failure.is_some() || self.is_stopping;
+        self.stage = self.stage.or(status::of_a_stage(&event, &blueprint));
         status::remarks(&event, &blueprint, is_ending)
             .into_iter()
             .for_each(|remark| self.say(remark));
         if self.status.success() {
             self.status = status::after(&event, &blueprint).unwrap_or(self.status);
+        }
+        if !is_ending {
+            self.follow_essentials(&event, supervisor);
         }
         match event {
             Event::Failed(error) => self.note(Err(error)),
@@ -220,7 +331,7 @@ impl<'a, 'o> Job<'a, 'o> {
 
     /// Stops what a failure or a signal calls for.
     fn wind_down(&mut self, supervisor: &mut Supervisor) {
-        if self.failure.is_some() {
+        if self.failure.is_some() || self.is_stopping {
             self.systemd.reach(Phase::Stopping);
             supervisor.end_domains(|_| true);
         } else if let Some(signal) = self.signals.ended_by {
@@ -231,6 +342,8 @@ impl<'a, 'o> Job<'a, 'o> {
             if self.status.success() && deciding.any(|domain| supervisor.is_waiting(domain)) {
                 self.status = ExitStatus::from_raw(signal);
             }
+            self.name_the_awaited(supervisor, "was still waiting for", |_| true);
+            self.signals.release_held(supervisor.instances(), plans);
             let to_stop = std::mem::take(&mut self.signals.to_stop);
             supervisor.end_domains(|domain| to_stop.contains(&domain));
             supervisor.stop_renewing(|_| true);
@@ -242,6 +355,10 @@ impl<'a, 'o> Job<'a, 'o> {
         let messages = self.messages;
         let say = &mut |message| _ = messages.push(message);
         self.systemd.send(say);
+        self.status = self
+            .stage
+            .filter(|_| self.status.success())
+            .unwrap_or(self.status);
         for index in 0..self.observers.len() {
             match &self.failure {
                 Some(error) => self.observers[index].fail(error),

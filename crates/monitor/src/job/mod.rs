@@ -3,6 +3,7 @@
 mod course;
 
 mod foreground;
+mod operator;
 mod routing;
 mod signals;
 mod status;
@@ -40,6 +41,8 @@ pub struct RunOptions {
     pub audit: Option<std::path::PathBuf>,
     /// Whether to start nothing if there is a warning about the policy.
     pub deny_warnings: bool,
+    /// A name by which this user can look at the run and control it, as with `difc ps`.
+    pub name: Option<String>,
     /// Whether a run that Ctrl-C ends returns its status, so that its caller can clear up first.
     #[doc(hidden)]
     pub returns_when_interrupted: bool,

@@ -8,6 +8,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use super::routing::{ENDING, Effect, Route};
+use crate::decision::Who;
 use crate::error::Error;
 use crate::plan::{Blueprint, Plan};
 use crate::supervise::{Instance, Supervisor};
@@ -41,6 +42,8 @@ pub(super) struct Forwarder {
     pub ended_by: Option<i32>,
     /// The domains that such signals are to stop.
     pub to_stop: Vec<usize>,
+    /// What TERM is to do to these instances, once the domains that came after theirs have ended.
+    held: Vec<(Who, Effect)>,
     /// Whether the launcher itself was told to stop, and not yet to go on.
     suspended: bool,
 }
@@ -64,6 +67,7 @@ impl Forwarder {
             interrupted: false,
             ended_by: None,
             to_stop: Vec::new(),
+            held: Vec::new(),
             suspended: false,
         })
     }
@@ -107,6 +111,8 @@ impl Forwarder {
                 continue;
             }
             let stands_in = !main_runs && (!main_waits || route.asks_for_the_end());
+            // A second TERM waits for nothing.
+            let is_ordered = signal == libc::SIGTERM && stands_in && self.held.is_empty();
             for instance in instances {
                 let domain = instance.who().domain;
                 let effect = match signal {
@@ -116,6 +122,11 @@ impl Forwarder {
                 };
                 match effect {
                     Effect::PassedOn if to_group && instance.is_in_our_group() => {}
+                    Effect::PassedOn | Effect::Stopped
+                        if is_ordered && is_followed(domain, instances, plans) =>
+                    {
+                        self.held.push((instance.who(), effect))
+                    }
                     Effect::PassedOn if to_group && instance.is_foreground() => {
                         instance.signal_group(signal)
                     }
@@ -126,6 +137,23 @@ impl Forwarder {
             }
         }
         is_asked
+    }
+
+    /// Delivers the TERMs whose turn has come.
+    pub(super) fn release_held(&mut self, instances: &[Instance], plans: &[Plan]) {
+        for (who, effect) in self
+            .held
+            .extract_if(.., |(who, _)| !is_followed(who.domain, instances, plans))
+        {
+            match instances
+                .iter()
+                .find(|instance| instance.who().instance == who.instance)
+            {
+                Some(instance) if effect == Effect::PassedOn => instance.signal(libc::SIGTERM),
+                Some(_) => self.to_stop.push(who.domain),
+                None => {}
+            }
+        }
     }
 
     /// The same, once no domain is left.
@@ -200,6 +228,13 @@ impl Forwarder {
             suffer(Signal::SIGINT);
         }
     }
+}
+
+/// Whether a domain that came after this one still runs.
+fn is_followed(domain: usize, instances: &[Instance], plans: &[Plan]) -> bool {
+    instances.iter().any(|other| {
+        other.is_running() && plans[other.who().domain].service.after.contains(&domain)
+    })
 }
 
 /// Lets a signal have its default effect on this process.

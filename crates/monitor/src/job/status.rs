@@ -7,7 +7,7 @@ use difc_policy::Diagnostic;
 use nix::sys::signal::Signal;
 
 use crate::plan::{Blueprint, Plan};
-use crate::supervise::{Event, Exit};
+use crate::supervise::{Event, Exit, reachable};
 
 /// The status that `event` gives a run which has not failed so far.
 pub(super) fn after(event: &Event, blueprint: &Blueprint) -> Option<ExitStatus> {
@@ -84,15 +84,36 @@ fn explain(plan: &Plan, exit: Exit, gives_status: bool) -> Option<Diagnostic> {
         .files
         .map(|most| format!("its `files` limit is {}, which may be the cause", *most));
     let notes = Vec::from_iter(plan.discarded.iter().chain(&files));
-    let how = match (exit.status.code(), exit.status.signal()) {
-        (_, Some(libc::SIGPIPE | libc::SIGINT)) => return None,
-        (Some(_), _) if gives_status && notes.is_empty() => return None,
-        (Some(code), _) => format!("exited with status {code}"),
-        (None, signal) => match Signal::try_from(signal?) {
-            Ok(signal) => format!("was killed by {signal}"),
-            Err(_) => format!("was killed by signal {}", signal?),
-        },
-    };
-    let problem = Diagnostic::warning(format!("domain `{name}` {how}"));
+    if matches!(exit.status.signal(), Some(libc::SIGPIPE | libc::SIGINT))
+        || exit.status.code().is_some() && gives_status && notes.is_empty()
+    {
+        return None;
+    }
+    let problem = Diagnostic::warning(format!("domain `{name}` {}", summary(exit)));
     Some(notes.into_iter().fold(problem, Diagnostic::note))
+}
+
+/// How an instance ended, to follow its name.
+pub(super) fn summary(exit: Exit) -> String {
+    let signal = exit.status.signal().unwrap_or_default();
+    match (exit.offence, exit.status.code(), Signal::try_from(signal)) {
+        (Some(offence), ..) => offence.to_string(),
+        (_, Some(code), _) => format!("exited with status {code}"),
+        (_, _, Ok(signal)) => format!("was killed by {signal}"),
+        _ => format!("was killed by signal {signal}"),
+    }
+}
+
+/// Under `pipefail`, the status of a stage that has failed, and that pipes lead to or from `main`.
+pub(super) fn of_a_stage(event: &Event, blueprint: &Blueprint) -> Option<ExitStatus> {
+    let (Event::Retired(who, exit), Some(main), true) = (event, blueprint.main, blueprint.pipefail)
+    else {
+        return None;
+    };
+    let leads = |from: usize, to: usize| {
+        reachable(blueprint.plans.len(), [from], |domain| {
+            blueprint.plans[domain].readers()
+        })[to]
+    };
+    (exit.failed && (leads(who.domain, main) || leads(main, who.domain))).then_some(exit.status)
 }

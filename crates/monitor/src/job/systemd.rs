@@ -26,14 +26,35 @@ pub(super) enum Phase {
     Stopping,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Notifier {
     phase: Phase,
     /// Each with when it is given up.
     unsent: VecDeque<(&'static str, Instant)>,
+    /// When the watchdog is next fed, and how often.
+    watchdog: Option<(Instant, Duration)>,
 }
 
 impl Notifier {
+    pub(super) fn new() -> Self {
+        let number = |name: &str| std::env::var(name).ok()?.parse::<u64>().ok();
+        let is_ours = number("WATCHDOG_PID").is_none_or(|pid| pid == u64::from(std::process::id()));
+        let period = number("WATCHDOG_USEC")
+            .filter(|_| is_ours)
+            .map(|micros| Duration::from_micros(micros / 2));
+        let watchdog = period.map(|period| {
+            (
+                Instant::now(),
+                period.clamp(RETRY_EVERY, Duration::from_secs(3600)),
+            )
+        });
+        Self {
+            phase: Phase::default(),
+            unsent: VecDeque::new(),
+            watchdog,
+        }
+    }
+
     /// Moves on, unless the run is there already.
     pub(super) fn reach(&mut self, phase: Phase) {
         if phase > self.phase {
@@ -49,6 +70,15 @@ impl Notifier {
 
     /// Sends what it can without waiting, and says when to try the rest.
     pub(super) fn send(&mut self, report: MessageSink<'_>) -> Option<Duration> {
+        if let Some((due, period)) = self
+            .watchdog
+            .as_mut()
+            .filter(|(due, _)| *due <= Instant::now())
+        {
+            *due = Instant::now() + *period;
+            // If this is lost, systemd says so.
+            let _ = notify("WATCHDOG=1");
+        }
         while let Some(&(notice, last)) = self.unsent.front() {
             match notify(notice) {
                 Ok(()) => {}
@@ -64,7 +94,8 @@ impl Notifier {
             }
             self.unsent.pop_front();
         }
-        None
+        self.watchdog
+            .map(|(due, _)| due.saturating_duration_since(Instant::now()))
     }
 }
 

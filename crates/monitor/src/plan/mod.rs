@@ -46,6 +46,7 @@ pub(crate) struct Blueprint {
     /// By the domain's position.
     pub plans: Vec<Plan>,
     pub main: Option<usize>,
+    pub pipefail: bool,
     pub bindings: Arc<Bindings>,
     /// By the domain that spawned them, what the copies of plug-ins take.
     rooms: Vec<Arc<Room>>,
@@ -94,6 +95,7 @@ impl Blueprint {
             rooms: spec.domains.iter().map(|_| Arc::default()).collect(),
             rights: Arc::new(rights),
             gateway: None,
+            pipefail: *policy.pipefail,
             authenticators,
         })
     }
@@ -164,7 +166,7 @@ impl Plan {
             service: Service::new(domain, position)?,
             discarded: discarded.collect(),
             instances: sandbox.domain().instances,
-            restart: *domain.restart == Restart::OnFailure,
+            restart: *domain.restart != Restart::Never,
             is_host_binary: *domain.exec == Exec::HostBinary,
             sandbox,
         })

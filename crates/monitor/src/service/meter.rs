@@ -225,6 +225,24 @@ impl Meter {
     }
 }
 
+/// The memory and the processor time of the processes that are beneath `keeper` now, but for a view's `init`.
+pub(crate) fn in_use(keeper: Pid, init: Option<Pid>) -> (u64, Duration) {
+    let (mut pending, mut bytes, mut time) =
+        (children(&threads(keeper.as_raw())), 0, Duration::ZERO);
+    while let Some(pid) = pending.pop() {
+        let threads = threads(pid);
+        pending.extend(children(&threads));
+        if let Some((_, cpu)) = stat(pid).filter(|_| Some(Pid::from_raw(pid)) != init) {
+            bytes += threads
+                .iter()
+                .find_map(|thread| memory(thread))
+                .unwrap_or(0);
+            time += cpu;
+        }
+    }
+    (bytes, time)
+}
+
 /// The folder of each thread.
 fn threads(pid: i32) -> Vec<String> {
     let entries = fs::read_dir(format!("/proc/{pid}/task"))

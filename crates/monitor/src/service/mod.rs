@@ -9,7 +9,7 @@ mod passed;
 
 use std::time::Duration;
 
-use difc_policy::{Domain, Limits, Ready, Signal, Stop};
+use difc_policy::{Domain, Limits, Ready, Restart, Signal, Stop};
 use nix::sys::resource::{Resource, getrlimit};
 
 pub(crate) use self::alarm::Alarm;
@@ -26,6 +26,12 @@ pub(crate) struct Service {
     /// The positions of the domains that have to be ready first.
     pub after: Vec<usize>,
     pub ready: Ready,
+    pub ready_timeout: Option<Duration>,
+    /// Whether a plan that restarts does so after a clean exit too.
+    pub restarts_always: bool,
+    pub restart_delay: Duration,
+    pub max_restarts: Option<u32>,
+    pub is_essential: bool,
 
     /// `None` leaves it to whether the domain is `main`.
     pub signals: Option<Vec<i32>>,
@@ -61,6 +67,11 @@ impl Service {
             ready: known.into_iter().find(|ready| *ready == *domain.ready)?,
 
             signals,
+            ready_timeout: domain.ready_timeout.map(|it| *it),
+            restarts_always: *domain.restart == Restart::Always,
+            restart_delay: domain.restart_delay.map_or(Duration::ZERO, |it| *it),
+            max_restarts: domain.max_restarts.map(|it| *it),
+            is_essential: *domain.essential,
             is_managed: domain.signals.is_some() || domain.stop.is_some(),
             stop_signal: number(signal)?,
             grace,

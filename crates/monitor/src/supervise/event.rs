@@ -24,6 +24,8 @@ pub enum Offence {
     Exceeded(Limit),
     /// It was told to stop, and still ran when its `stop.grace` was over.
     OutlivedGrace,
+    /// It was not ready within its `ready_timeout`.
+    NotReady,
 }
 
 impl fmt::Display for Offence {
@@ -31,6 +33,7 @@ impl fmt::Display for Offence {
         f.write_str(match self {
             Self::Exceeded(limit) => return write!(f, "exceeded its `{limit}` limit"),
             Self::MissedDeadline => "missed a deadline",
+            Self::NotReady => "was not ready within its `ready_timeout`",
             Self::OutlivedGrace => "did not stop within its grace",
             Self::MalformedRequest => "sent the monitor a malformed request",
         })

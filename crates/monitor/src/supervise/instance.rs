@@ -25,7 +25,7 @@ use crate::service::Service;
 use difc_sandbox::Spawned;
 use difc_sandbox::procfs;
 
-use difc_sandbox::sys::keeper::KeeperEvent;
+use difc_sandbox::sys::keeper::{Keeper, KeeperEvent};
 
 /// How long a template has to kill its copy.
 const TEMPLATE_GRACE: Duration = Duration::from_secs(2);
@@ -68,6 +68,10 @@ pub(crate) struct Instance {
     offence: Option<Offence>,
     /// Whether it is being ended to make way for a clean one.
     restoring: bool,
+    /// Whether an operator has asked for that, so that it is stopped gracefully.
+    pub(super) is_restarting: bool,
+    /// When it is killed unless it has become ready.
+    pub(super) ready_due: Option<Instant>,
     pub(super) template: Option<Template>,
     /// When the template is killed, if it has not seen to its copy by then.
     template_due: Option<Instant>,
@@ -114,6 +118,11 @@ impl Instance {
             kill_at: None,
             offence: None,
             restoring: false,
+            is_restarting: false,
+            ready_due: plan
+                .service
+                .ready_timeout
+                .and_then(|timeout| Instant::now().checked_add(timeout)),
             template,
             template_due: None,
             resources,
@@ -133,8 +142,16 @@ impl Instance {
         self.slot
     }
 
-    pub(super) fn age(&self) -> Duration {
+    pub(crate) fn age(&self) -> Duration {
         self.started.elapsed()
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.readiness.is_reached()
+    }
+
+    pub(crate) fn keeper(&self) -> &Keeper {
+        &self.spawned.keeper
     }
 
     /// Whether its first process has not been seen to end.
@@ -178,7 +195,7 @@ impl Instance {
     }
 
     /// Whether [`Self::end`] has been called.
-    pub(super) fn is_ending(&self) -> bool {
+    pub(crate) fn is_ending(&self) -> bool {
         self.told_to_end || self.due.is_some()
     }
 
@@ -222,7 +239,7 @@ impl Instance {
     }
 
     pub(super) fn is_restoring(&self) -> bool {
-        self.restoring
+        self.restoring || self.is_restarting
     }
 
     /// Kills it now, with its template.
@@ -285,6 +302,9 @@ impl Instance {
             );
             self.offence = self.offence.or(offence);
         }
+        if self.ready_due.take_if(|when| *when <= now).is_some() {
+            self.abort(Some(Offence::NotReady));
+        }
         if self.template_due.take_if(|when| *when <= now).is_some() {
             self.signal(libc::SIGKILL);
         }
@@ -303,6 +323,7 @@ impl Instance {
             .into_iter()
             .chain(self.kill_at.map(|(when, _)| when))
             .chain(self.template_due)
+            .chain(self.ready_due)
             .min()
     }
 

@@ -45,6 +45,8 @@ pub(crate) struct Start {
     /// Present if the run stands in for its programs as a shell's job. They then inherit this
     /// state, and the terminal's signals reach `main`, or every domain if there is none.
     pub job: Option<SignalState>,
+    /// Whether an operator may restart any domain.
+    pub is_operated: bool,
 }
 
 /// All that instances are started from. It has to outlast every one of them.
@@ -120,6 +122,10 @@ impl Launcher {
 
     pub(super) fn truncate_outputs(&mut self) -> Result<(), Error> {
         Ok(self.wiring.truncate_files()?)
+    }
+
+    pub(super) fn is_operated(&self) -> bool {
+        self.start.is_operated
     }
 
     pub(super) fn passed_on(&self) -> &[RawFd] {

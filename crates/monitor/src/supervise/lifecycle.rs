@@ -107,6 +107,7 @@ impl Supervisor {
             }
             self.order.on_started(domain);
             if !self.blueprint.plans[domain].restart
+                && !self.launcher.is_operated()
                 && self.blueprint.rights.may_be_restored(domain).is_err()
             {
                 self.slots.close(domain);
@@ -164,10 +165,11 @@ impl Supervisor {
             return;
         };
         let (who, slot) = (instance.who(), instance.slot());
-        match instance
+        let reached = instance
             .readiness
-            .reach(&self.blueprint.plans[who.domain], what)
-        {
+            .reach(&self.blueprint.plans[who.domain], what);
+        instance.ready_due.take_if(|_| reached.is_some());
+        match reached {
             Some(files) if what == Ready::Exit => {
                 self.order.expect_settling(Settling { who, slot, files })
             }
@@ -205,14 +207,26 @@ impl Supervisor {
     /// Whether it has been told to end, which it must not undo by a restore or an offence. A
     /// recycled one that has had its caller is replaced however it ends.
     fn is_last(&self, instance: &Instance) -> bool {
-        instance.is_ending() && !self.broker.is_spent(instance.who().instance)
+        instance.is_ending()
+            && !instance.is_restarting
+            && !self.broker.is_spent(instance.who().instance)
     }
 
     /// To be asked before the broker hears that the instance is gone.
     pub(super) fn is_replaced(&self, index: usize, exit: Exit) -> bool {
         let instance = &self.instances[index];
         let who = instance.who();
-        let restarts = exit.failed && self.blueprint.plans[who.domain].restart;
+        let Plan {
+            restart, service, ..
+        } = &self.blueprint.plans[who.domain];
+        let failures = if self.was_of_use(instance) {
+            0
+        } else {
+            instance.slot().failures
+        };
+        let restarts = *restart
+            && (exit.failed || service.restarts_always)
+            && service.max_restarts.is_none_or(|most| failures < most);
         self.slots.is_renewable(who.domain)
             && !self.is_last(instance)
             && (restarts || exit.restored || self.broker.is_spent(who.instance))
@@ -228,8 +242,19 @@ impl Supervisor {
         if status.success() && !exit.failed && !restarts && !instance.was_told_to_end() {
             self.ready_by(who.instance, Ready::Exit);
         }
-        if restarts && !(exit.failed && self.order.is_hopeless(slot)) {
-            self.slots.expect_restart(slot, who, exit);
+        let service = &self.blueprint.plans[who.domain].service;
+        if restarts
+            && !(!exit.restored
+                && (exit.failed || service.restarts_always)
+                && service.max_restarts.is_none()
+                && self.order.is_hopeless(slot))
+        {
+            let least = if exit.restored {
+                Duration::ZERO
+            } else {
+                service.restart_delay
+            };
+            self.slots.expect_restart(slot, who, exit, least);
         } else {
             self.retire(who, slot, exit);
         }
@@ -237,15 +262,16 @@ impl Supervisor {
         self.end_domains(|_| false);
     }
 
+    fn was_of_use(&self, instance: &Instance) -> bool {
+        self.broker.had_callers(instance.who().instance) || instance.age() >= PROVEN_AFTER
+    }
+
     pub(super) fn on_gone(&mut self, instance: &Instance) {
         let Who {
             instance: id,
             domain,
         } = instance.who();
-        self.slots.on_gone(
-            id,
-            self.broker.had_callers(id) || instance.age() >= PROVEN_AFTER,
-        );
+        self.slots.on_gone(id, self.was_of_use(instance));
         self.broker.on_gone(id);
         if self.blueprint.plans[domain].is_on_demand() {
             self.broker.free_arenas(id);

@@ -34,6 +34,7 @@ use self::launch::Launcher;
 pub(crate) use self::launch::Start;
 pub use self::lines::Line;
 use self::order::StartOrder;
+pub(crate) use self::order::reachable;
 use self::poller::{Poller, Token};
 use self::slots::Slots;
 use self::workers::Workers;
@@ -191,6 +192,42 @@ impl Supervisor {
     /// Whether a domain has still to be started.
     pub(crate) fn is_waiting(&self, domain: usize) -> bool {
         self.order.is_waiting(domain)
+    }
+
+    /// The domains that have started, and for which another still waits.
+    pub(crate) fn awaited(&self) -> impl Iterator<Item = usize> + use<> {
+        self.order.awaited().into_iter()
+    }
+
+    /// How many of a domain's slots have an instance, or will get one.
+    pub(crate) fn slots_of(&self, domain: usize) -> usize {
+        self.slots.occupied(domain)
+    }
+
+    /// Whether an instance that ends could be replaced.
+    pub(crate) fn is_renewable(&self, domain: usize) -> bool {
+        self.slots.is_renewable(domain)
+    }
+
+    /// Gives an instance no new callers, and says whether it is in a call.
+    pub(crate) fn withdraw(&mut self, id: InstanceId) -> bool {
+        self.broker.withdraw(id);
+        self.broker.busy().any(|busy| busy == id)
+    }
+
+    /// Stops an instance as its `stop` says, for a new one to take its slot.
+    pub(crate) fn restart(&mut self, id: InstanceId) {
+        if let Some(instance) = self
+            .index(id)
+            .map(|index| &mut self.instances[index])
+            .filter(|instance| !instance.is_ending())
+        {
+            instance.is_restarting = true;
+            instance.end(
+                Duration::ZERO,
+                &self.blueprint.plans[instance.who().domain].service,
+            );
+        }
     }
 
     /// Whether every domain that starts with the run has been ready.

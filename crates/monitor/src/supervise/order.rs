@@ -70,6 +70,17 @@ impl StartOrder {
         self.unready.iter().all(BTreeSet::is_empty)
     }
 
+    /// The domains that have started, and for which another still waits.
+    pub(super) fn awaited(&self) -> BTreeSet<usize> {
+        let all = self
+            .waiting
+            .iter()
+            .flat_map(|domain| &self.blueprint.plans[*domain].service.after);
+        all.copied()
+            .filter(|other| !self.unready[*other].is_empty() && !self.is_waiting(*other))
+            .collect()
+    }
+
     /// Counts a failure, and says whether those who wait for this slot have waited long enough.
     pub(super) fn is_hopeless(&mut self, slot: Slot) -> bool {
         let is_awaited = self.unready[slot.domain].contains(&slot.index)
@@ -227,7 +238,7 @@ impl StartOrder {
 }
 
 /// By position, whether a domain is one of `from` or follows from one.
-fn reachable<I: Iterator<Item = usize>>(
+pub(crate) fn reachable<I: Iterator<Item = usize>>(
     domains: usize,
     from: impl IntoIterator<Item = usize>,
     next: impl Fn(usize) -> I,

@@ -25,6 +25,10 @@ impl Readiness {
         }
     }
 
+    pub(super) fn is_reached(&self) -> bool {
+        self.files.is_none()
+    }
+
     /// Gives its output files, once, if `done` is how its domain becomes ready.
     pub(super) fn reach(&mut self, plan: &Plan, done: Ready) -> Option<Vec<Weak<File>>> {
         self.files.take_if(|_| plan.service.ready == done)

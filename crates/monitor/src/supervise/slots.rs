@@ -19,6 +19,8 @@ pub(super) struct Slot {
     pub index: usize,
     /// How long it stays empty after the next failure.
     pub delay: Duration,
+    /// How many times it has been filled again since an instance was of use.
+    pub failures: u32,
 }
 
 impl Slot {
@@ -27,6 +29,7 @@ impl Slot {
             domain,
             index,
             delay: Duration::ZERO,
+            failures: 0,
         }
     }
 }
@@ -37,13 +40,15 @@ pub(super) struct Restart {
     pub slot: Slot,
     pub previous: Who,
     pub exit: Exit,
+    /// The policy's `restart_delay`, where that applies.
+    least: Duration,
     /// Absent until every process of the previous instance is gone.
     when: Option<Instant>,
 }
 
 impl Restart {
     fn schedule(&mut self) {
-        self.when = Some(Instant::now() + self.slot.delay);
+        self.when = Some(Instant::now() + self.slot.delay.max(self.least));
         self.slot.delay = (self.slot.delay * 2).clamp(FIRST_DELAY, LONGEST_DELAY);
     }
 }
@@ -87,11 +92,19 @@ impl Slots {
         self.restarts.len()
     }
 
-    pub(super) fn expect_restart(&mut self, slot: Slot, previous: Who, exit: Exit) {
+    pub(super) fn expect_restart(
+        &mut self,
+        slot: Slot,
+        previous: Who,
+        exit: Exit,
+        least: Duration,
+    ) {
         self.restarts.push(Restart {
             slot,
             previous,
             exit,
+            // So that no policy can overflow the clock.
+            least: least.min(Duration::from_secs(1 << 30)),
             when: None,
         });
     }
@@ -105,8 +118,12 @@ impl Slots {
         {
             // Else whoever can send a worker bad input could keep its slot empty.
             if was_of_use || restart.exit.restored {
-                restart.slot.delay = Duration::ZERO;
+                (restart.slot.delay, restart.slot.failures) = (Duration::ZERO, 0);
             }
+            restart.slot.failures = restart
+                .slot
+                .failures
+                .saturating_add((!restart.exit.restored).into());
             restart.schedule();
         }
     }

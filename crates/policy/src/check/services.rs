@@ -21,11 +21,57 @@ pub(super) fn check(facts: &Facts, found: &mut Diagnostics) {
             found.push(error.at(signal.span, ""));
         }
         found.extend(readiness(domain));
+        idle_keys(&facts.policy, domain, found);
         let after = domain.after.iter();
         found.extend(after.filter_map(|name| dependency(facts, domain, name)));
     }
+    let policy = &facts.policy;
+    if *policy.pipefail && (policy.main.is_none() || policy.host.is_some()) {
+        let error = Diagnostic::error("`pipefail` needs a `main`, and a run with no host")
+            .at(policy.pipefail.span, "");
+        found.push(error.help("with no `main`, a run already fails with any of its domains"));
+    }
     output_files(facts, found);
     found.extend(cycle(facts));
+}
+
+/// Keys that would have no effect.
+fn idle_keys(policy: &crate::Policy, domain: &Domain, found: &mut Diagnostics) {
+    let (restarts, is_launched) = (
+        *domain.restart != crate::Restart::Never,
+        *domain.start == Start::Launch && policy.host.is_none(),
+    );
+    let always = (*domain.restart == crate::Restart::Always).then_some(domain.restart.span);
+    let table = [
+        (
+            domain.restart_delay.map(|it| it.span),
+            restarts,
+            "`restart_delay` needs `restart`",
+        ),
+        (
+            domain.max_restarts.map(|it| it.span),
+            restarts,
+            "`max_restarts` needs `restart`",
+        ),
+        (
+            domain.ready_timeout.map(|it| it.span),
+            *domain.ready != Ready::Started,
+            "`ready_timeout` needs `ready`",
+        ),
+        (
+            always,
+            *domain.ready != Ready::Exit,
+            "a domain that always restarts is never ready by its exit",
+        ),
+        (
+            domain.essential.then_some(domain.essential.span),
+            is_launched,
+            "`essential` is for a domain that `difc run` starts",
+        ),
+    ];
+    for (span, _, message) in table.into_iter().filter(|(_, has_effect, _)| !has_effect) {
+        found.extend(span.map(|span| Diagnostic::error(message).at(span, "")));
+    }
 }
 
 fn descriptors(domain: &Domain, found: &mut Diagnostics) {

@@ -19,9 +19,10 @@ const RECYCLES: [(&str, Recycle); 3] = [
     ("session", Recycle::Session),
 ];
 const STARTS: [(&str, Start); 2] = [("launch", Start::Launch), ("on-demand", Start::OnDemand)];
-const RESTARTS: [(&str, Restart); 2] = [
+const RESTARTS: [(&str, Restart); 3] = [
     ("never", Restart::Never),
     ("on-failure", Restart::OnFailure),
+    ("always", Restart::Always),
 ];
 
 impl Reader {
@@ -117,6 +118,19 @@ impl Reader {
                 .take("restart")
                 .and_then(|value| self.choice(value, &RESTARTS))
                 .unwrap_or(default.restart),
+            restart_delay: fields
+                .take("restart_delay")
+                .and_then(|value| self.duration(value)),
+            max_restarts: fields
+                .take("max_restarts")
+                .and_then(|value| self.integer(value, "a number of restarts")),
+            ready_timeout: fields
+                .take("ready_timeout")
+                .and_then(|value| self.duration(value)),
+            essential: fields
+                .take("essential")
+                .and_then(|value| self.boolean(value))
+                .unwrap_or_default(),
         }
     }
 

@@ -113,6 +113,10 @@ impl Reader {
             max_instances: fields
                 .take("max_instances")
                 .and_then(|value| self.integer(value, "a number of instances")),
+            pipefail: fields
+                .take("pipefail")
+                .and_then(|value| self.boolean(value))
+                .unwrap_or_default(),
             levels: fields.take("levels").and_then(|value| self.levels(value)),
             categories: fields
                 .take("categories")

@@ -98,6 +98,14 @@ pub struct Domain {
     pub checkpoint: Spanned<bool>,
     /// Whether it is started again after a failure.
     pub restart: Spanned<Restart>,
+    /// The least time before it is started again.
+    pub restart_delay: Option<Spanned<Duration>>,
+    /// How many times in a row it is started again without being of use. `None` is without end.
+    pub max_restarts: Option<Spanned<u32>>,
+    /// How long an instance may take to be ready.
+    pub ready_timeout: Option<Spanned<Duration>>,
+    /// Whether the run ends when it is gone for good.
+    pub essential: Spanned<bool>,
 }
 
 impl Domain {
@@ -147,6 +155,10 @@ impl Domain {
             recycle: Recycle::Never.into(),
             checkpoint: false.into(),
             restart: Restart::Never.into(),
+            restart_delay: None,
+            max_restarts: None,
+            ready_timeout: None,
+            essential: false.into(),
         }
     }
 
@@ -364,6 +376,8 @@ pub enum Restart {
     Never,
     /// After it fails, with back-off.
     OnFailure,
+    /// Also after a clean exit.
+    Always,
 }
 
 /// A point at which a domain can be called.

@@ -47,6 +47,8 @@ pub struct Policy {
     pub main: Option<Name>,
     /// The most instances that run at once. `None` is [`MAX_DOMAINS`].
     pub max_instances: Option<Spanned<u32>>,
+    /// Whether a run fails with a stage of `main`'s pipeline.
+    pub pipefail: Spanned<bool>,
     /// `[levels]`.
     pub levels: Option<Levels>,
     /// `[categories]`.

@@ -116,10 +116,12 @@ impl Printer {
         };
         self.optional("recycle", recycle.map(|it| it.to_toml_value()));
         self.optional("checkpoint", domain.checkpoint.then(|| "true".to_owned()));
-        self.optional(
-            "restart",
-            (*domain.restart == Restart::OnFailure).then(|| "on-failure".to_toml_value()),
-        );
+        let restart = match *domain.restart {
+            Restart::Never => None,
+            Restart::OnFailure => Some("on-failure"),
+            Restart::Always => Some("always"),
+        };
+        self.optional("restart", restart.map(|it| it.to_toml_value()));
         domain
             .http
             .iter()

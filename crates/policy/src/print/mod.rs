@@ -30,6 +30,7 @@ impl Policy {
             "max_instances",
             self.max_instances.map(|most| most.to_string()),
         );
+        out.optional("pipefail", self.pipefail.then(|| true.to_string()));
         out.declarations(self);
         self.secrets
             .iter()

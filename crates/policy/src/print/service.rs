@@ -80,6 +80,16 @@ impl Printer {
         self.names("after", &domain.after);
         let ready = Some(*domain.ready).filter(|ready| *ready != Ready::default());
         self.optional("ready", ready.map(word));
+        self.optional(
+            "ready_timeout",
+            domain.ready_timeout.map(|it| duration(*it)),
+        );
+        self.optional(
+            "restart_delay",
+            domain.restart_delay.map(|it| duration(*it)),
+        );
+        self.optional("max_restarts", domain.max_restarts.map(|it| it.to_string()));
+        self.optional("essential", domain.essential.then(|| true.to_string()));
         let signals = domain.signals.as_ref();
         self.optional(
             "signals",
