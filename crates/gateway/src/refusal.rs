@@ -41,7 +41,7 @@ impl Refusal {
 
 impl Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "difc refused {}: {}", self.request, self.reason)?;
+        writeln!(f, "difc: refused {}: {}", self.request, self.reason)?;
         self.remedy
             .iter()
             .try_for_each(|line| writeln!(f, "To allow it, add to the domain: {line}"))

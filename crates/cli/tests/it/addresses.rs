@@ -165,9 +165,12 @@ fn listening_by_address() {
             "EACCES"
         );
         let everywhere = format!("socket.socket().bind(('0.0.0.0', {port}))");
-        for code in [&everywhere, "socket.socket().listen()"] {
-            assert_eq!(attempt(&grants, code), "EACCES", "{code}");
-        }
+        assert_eq!(attempt(&grants, &everywhere), "EACCES");
+        // In a view that is on its own loopback.
+        assert_eq!(
+            attempt(&grants, "socket.socket().listen()"),
+            crate::views::by_mode("EACCES", "ok")
+        );
     });
 }
 

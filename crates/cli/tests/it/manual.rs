@@ -91,7 +91,9 @@ fn so_do_the_other_transcripts() {
 fn the_readmes_policy_runs_and_its_mistake_is_shown_so() {
     let block = |wanted: &str| {
         let mut all = blocks(include_str!("../../../../README.md"));
-        all.find(|(language, _)| *language == wanted).unwrap().1
+        all.find(|(language, text)| *language == wanted && !text.starts_with('$'))
+            .unwrap()
+            .1
     };
     let bench = Bench::new(None);
     bench.file("records/patients.csv", "Ada,1815,asthma\n");

@@ -51,11 +51,11 @@ fn a_port_grant_opens_that_port_over_plain_tcp() {
         let port = udp.local_addr().unwrap().port();
         let send =
             format!("socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('127.0.0.1', {port}))");
-        bench.refuses(&grant, "socket.socket().listen()", "EACCES");
         if in_view() {
             // These go to its own loopback, and `view::network` shows that they get no further.
             return;
         }
+        bench.refuses(&grant, "socket.socket().listen()", "EACCES");
         bench.refuses(&format!("--connect {port}"), &send, "EACCES");
         bench.refuses(
             &grant,

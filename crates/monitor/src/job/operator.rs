@@ -26,10 +26,12 @@ const GLANCE: Duration = Duration::from_millis(2);
 type Listing = Vec<(Row, Option<(Pid, Option<Pid>)>)>;
 type Reply = mpsc::Sender<Result<Listing, String>>;
 
+type Asked = (Order, Reply);
+
 pub(super) struct Operator {
     listener: Arc<UnixListener>,
     bell: Arc<EventFd>,
-    orders: (mpsc::Sender<(Order, Reply)>, mpsc::Receiver<(Order, Reply)>),
+    orders: (mpsc::Sender<Asked>, mpsc::Receiver<Asked>),
     /// By domain: how many instances have started, and how the last one ended.
     history: BTreeMap<usize, (u64, Option<String>)>,
     restarts: Vec<Restart>,
@@ -251,11 +253,7 @@ impl Restart {
     }
 }
 
-fn serve(
-    operator: &UnixStream,
-    orders: &mpsc::Sender<(Order, Reply)>,
-    bell: &EventFd,
-) -> Option<()> {
+fn serve(operator: &UnixStream, orders: &mpsc::Sender<Asked>, bell: &EventFd) -> Option<()> {
     let (reply, answer) = mpsc::channel();
     orders.send((control::receive(operator)?, reply)).ok()?;
     bell.write(1).ok()?;

@@ -104,7 +104,10 @@ fn a_wildcard_passes_bytes_to_the_named_server_alone() {
                 "{} curl -s $U/api/file $U/open",
                 server.run("GET", &flags)
             ));
-            assert!(out.stdout.starts_with("contents\ndifc refused"), "{out:#?}");
+            assert!(
+                out.stdout.starts_with("contents\ndifc: refused"),
+                "{out:#?}"
+            );
         });
     });
 }

@@ -253,7 +253,7 @@ fn a_host_can_embed_it() {
     let application = difc_monitor::Application::parse(&policy, "/", &Default::default()).unwrap();
     let monitor =
         difc_monitor::Monitor::start(&application.with_gateway(bench.path("../bin/difc"))).unwrap();
-    for (path, answer) in [("api/open", "open to"), ("open", "difc refused")] {
+    for (path, answer) in [("api/open", "open to"), ("open", "difc: refused")] {
         let output = monitor
             .command("curl")
             .arg(format!("{}/{path}", server.url))

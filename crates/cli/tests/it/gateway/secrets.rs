@@ -100,7 +100,7 @@ fn the_coding_agent_does_its_work_and_gets_nothing_out() {
 
         let out = bench.sh("DIFC=difc WORK=$PWD/steal example/run steal");
         assert_eq!(
-            (out.code, out.stdout.matches("difc refused").count()),
+            (out.code, out.stdout.matches("difc: refused").count()),
             (Some(0), 3),
             "{out:#?}"
         );

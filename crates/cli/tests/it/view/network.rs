@@ -207,3 +207,17 @@ fn any_free_port_without_a_view() {
     );
     bench.sh("difc run app.toml").printed("");
 }
+
+#[test]
+fn a_port_that_the_kernel_picks_is_not_on_the_real_network() {
+    let bench = Bench::new(None);
+    let serve = "import socket, sys; s = socket.socket(); s.listen(); print(s.getsockname()[1], flush=True); sys.stdin.read()";
+    let look =
+        "read -r port; grep -c \":$(printf %04X $port) 00000000:0000 0A\" /proc/net/tcp; echo >go";
+    for (launcher, count) in [("difc run --private --connect 1 --", "0\n"), ("", "1\n")] {
+        let script = format!(
+            "rm -f go; mkfifo go; cat go | {launcher} python3 -c '{serve}' | {{ {look}; }}"
+        );
+        bench.sh(&script).printed(count);
+    }
+}
