@@ -111,8 +111,8 @@ port = int(sys.argv[1])
 def refused(act):
     try: act()
     except PermissionError: return True
-assert refused(lambda: socket.socket().listen())
-# In a view that would be a port of its own loopback.
+# In a view these would be ports of its own loopback.
+assert os.getppid() == 0 or refused(lambda: socket.socket().listen())
 assert os.getppid() == 0 or refused(lambda: socket.socket().bind(('127.0.0.1', port + 1)))
 # Trying the port first, as many servers do, must not leave it taken.
 probe = socket.socket(); probe.bind((sys.argv[2], port)); probe.close()

@@ -74,7 +74,9 @@ fn a_signal_ends_the_wait() {
     waiting_for(&bench, first, "main = 'third'");
     let script = "difc run app.toml >log & until [ -s log ]; do sleep .01; done
                   kill $!; wait $!; echo $?; cat log";
-    bench.sh(script).printed("143\nup\n");
+    bench
+        .sh(script)
+        .warned("143\nup\n", "was still waiting for domain `first`");
 }
 
 #[test]

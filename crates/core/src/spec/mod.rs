@@ -4,6 +4,7 @@
 //! folder"). It is made by `difc-policy`, and any change to it has to be verified again.
 
 mod command;
+mod gateway;
 mod grant;
 mod http;
 mod own;

@@ -169,20 +169,20 @@ impl Clerk for () {
 
 difc_guest::dispatch![
     ("vault", || difc_guest::serve(VaultServer(0))),
-    ("clerk", || difc_guest::serve(ClerkServer(()))),
+    ("teller", || difc_guest::serve(ClerkServer(()))),
 ];
 
 const POLICY: &str = "
 version = 1
 levels.order = ['low', 'high']
-host.calls = ['clerk', 'vault']
+host.calls = ['teller', 'vault']
 
-[domains.clerk]
+[domains.teller]
 exec = 'self'
 level = 'low'
 calls = ['vault.browse', 'vault.open', 'vault.inspect_caller']
 entries = { open = {}, browse = {}, barge_in = {}, compare = {}, identify = {} }
-#clerk
+#teller
 
 [domains.vault]
 exec = 'self'
@@ -203,8 +203,8 @@ fn load(policy: &str, folder: impl AsRef<Path>) -> Application {
 fn start(application: Application) -> (Monitor, ClerkClient, VaultClient) {
     let application = application.with_auth(|it| it.secret == b"sesame");
     let monitor = Monitor::start(&application).unwrap_or_else(|error| panic!("{error}"));
-    let (clerk, vault) = (monitor.client("clerk"), monitor.client("vault"));
-    (monitor, clerk.unwrap(), vault.unwrap())
+    let (teller, vault) = (monitor.client("teller"), monitor.client("vault"));
+    (monitor, teller.unwrap(), vault.unwrap())
 }
 
 impl ClerkClient {
@@ -219,25 +219,25 @@ fn refusal<T>() -> Result<T, String> {
 
 #[test]
 fn every_call_upwards_passes_through_auth() {
-    let (monitor, clerk, vault) = start(load(POLICY, "/"));
+    let (monitor, teller, vault) = start(load(POLICY, "/"));
     let mut events = monitor.events();
     for (asynchronously, count) in [(false, 1), (true, 2)] {
         let open = |secret: &str| {
-            clerk
+            teller
                 .open("ada".into(), secret.into(), asynchronously)
                 .unwrap()
         };
         assert_eq!(open("sesame"), Ok((Some("ada".into()), count)));
         assert_eq!(open("barley"), refusal());
-        assert_eq!(clerk.browse().unwrap(), None);
+        assert_eq!(teller.browse().unwrap(), None);
     }
     assert_eq!(vault.open().unwrap(), (None, 3), "the host needs no permit");
     let mut next = || next_news(&mut events).to_string();
-    assert!(next().ends_with(r#"of `clerk` was let into `vault.open` as "ada""#));
+    assert!(next().ends_with(r#"of `teller` was let into `vault.open` as "ada""#));
     assert!(next().ends_with(r#"was refused `vault.open` as "ada": the host said no"#));
 
     for user in ["a\nb", &"a".repeat(257)] {
-        assert_eq!(clerk.tries(user, "sesame"), refusal());
+        assert_eq!(teller.tries(user, "sesame"), refusal());
     }
 }
 
@@ -249,8 +249,8 @@ fn a_caller_cannot_skip_auth_or_use_a_permit_twice() {
         (Some("barley"), [denied, denied], 0),
         (Some("sesame"), [done, denied], 1),
     ] {
-        let (_monitor, clerk, vault) = start(load(POLICY, "/"));
-        assert_eq!(clerk.barge_in(secret.map(Into::into)).unwrap(), outcomes);
+        let (_monitor, teller, vault) = start(load(POLICY, "/"));
+        assert_eq!(teller.barge_in(secret.map(Into::into)).unwrap(), outcomes);
         assert_eq!(vault.open().unwrap().1, opened + 1);
     }
 }
@@ -263,16 +263,16 @@ fn a_slow_or_panicking_callback_holds_up_nobody_else() {
     let application = load(POLICY, "/").with_auth(move |it| {
         let place = [&it.caller, &it.domain, &it.entry, &it.level];
         count.fetch_add(
-            (place == ["clerk", "vault", "open", "high"]).into(),
+            (place == ["teller", "vault", "open", "high"]).into(),
             Ordering::SeqCst,
         );
         held.lock().unwrap().recv_timeout(LONG).unwrap();
         true
     });
     let monitor = Monitor::start(&application).unwrap();
-    let clerk: ClerkClient = monitor.client("clerk").unwrap();
+    let teller: ClerkClient = monitor.client("teller").unwrap();
     std::thread::scope(|scope| {
-        let attempt = scope.spawn(|| clerk.tries("ada", ""));
+        let attempt = scope.spawn(|| teller.tries("ada", ""));
         eventually(|| asked.load(Ordering::SeqCst) == 1);
         assert_eq!(
             monitor
@@ -292,20 +292,23 @@ fn a_slow_or_panicking_callback_holds_up_nobody_else() {
 fn a_program_decides_by_its_status() {
     let folder = tempfile::tempdir().unwrap();
     let script = r#"[ "$DIFC_AUTH_CALLER $DIFC_AUTH_ENTRY $DIFC_AUTH_LEVEL $DIFC_AUTH_USER $(cat)" \
-        = "clerk vault.open high zoë two words" ] && grep -q 'SigBlk:.0*$' /proc/self/status"#;
+        = "teller vault.open high zoë two words" ] && grep -q 'SigBlk:.0*$' /proc/self/status"#;
     std::fs::create_dir(folder.path().join("rules")).unwrap();
     std::fs::write(folder.path().join("rules/check.sh"), script).unwrap();
     let policy = POLICY.replace("'host'", "{ exec = ['sh', 'rules/check.sh'] }");
-    let (_monitor, clerk, _) = start(load(&policy, &folder));
-    assert_eq!(clerk.tries("zoë", "two words"), Ok((Some("zoë".into()), 1)));
-    assert_eq!(clerk.tries("zoë", "two"), refusal());
+    let (_monitor, teller, _) = start(load(&policy, &folder));
+    assert_eq!(
+        teller.tries("zoë", "two words"),
+        Ok((Some("zoë".into()), 1))
+    );
+    assert_eq!(teller.tries("zoë", "two"), refusal());
 
     for grant in [
         "write = ['rules']",
         "write = ['.']",
         "stdout.file = 'rules/check.sh'",
     ] {
-        let error = Monitor::start(&load(&policy.replace("#clerk", grant), &folder)).unwrap_err();
+        let error = Monitor::start(&load(&policy.replace("#teller", grant), &folder)).unwrap_err();
         assert!(
             error
                 .to_string()
@@ -335,15 +338,15 @@ fn a_level_in_the_program_has_to_be_the_policys() {
 fn peers_see_each_others_reports_and_nobody_elses() {
     let (folder, key) = (tempfile::tempdir().unwrap(), IssuerKey::generate().unwrap());
     let policy = POLICY
-        .replace("#clerk", "report = 'clerk.report'\nissuer = 'bank'")
+        .replace("#teller", "report = 'teller.report'\nissuer = 'bank'")
         .replace("#vault", "report = 'vault.report'\ntrusts = ['bank']")
         + &format!("[issuers]\nbank = '{}'", key.public());
     let unsigned = load(&policy, &folder);
-    for (domain, key) in [("clerk", &key), ("vault", &IssuerKey::generate().unwrap())] {
+    for (domain, key) in [("teller", &key), ("vault", &IssuerKey::generate().unwrap())] {
         let report = key.sign(&unsigned, domain, None).unwrap();
         std::fs::write(folder.path().join(format!("{domain}.report")), report).unwrap();
     }
-    let (_monitor, clerk, vault) = start(load(&policy, &folder));
+    let (_monitor, teller, vault) = start(load(&policy, &folder));
     let identity = vault.as_ref().identity().unwrap();
     assert_eq!(
         identity.sha256(),
@@ -351,18 +354,18 @@ fn peers_see_each_others_reports_and_nobody_elses() {
     );
 
     assert!(
-        !clerk.identify(identity.instance()).unwrap(),
+        !teller.identify(identity.instance()).unwrap(),
         "they have no channel yet"
     );
     let some = |text: &str| Some(text.to_owned());
     assert_eq!(
-        clerk.compare().unwrap(),
+        teller.compare().unwrap(),
         [
             (None, some("vault"), None),
-            (some("bank"), some("clerk"), None)
+            (some("bank"), some("teller"), None)
         ]
     );
-    assert!(clerk.identify(identity.instance()).unwrap());
+    assert!(teller.identify(identity.instance()).unwrap());
     assert_eq!(vault.inspect_caller().unwrap(), (None, None, None));
 }
 
@@ -384,8 +387,8 @@ fn an_issuer_has_to_be_proved() {
     reason = "a change of protection that the kernel is to refuse"
 )]
 fn a_public_section_is_filled_once_and_then_sealed() {
-    let (_monitor, clerk, vault) = start(load(POLICY, "/"));
-    let published = || clerk.compare().unwrap()[0].2.clone();
+    let (_monitor, teller, vault) = start(load(POLICY, "/"));
+    let published = || teller.compare().unwrap()[0].2.clone();
     assert_eq!(published(), None);
     vault.publish(b"hours".into()).unwrap().unwrap();
     assert!(
