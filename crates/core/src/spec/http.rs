@@ -22,7 +22,7 @@ pub struct HttpRule {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum HeaderPart {
     Text(String),
-    /// A position in [`Spec::secrets`].
+    /// A position in [`Spec::secrets`](super::Spec::secrets).
     Secret(usize),
 }
 
