@@ -282,7 +282,10 @@ impl Driver<'_> {
                 .pick(&[Kind::Tag, Kind::Tag, Kind::Secrecy, Kind::Integrity]),
             self.serial | MINTED,
         );
-        let is_made = self.run.create(this.id, kind, value).is_ok();
+        // The host does not get the value that it draws, but one derived from it.
+        let made = self.run.create(this.id, kind, value).ok();
+        let made = made.and_then(|name| u64::from_str_radix(name.strip_prefix('#')?, 16).ok());
+        let (is_made, value) = (made.is_some(), made.unwrap_or(value));
         match kind {
             _ if !is_made => {}
             Kind::Tag => self.tags.push(Tag(value)),
@@ -294,7 +297,7 @@ impl Driver<'_> {
         } else {
             "create-category"
         };
-        (request, words!(this, self.serial), is_made)
+        (request, words!(this, value & !MINTED), is_made)
     }
 
     fn call(&mut self, caller: Actor, callee: Actor) -> Option<Answered> {
