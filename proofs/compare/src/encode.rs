@@ -125,7 +125,7 @@ encode_as! {
         Stream::ToPipe(reader) => words!("to-pipe", reader),
         Stream::ToFile { path, .. } => words!("to-file", path),
         Stream::ToHost => words!(NOT_MODELLED),
-Stream::Inherited => words!("inherited"),
+        Stream::Inherited => words!("inherited"),
         Stream::Systemd(_) => words!("systemd"),
     };
     for Selection, |it| match it {
@@ -133,7 +133,7 @@ Stream::Inherited => words!("inherited"),
         Selection::Region(region) => words!("region", region),
         Selection::File(path) => words!("file", path),
         Selection::Secret(_) => words!(NOT_MODELLED),
-Selection::Net => words!("net"),
+        Selection::Net => words!("net"),
         Selection::Endpoint(endpoint) => words!("endpoint", endpoint),
         Selection::Terminal => words!("terminal"),
         Selection::Host => words!("host"),
