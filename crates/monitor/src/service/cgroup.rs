@@ -3,11 +3,14 @@
 //! Nothing else can: RLIMIT_NPROC counts all that the user runs, and does not bind root.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use difc_policy::{Analysis, Diagnostic, Domain, NamedPath, PathRole};
+
+/// The child of a delegated cgroup to which its processes move.
+const LEAF: &str = "difc.monitor";
 
 /// The monitor's own cgroup, in the hierarchy that has the `pids` controller.
 #[derive(Debug)]
@@ -36,6 +39,10 @@ impl Home {
             .find(|(controllers, _)| has_pids(controllers))
             .or_else(|| memberships().find(|(controllers, _)| controllers.is_empty()))?;
         let is_unified = controllers.is_empty();
+        let own = own
+            .strip_suffix(LEAF)
+            .filter(|above| above.ends_with('/'))
+            .unwrap_or(own);
         let mounted = Vec::from_iter(mounts.lines().filter_map(|line| {
             let (place, kind) = line.split_once(" - ")?;
             let is_ours = match Vec::from_iter(kind.split(' '))[..] {
@@ -55,6 +62,73 @@ impl Home {
             mounts: mounted.into_iter().map(|(_, mount)| mount).collect(),
             is_unified,
         })
+    }
+
+    /// Root can write to any unit's cgroup, and a user to those of its own units. But unless systemd has marked the
+    /// unit as delegated, the next `daemon-reload` takes the controllers away, and with them the limits.
+    fn check_delegation(&self) -> io::Result<()> {
+        let is_unit = |folder: &&Path| {
+            folder
+                .extension()
+                .is_some_and(|kind| kind == "service" || kind == "scope" || kind == "slice")
+        };
+        let is_marked = |unit: &Path| {
+            ["user.delegate", "trusted.delegate"]
+                .into_iter()
+                .any(|name| {
+                    let mut value = [0];
+                    rustix::fs::getxattr(unit, name, &mut value[..]).is_ok() && value == *b"1"
+                })
+        };
+        match self.folder.ancestors().find(is_unit) {
+            Some(unit) if !is_marked(unit) => Err(io::Error::other("systemd has not delegated it")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Lets its children use `controller`.
+    fn enable(&self, controller: &str) -> io::Result<()> {
+        let has = |file: &str| -> io::Result<bool> {
+            let names = fs::read_to_string(self.folder.join(file))?;
+            Ok(names.split_whitespace().any(|name| name == controller))
+        };
+        self.check_delegation()?;
+        if !has("cgroup.controllers")? {
+            return Err(io::Error::other(format!(
+                "it has no `{controller}` controller"
+            )));
+        }
+        if has("cgroup.subtree_control")? {
+            return Ok(());
+        }
+        // First, so that nothing is moved in vain.
+        let mut switch = control(&self.folder, "cgroup.subtree_control")?;
+        // The root of the hierarchy has no type, and may have both processes and controllers.
+        if self.folder.join("cgroup.type").exists() {
+            self.vacate()?;
+        }
+        switch.write_all(format!("+{controller}").as_bytes())
+    }
+
+    /// Moves its processes to a child. If they stayed, the kernel would refuse `memory`, and for `pids` would make
+    /// the cgroup threaded, after which systemd cannot run `ExecReload`.
+    fn vacate(&self) -> io::Result<()> {
+        const ROUNDS: usize = 16;
+        let leaf = self.folder.join(LEAF);
+        fs::create_dir_all(&leaf)?;
+        for _ in 0..ROUNDS {
+            let members = fs::read_to_string(self.folder.join("cgroup.procs"))?;
+            if members.is_empty() {
+                return Ok(());
+            }
+            for pid in members.lines() {
+                match set(&leaf, "cgroup.procs", pid) {
+                    Err(error) if error.raw_os_error() != Some(libc::ESRCH) => return Err(error),
+                    _ => {}
+                }
+            }
+        }
+        Err(io::ErrorKind::ResourceBusy.into())
     }
 }
 
@@ -105,19 +179,17 @@ fn control(folder: &Path, name: &str) -> io::Result<File> {
 }
 
 fn set(folder: &Path, name: &str, value: &str) -> io::Result<()> {
-    io::Write::write_all(&mut control(folder, name)?, value.as_bytes())
+    control(folder, name)?.write_all(value.as_bytes())
 }
 
 impl Cgroup {
     pub(crate) fn new(home: &Home, processes: u32) -> io::Result<Self> {
         /// The kernel refuses a number above its ceiling on process ids.
         const MOST: u32 = 1 << 22;
-        let folder = Folder(nix::unistd::mkdtemp(&home.folder.join("difc.XXXXXX"))?);
         if home.is_unified {
-            // Only a threaded cgroup can have controllers beneath one that has processes.
-            set(&folder.0, "cgroup.type", "threaded")?;
-            set(&home.folder, "cgroup.subtree_control", "+pids")?;
+            home.enable("pids")?;
         }
+        let folder = Folder(nix::unistd::mkdtemp(&home.folder.join("difc.XXXXXX"))?);
         set(&folder.0, "pids.max", &processes.min(MOST).to_string())?;
         Ok(Self {
             procs: control(&folder.0, "cgroup.procs")?,
@@ -159,6 +231,10 @@ mod tests {
             Some(("/sys/fs/cgroup/pids/a".into(), false))
         );
         assert_eq!(found("8:pids:/elsewhere\n"), None);
+        assert_eq!(
+            found("0::/a.service/difc.monitor\n"),
+            found("0::/a.service\n")
+        );
 
         let twice =
             format!("{mounts}32 25 0:27 /other /host\\040pids rw - cgroup cgroup rw,pids\n");
@@ -167,5 +243,34 @@ mod tests {
             home.mounts,
             ["/sys/fs/cgroup/pids", "/host pids"].map(Path::new)
         );
+    }
+
+    #[test]
+    fn only_a_unit_that_systemd_has_marked_is_delegated() {
+        let root = tempfile::tempdir().unwrap();
+        let is_delegated = |path: &str| {
+            let folder = root.path().join(path);
+            fs::create_dir_all(&folder).unwrap();
+            Home {
+                mounts: Vec::new(),
+                folder,
+                is_unified: true,
+            }
+            .check_delegation()
+            .is_ok()
+        };
+        assert!(is_delegated("made-by-hand"));
+        assert!(!is_delegated("user@1.service"));
+        let flags = rustix::fs::XattrFlags::empty();
+        rustix::fs::setxattr(
+            root.path().join("user@1.service"),
+            "user.delegate",
+            b"1",
+            flags,
+        )
+        .unwrap();
+        assert!(is_delegated("user@1.service"));
+        assert!(is_delegated("user@1.service/part"));
+        assert!(!is_delegated("user@1.service/app.slice/terminal.scope"));
     }
 }
