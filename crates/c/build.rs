@@ -1,6 +1,7 @@
 //! Names the shared library by the version of its ABI.
 
 fn main() {
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libdifc.so.0");
+    // Cargo would pass a `rustc-cdylib-link-arg` on to libdifc-host.
+    println!("cargo::rustc-link-arg=-Wl,-soname,libdifc.so.0");
     println!("cargo::rerun-if-changed=build.rs");
 }

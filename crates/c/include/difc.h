@@ -36,7 +36,10 @@ typedef enum difc_status {
     DIFC_NO_KEY = 17,      /* A tile that is per thread can have no protection key. */
     DIFC_QUOTA = 18,       /* It would pass a quota. */
     DIFC_LIMIT = 19,       /* The child was ended for its time or its output. */
-    DIFC_CANNOT_START = 20 /* The callee keeps ending before it serves. */
+    DIFC_CANNOT_START = 20, /* The callee keeps ending before it serves. */
+    DIFC_FORKED = 21,      /* It belongs to the process of which this one is a fork. */
+    DIFC_POLICY = 22,      /* The policy is invalid or unsound, or a program of it cannot be run. */
+    DIFC_UNSUPPORTED = 23  /* This kernel cannot enforce the policy. */
 } difc_status;
 
 /* Maps this domain's regions and starts reporting violations. Whatever needs that does it too, so
@@ -91,6 +94,8 @@ const difc_region *difc_region_of(const void *address);
 /* These give NULL, 0 or DIFC_NONE for a NULL region. */
 const char *difc_region_name(const difc_region *region);
 void *difc_region_base(const difc_region *region);
+/* Where domains have its first byte. In a host, that is not its base. */
+uintptr_t difc_region_address(const difc_region *region);
 size_t difc_region_size(const difc_region *region);
 difc_right difc_region_right(const difc_region *region);
 /* One name in one part of the region's label, or NULL past the last. */
@@ -430,6 +435,65 @@ difc_status difc_receive(const difc_communicator *end, int64_t timeout_ms, void 
 /* An end's label follows its holder's until it is set. */
 difc_labels *difc_communicator_labels(const difc_communicator *end);
 difc_status difc_communicator_set_label(const difc_communicator *end, const difc_label *label);
+
+/* ---- Hosting ----
+ * These are only in libdifc-host, which also has all of the above: link it in place of libdifc.
+ * The clients and regions that they give work with the functions for calls, sessions, the heap and
+ * locks. A monitor runs on threads of its own, which block every signal. It installs no signal
+ * handler, and its processes send no SIGCHLD and are not seen by wait or waitpid.
+ *
+ * In a child after fork, whatever came from the parent's monitors fails with DIFC_FORKED, and the
+ * parent's run goes on. The child may start monitors of its own. */
+
+typedef struct difc_monitor difc_monitor;
+
+/* Checks a policy that has [host], and starts its domains. vars is NULL, or strings "NAME=VALUE"
+ * that end with NULL. On failure nothing is left running, and difc_last_error has the diagnostics.
+ * A standard stream that is closed is first opened on /dev/null. */
+difc_monitor *difc_monitor_start(const char *path, const char *const *vars);
+/* The same for the text of a policy, whose relative paths start from folder. */
+difc_monitor *difc_monitor_start_text(const char *text, const char *folder, const char *const *vars);
+/* The warnings that `difc run` would have printed, or "". They last as long as the monitor. */
+const char *difc_monitor_warnings(const difc_monitor *monitor);
+/* Lets running calls finish, ends every domain, waits for that, and frees the monitor and its
+ * regions' handles, whatever it returns. Not while another thread uses those. Its clients and event
+ * readers stay yours to close, and fail with DIFC_ENDED. If the host exits, its domains end too. */
+difc_status difc_monitor_stop(difc_monitor *monitor);
+
+/* As difc_client_open, difc_pool_get and difc_region_find, for the host. */
+difc_client *difc_monitor_client(const difc_monitor *monitor, const char *domain);
+difc_client *difc_monitor_pool_get(const difc_monitor *monitor, const char *domain, const char *key);
+const difc_region *difc_monitor_region(const difc_monitor *monitor, const char *name);
+
+typedef enum difc_event_kind {
+    DIFC_EVENT_OTHER = 0,     /* Its text says what. */
+    DIFC_EVENT_STARTED = 1,   /* The instance has executed its program. */
+    DIFC_EVENT_READY = 2,     /* It has done what its `ready` says. */
+    DIFC_EVENT_SERVING = 3,   /* It has begun to answer calls. */
+    DIFC_EVENT_ENDED = 4,
+    DIFC_EVENT_RESTORED = 5,  /* It was ended to make way for a clean one. */
+    DIFC_EVENT_VIOLATION = 6, /* The kernel refused an access to a region. */
+    DIFC_EVENT_DECIDED = 7,   /* The monitor allowed or denied a system call or a request. */
+    DIFC_EVENT_PRINTED = 8    /* A line, on a stream that is "host". */
+} difc_event_kind;
+
+typedef struct difc_event {
+    difc_event_kind kind;
+    int status;         /* For DIFC_EVENT_ENDED, as waitpid gives it, and else -1. */
+    uint64_t instance;
+    uint64_t missed;    /* How many events before this one the reader was too slow for. */
+    const char *domain;
+    const char *text;   /* All of it in one line, for a log. */
+} difc_event;
+
+typedef struct difc_events difc_events;
+
+/* A reader for one thread at a time. It starts at the oldest of the 4,096 events that are kept. */
+difc_events *difc_events_open(const difc_monitor *monitor);
+/* The next event, which lasts until the next call. NULL comes with DIFC_TIMED_OUT, or with DIFC_ENDED
+ * after a stopped monitor's last. A negative timeout is none. */
+const difc_event *difc_events_next(difc_events *events, int64_t timeout_ms);
+void difc_events_close(difc_events *events);
 
 #ifdef __cplusplus
 }

@@ -48,7 +48,7 @@ pub(crate) unsafe fn label_from(from: Option<&CLabel>) -> Outcome<Label> {
 
 /// # Safety
 /// `text` must be null, or a string that lasts for `'a`.
-pub(crate) unsafe fn os_str_from<'a>(text: *const c_char) -> Outcome<&'a OsStr> {
+pub unsafe fn os_str_from<'a>(text: *const c_char) -> Outcome<&'a OsStr> {
     // SAFETY: as required.
     let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
     Ok(OsStr::from_bytes(required(text)?.to_bytes()))

@@ -6,6 +6,8 @@
 mod calls;
 mod communicators;
 mod compartment;
+#[doc(hidden)]
+pub mod hosting;
 mod labels;
 mod locks;
 mod memory;
@@ -24,7 +26,8 @@ use status::{Failure, Outcome};
 
 /// # Safety
 /// `text` must be null, or a string that lasts for `'a`.
-unsafe fn str_from<'a>(text: *const c_char) -> Outcome<&'a str> {
+#[doc(hidden)]
+pub unsafe fn str_from<'a>(text: *const c_char) -> Outcome<&'a str> {
     // SAFETY: as required.
     let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
     text.and_then(|text| text.to_str().ok())
@@ -42,11 +45,13 @@ unsafe fn slice_from<'a, T>(items: *const T, len: usize) -> Outcome<&'a [T]> {
     }
 }
 
-fn required<T>(argument: Option<T>) -> Outcome<T> {
+#[doc(hidden)]
+pub fn required<T>(argument: Option<T>) -> Outcome<T> {
     argument.ok_or(Failure::Invalid("an argument is NULL"))
 }
 
-fn c_string(text: &str) -> CString {
+#[doc(hidden)]
+pub fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\\0")).unwrap_or_default()
 }
 
@@ -79,13 +84,17 @@ fn c_right(right: Right) -> c_int {
 }
 
 /// A negative count of milliseconds is for ever.
-fn timeout(millis: i64) -> Duration {
+#[doc(hidden)]
+pub fn timeout(millis: i64) -> Duration {
     u64::try_from(millis).map_or(Duration::MAX, Duration::from_millis)
 }
 
 /// The region that holds `address`, and the offset in it.
 fn locate(address: *const c_void) -> Outcome<(difc_guest::Region, usize)> {
-    let region = difc_guest::region_at(address)?;
+    let region = match hosting::region_at(address.addr())? {
+        Some((region, _)) => region,
+        None => difc_guest::region_at(address)?,
+    };
     let offset = address.addr() - region.as_ptr().addr();
     Ok((region, offset))
 }

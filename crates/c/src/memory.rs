@@ -12,8 +12,9 @@ use crate::status::{Outcome, pointer, status};
 use crate::{c_right, c_string, locate, required, str_from};
 
 /// `difc_region`.
-pub(crate) struct Handle {
-    region: Region,
+#[derive(Debug)]
+pub struct Handle {
+    pub(crate) region: Region,
     name: CString,
     /// By `difc_label_part`.
     label: OnceLock<[Vec<CString>; 4]>,
@@ -42,18 +43,19 @@ pub(crate) fn handle(region: Region) -> *mut Handle {
     let mut handles = HANDLES.lock().unwrap_or_else(PoisonError::into_inner);
     let handle = handles
         .entry((region.as_ptr().addr(), region.right()))
-        .or_insert_with(|| {
-            let name = c_string(region.name());
-            Box::new(Handle {
-                region,
-                name,
-                label: OnceLock::new(),
-            })
-        });
+        .or_insert_with(|| Box::new(Handle::new(region)));
     ptr::from_ref(&**handle).cast_mut()
 }
 
 impl Handle {
+    pub(crate) fn new(region: Region) -> Self {
+        Self {
+            name: c_string(region.name()),
+            region,
+            label: OnceLock::new(),
+        }
+    }
+
     fn label(&self) -> Outcome<&[Vec<CString>; 4]> {
         if let Some(parts) = self.label.get() {
             return Ok(parts);
@@ -78,7 +80,10 @@ unsafe extern "C" fn difc_region_find(name: *const c_char) -> *const Handle {
 
 #[unsafe(no_mangle)]
 extern "C" fn difc_region_of(address: *const c_void) -> *const Handle {
-    pointer(|| Ok(handle(difc_guest::region_at(address)?)))
+    pointer(|| match crate::hosting::region_at(address.addr())? {
+        Some((_, handle)) => Ok(handle),
+        None => Ok(handle(difc_guest::region_at(address)?)),
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -89,6 +94,11 @@ extern "C" fn difc_region_name(handle: Option<&Handle>) -> *const c_char {
 #[unsafe(no_mangle)]
 extern "C" fn difc_region_base(handle: Option<&Handle>) -> *mut u8 {
     handle.map_or(ptr::null_mut(), |handle| handle.region.as_ptr())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn difc_region_address(handle: Option<&Handle>) -> usize {
+    handle.map_or(0, |handle| handle.region.address())
 }
 
 #[unsafe(no_mangle)]

@@ -8,10 +8,15 @@ use difc_guest::Error;
 
 use crate::c_string;
 
-pub(crate) type Outcome<T> = Result<T, Failure>;
+#[doc(hidden)]
+pub type Outcome<T> = Result<T, Failure>;
 
-pub(crate) enum Failure {
+#[doc(hidden)]
+#[derive(Debug)]
+pub enum Failure {
     Guest(Error),
+    /// A host's, with its `difc_status`.
+    Monitor(c_int, String),
     Invalid(&'static str),
     TimedOut,
     NoMessage,
@@ -82,6 +87,7 @@ impl Failure {
         let _ = LAST_ENDING.try_with(|last| last.replace(ending.map(CEnding::new)));
         let (status, text) = match self {
             Self::Guest(error) => (status_of(&error), c_string(&error.to_string())),
+            Self::Monitor(status, why) => (status, c_string(&why)),
             Self::Invalid(why) => (13, c_string(why)),
             Self::TimedOut => (14, c"the mutex stayed locked".into()),
             Self::NoMessage => (14, c"no message came in time".into()),
@@ -113,17 +119,18 @@ fn status_of(error: &Error) -> c_int {
         Error::Quota(_) => 18,
         Error::Limit(_) => 19,
         Error::CannotStart { .. } => 20,
+        Error::Forked => 21,
         _ => 12,
     }
 }
 
 /// The body of a function that returns a status.
-pub(crate) fn status(body: impl FnOnce() -> Outcome<()>) -> c_int {
+pub fn status(body: impl FnOnce() -> Outcome<()>) -> c_int {
     body().map_or_else(Failure::record, |()| 0)
 }
 
 /// The body of a function that returns null on failure.
-pub(crate) fn pointer<T>(body: impl FnOnce() -> Outcome<*mut T>) -> *mut T {
+pub fn pointer<T>(body: impl FnOnce() -> Outcome<*mut T>) -> *mut T {
     body().map_err(Failure::record).unwrap_or(ptr::null_mut())
 }
 

@@ -261,6 +261,13 @@ impl Application {
         (claims, warnings)
     }
 
+    /// The warnings that `difc run` would print, for the C library.
+    #[doc(hidden)]
+    pub fn warnings_at_launch(&self) -> String {
+        let urgent = self.at_launch().1.into_iter().filter(|found| found.urgent);
+        Diagnostics::from_iter(urgent.chain(self.lacking_view())).render(&self.text)
+    }
+
     /// Where a path leads if the policy names it, for questions to the analysis. It need not exist.
     pub fn real_path(&self, named: &Path) -> PathBuf {
         if is_own_stream(named) {

@@ -9,25 +9,24 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::background;
+use crate::sys::per_process::PerProcess;
 
 const STACK_BYTES: usize = 64 << 10;
 /// How long a thread waits for more to close, which spares a busy monitor starting one each time.
 const LINGER: Duration = Duration::from_millis(20);
 
 /// There is an idle thread for each item that waits, so no item waits for another.
+#[derive(Default)]
 struct Waiting {
     items: Vec<Box<dyn Send>>,
     idle_threads: usize,
 }
 
-static WAITING: Mutex<Waiting> = Mutex::new(Waiting {
-    items: Vec::new(),
-    idle_threads: 0,
-});
+static WAITING: PerProcess<Mutex<Waiting>> = PerProcess::new();
 static ADDED: Condvar = Condvar::new();
 
 fn waiting() -> MutexGuard<'static, Waiting> {
-    WAITING.lock().unwrap_or_else(PoisonError::into_inner)
+    WAITING.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Drops `descriptors` on a thread that has nothing else to do, or here if no thread can be had.

@@ -83,7 +83,10 @@ fn the_header_is_valid_cpp_and_declares_exactly_what_is_exported() {
         "c++ -fsyntax-only -Wall -Werror -x c++ prefix/include/difc.h
         nm -D --defined-only --format=just-symbols prefix/lib/libdifc.so",
     );
-    let before_brackets = include_str!("../../include/difc.h").split('(');
+    let for_guests = include_str!("../../include/difc.h")
+        .split("---- Hosting")
+        .next();
+    let before_brackets = for_guests.unwrap().split('(');
     let names = before_brackets.filter_map(|text| text.rsplit([' ', '*']).next());
     let declared = BTreeSet::from_iter(names.filter(|name| name.starts_with("difc_")));
     assert_eq!(declared, symbols.lines().collect());

@@ -33,6 +33,7 @@ impl Client {
         let Ok(pool) = self.pool() else {
             return Ok(self.clone());
         };
+        pool.regions.control.check_open()?;
         loop {
             if let Some(session) = self.hold(self.lease(pool)?)? {
                 return Ok(session);

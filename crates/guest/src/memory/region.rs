@@ -178,6 +178,18 @@ impl Region {
         self.0.mapping.as_ref().map_or(unmapped, Mapping::as_ptr)
     }
 
+    /// Where domains have its first byte, for the C library.
+    #[doc(hidden)]
+    pub fn address(&self) -> usize {
+        self.0.info.address
+    }
+
+    /// Fails in a fork of the process that has it, for the C library.
+    #[doc(hidden)]
+    pub fn check_owner(&self) -> Result<()> {
+        self.0.control.check_owner()
+    }
+
     /// All of it.
     pub fn buffer(&self) -> Buffer {
         Buffer::new(self.clone(), 0, self.size(), self.right())

@@ -11,6 +11,7 @@ macro_rules! call {
 
 pub mod signals;
 
+pub(crate) mod per_process;
 pub mod process;
 
 pub mod credentials;

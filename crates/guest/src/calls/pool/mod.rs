@@ -197,6 +197,10 @@ impl Drop for Pool {
         let Some(mut hold) = self.hold.take() else {
             return;
         };
+        // In a fork the lanes may be locked for good, and the instance is still the parent's.
+        if self.regions.control.check_owner().is_err() {
+            return;
+        }
         if *hold.has_passed.get_mut() && hold.parent.recycle == Recycle::Never {
             // Or the instance's next call could take a connection that was meant for this session.
             self.regions.control.tell(&Request::Unpass {
