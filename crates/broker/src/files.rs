@@ -14,11 +14,11 @@ use difc_core::run::{InstanceId, Run};
 use difc_guest_sys::run::Reply;
 use difc_guest_sys::wire;
 use difc_sandbox::Bindings;
-use difc_sandbox::files::{PathFd, own_link, walk};
+use difc_sandbox::files::{PathFd, open_without_links, own_link, walk};
 use difc_sandbox::sys::process;
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
-use nix::sys::stat::Mode;
+use nix::fcntl::OFlag;
+
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use crate::answer::{Granted, Refusal, legal};
@@ -117,17 +117,12 @@ fn cannot(verb: &str, named: &Path) -> impl FnOnce(difc_core::run::Refusal) -> R
 /// `real` is the path that was judged, so a symlink in it has been planted since.
 fn open_beneath(grant: &PathFd, real: &Path, write: bool, create: bool) -> io::Result<File> {
     let rest = real.strip_prefix(&grant.real).map_err(io::Error::other)?;
-    let open = |how: OpenHow| {
-        let plain = ResolveFlag::RESOLVE_BENEATH | ResolveFlag::RESOLVE_NO_SYMLINKS;
-        openat2(grant, rest, how.resolve(plain)).map(File::from)
-    };
+    let open = |flags: OFlag| open_without_links(grant.as_fd(), rest, flags).map(File::from);
     // Only a handle at first, since to open a device or a FIFO has effects.
-    let handle = match open(OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC)) {
+    let handle = match open(OFlag::O_PATH) {
         _ if rest.as_os_str().is_empty() => grant.as_fd().try_clone_to_owned()?.into(),
         Err(Errno::ENOENT) if create => {
-            let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-            let mode = Mode::from_bits_truncate(0o666);
-            return Ok(open(OpenHow::new().flags(flags).mode(mode))?);
+            return Ok(open(OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL)?);
         }
         handle => handle?,
     };

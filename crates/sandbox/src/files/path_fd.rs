@@ -11,7 +11,7 @@ use nix::sys::stat::{self, FileStat, Mode, mkdirat};
 use nix::unistd;
 
 /// The kernel's limit on symlinks in one path.
-const MAX_LINKS: usize = 40;
+pub(super) const MAX_LINKS: usize = 40;
 
 #[derive(Debug)]
 pub struct PathFd {

@@ -14,14 +14,14 @@ use std::sync::{Arc, Mutex, Weak};
 use difc_core::Verified;
 use difc_core::labels::Direction;
 use difc_core::spec::{Domain, Resource, Spec, Stream};
-use nix::fcntl::{self, FcntlArg, OFlag, OpenHow, ResolveFlag};
+use nix::fcntl::{self, FcntlArg, OFlag};
 use nix::sys::stat::Mode;
 
 pub use self::relay::Relay;
 use crate::deferred_close;
 use crate::error::Error;
 
-use crate::files::own_link;
+use crate::files::{open_without_links, own_link};
 
 /// One domain's ends of its streams, and what has to run for them to flow.
 #[derive(Debug)]
@@ -293,11 +293,7 @@ fn open_output(path: &Path) -> io::Result<File> {
     // Not blocking at first, or a FIFO with no reader would hang the launch.
     let flags =
         OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_APPEND | OFlag::O_NOCTTY | OFlag::O_NONBLOCK;
-    let how = OpenHow::new()
-        .flags(flags | OFlag::O_CLOEXEC)
-        .mode(Mode::from_bits_truncate(0o666))
-        .resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    let file = fcntl::openat2(fcntl::AT_FDCWD, path, how)?;
+    let file = open_without_links(fcntl::AT_FDCWD, path, flags)?;
     fcntl::fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
     Ok(file.into())
 }

@@ -8,13 +8,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{self, OFlag, OpenHow, ResolveFlag};
+use nix::fcntl::{self, OFlag};
 use nix::sys::stat::Mode;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use syscalls::Sysno;
 
-use crate::files::PathFd;
+use crate::files::{PathFd, open_without_magic_links};
 use crate::observe::{Attempt, Observer, Watch};
 use crate::sys::notify::{Answer, Listener};
 use crate::sys::process;
@@ -279,13 +279,10 @@ impl<'a> Caller<'a> {
             return view.open(base.as_ref().map(AsFd::as_fd), path, last);
         }
         // Any other way into /proc/self would lead to the monitor's descriptors.
-        let how = OpenHow::new()
-            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC | last)
-            .resolve(ResolveFlag::RESOLVE_NO_MAGICLINKS);
-        fcntl::openat2(
+        open_without_magic_links(
             base.as_ref().map_or(fcntl::AT_FDCWD, AsFd::as_fd),
             path,
-            how,
+            last,
         )
     }
 

@@ -58,6 +58,10 @@ pub fn probe() -> Result<(), Error> {
             "in Docker, pass `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`; \
              under systemd, unset `RestrictNamespaces=`; or write `private = \"if-available\"`",
         ),
+        (Some(_), Errno::ENOSYS) if !crate::files::has_openat2() => (
+            "a seccomp filter refuses `openat2`, as systemd's `RestrictSUIDSGID=` does".into(),
+            "unset that, and state `User=` in place of `DynamicUser=`, which implies it; or write `private = \"if-available\"`",
+        ),
         (Some(Op::Write { .. }), Errno::EACCES) if nix::sys::prctl::get_dumpable() == Ok(false) => (
             "this process is not dumpable, so it cannot map its ids".into(),
             "after changing its ids, a host has to call `prctl(PR_SET_DUMPABLE, 1)`",
@@ -66,7 +70,10 @@ pub fn probe() -> Result<(), Error> {
         (Some(Op::Write { .. }), Errno::EROFS) => masked(),
         _ => (
             format!("cannot {}: {}", script.failed_to().unwrap_or("make namespaces".into()), reason(errno)),
-            "`private = \"if-available\"` runs without a view where there can be none",
+            match errno {
+Errno::EPERM => "under systemd, `SystemCallFilter=` has to allow `@mount`; or write `private = \"if-available\"`",
+_ => "`private = \"if-available\"` runs without a view where there can be none",
+},
         ),
     };
     Err(Error::new(ErrorKind::Unsupported, cause).help(help))
