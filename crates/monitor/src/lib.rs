@@ -53,6 +53,7 @@ mod attest;
 mod audit;
 mod auth;
 
+mod children;
 mod claims;
 
 #[doc(hidden)]

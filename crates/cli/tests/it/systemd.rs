@@ -187,3 +187,69 @@ fn systemd_hears_when_every_domain_is_ready_and_nothing_that_they_say() {
         }
     });
 }
+
+#[test]
+fn a_last_step_that_is_ready_by_its_exit_makes_the_run_ready() {
+    let bench = Bench::new(None);
+    let systemd = manager(&SocketAddr::from_pathname(bench.path("notify")).unwrap());
+    let steps = "domains.a = { exec = ['true'], ready = 'exit' }
+        domains.b = { exec = ['echo'], ready = 'exit', after = ['a'], stdout = { file = 'log' } }";
+    for main in ["", "main = 'b'"].repeat(5) {
+        bench.policy(&format!("{main}\n{steps}"));
+        bench
+            .sh("NOTIFY_SOCKET=$PWD/notify difc run app.toml")
+            .printed("");
+        assert_eq!(hear(&systemd), "READY=1");
+        if !main.is_empty() {
+            assert_eq!(hear(&systemd), "STOPPING=1");
+        }
+    }
+    bench.policy("main = 'a'\ndomains.a = { exec = ['false'], ready = 'exit' }");
+    bench
+        .sh("NOTIFY_SOCKET=$PWD/notify difc run app.toml")
+        .failed(1, &[]);
+    assert_eq!(hear(&systemd), "STOPPING=1");
+}
+
+super::without_a_view! {
+/// The call has this number on every architecture.
+const WITHOUT_OPENAT2: &str = "python3 restrict.py 38 437";
+
+#[test]
+fn logs_and_modes_work_without_openat2_and_a_view_is_refused_by_name() {
+    as_each_user(|bench| {
+        bench.file("restrict.py", include_str!("../cases/restrict.py"));
+        bench.folder("data");
+        bench.policy(
+            "[domains.a]\nexec = ['sh', '-c', 'cd data; touch own; ln -s own link; ln -s ../../outside/secret out;  chmod 604 link; chmod 606 out /proc/self/root$PWD/own 2>&-; echo logged']
+             write = ['data']\nstdout = { file = 'log' }",
+        );
+        let modes = "stat -c %a data/own ../outside/secret; cat log";
+        bench
+            .sh(&format!("chmod 600 ../outside/secret; {WITHOUT_OPENAT2} difc run app.toml; {modes}"))
+            .printed("604\n600\nlogged\n");
+        bench.sh("chmod 606 data/out; stat -c %a ../outside/secret").printed("606\n");
+
+        bench.sh(&format!("{WITHOUT_OPENAT2} difc run --private -- true")).failed(125, &["`openat2`", "DynamicUser="]);
+        let doctor = bench.sh(&format!("{WITHOUT_OPENAT2} difc doctor"));
+        assert!(doctor.stdout.contains("no private view, since a seccomp filter refuses `openat2`"), "{doctor:?}");
+    });
+}
+
+#[test]
+fn as_process_1_it_reaps_orphans_and_passes_none_of_that_on() {
+    let bench = Bench::new(None);
+    bench.file("confined.sh", "touch up; until [ -e done ]; do sleep 0.02; done; exit 7");
+    // Its subshell leaves orphans, as a command that `kubectl exec` starts can.
+    bench.file(
+        "visitor.sh",
+        "until [ -e up ]; do sleep 0.02; done
+         for orphan in $(for _ in 1 2 3; do sleep 0.05 >/dev/null & echo $!; done); do
+             while [ -e /proc/$orphan ]; do sleep 0.02; done
+         done
+         touch done",
+    );
+    let init = "sh visitor.sh & exec difc run --write . -- sh confined.sh";
+    bench.sh(&format!("unshare -rpf --kill-child --mount-proc sh -c '{init}'")).failed(7, &[]);
+}
+}

@@ -10,6 +10,7 @@ use difc_policy::{Diagnostic, PathRole, Policy, Span, Spanned};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::unistd::Pid;
 
+use crate::children::OwnChild;
 use crate::error::reason;
 use crate::resolve::Resolution;
 use difc_broker::AuthRequest;
@@ -74,7 +75,8 @@ impl Program {
         let (input, mut secret) = io::pipe()?;
         secret.write_all(&request.secret)?;
         drop(secret);
-        let mut child = tie_to_thread(&mut Command::new(&self.path))
+        let mut command = Command::new(&self.path);
+        tie_to_thread(&mut command)
             .args(&self.args)
             .current_dir(&self.folder)
             .env("DIFC_AUTH_CALLER", &request.caller)
@@ -85,8 +87,8 @@ impl Program {
             .env("DIFC_AUTH_LEVEL", &request.level)
             .env("DIFC_AUTH_USER", &request.user)
             .stdin(input)
-            .stdout(Stdio::null())
-            .spawn()?;
+            .stdout(Stdio::null());
+        let OwnChild(child) = &mut OwnChild::spawn(&mut command)?;
         let ended =
             process::open_thread(Pid::from_raw(child.id().cast_signed())).and_then(|pidfd| {
                 poll(

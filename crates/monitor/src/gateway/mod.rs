@@ -8,7 +8,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +23,7 @@ use nix::sys::time::{TimeVal, TimeValLike};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 pub(crate) use self::reports::Reports;
+use crate::children::OwnChild;
 use crate::error::{Error, ErrorKind};
 
 /// How long a gateway may take to start, or to take a connection.
@@ -40,17 +41,18 @@ pub(crate) struct Gateway {
 }
 
 #[derive(Debug)]
-struct Process(Child);
+struct Process(OwnChild);
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if let Ok(process) = pidfd_open(Pid::from_child(&self.0), PidfdFlags::empty()) {
+        let child = &mut self.0.0;
+        if let Ok(process) = pidfd_open(Pid::from_child(child), PidfdFlags::empty()) {
             let _ = poll(
                 &mut [PollFd::new(process.as_fd(), PollFlags::POLLIN)],
                 GRACE_MILLIS,
             );
         }
-        let _ = self.0.kill().and_then(|()| self.0.wait());
+        let _ = child.kill().and_then(|()| child.wait());
     }
 }
 
@@ -114,7 +116,7 @@ impl Gateway {
         command
             .stdin(OwnedFd::from(theirs.try_clone()?))
             .stdout(OwnedFd::from(theirs));
-        let _process = Process(command.spawn()?);
+        let _process = Process(OwnChild::spawn(&mut command)?);
         drop(command);
         // Declared after the process, so that an error closes it first.
         let socket = ours;

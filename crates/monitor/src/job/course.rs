@@ -50,6 +50,7 @@ pub(super) struct Job<'a, 'o> {
     /// When the domains that are still waited for are named.
     slow_at: Option<Instant>,
     failed_starts: u32,
+    has_lost_main: bool,
 }
 
 impl<'a, 'o> Job<'a, 'o> {
@@ -71,6 +72,7 @@ impl<'a, 'o> Job<'a, 'o> {
             is_stopping: false,
             slow_at: Some(Instant::now() + SLOW),
             failed_starts: 0,
+            has_lost_main: false,
             status: ExitStatus::default(),
             failure: None,
             give_up: None,
@@ -167,9 +169,7 @@ impl<'a, 'o> Job<'a, 'o> {
     }
 
     fn supervise(&mut self, supervisor: &mut Supervisor) -> Result<(), Error> {
-        if supervisor.is_ready() {
-            self.systemd.reach(Phase::Ready);
-        }
+        self.follow_phase(supervisor);
         let retry = self
             .systemd
             .send(&mut |warning| _ = self.messages.push(warning));
@@ -207,7 +207,18 @@ impl<'a, 'o> Job<'a, 'o> {
             self.handle(event, supervisor);
             self.wind_down(supervisor);
         }
+        self.follow_phase(supervisor);
         Ok(())
+    }
+
+    fn follow_phase(&mut self, supervisor: &Supervisor) {
+        if supervisor.is_ready() {
+            self.systemd.reach(Phase::Ready);
+        }
+        // The exit of `main` may be just what makes the run ready.
+        if self.has_lost_main && !supervisor.is_settling() {
+            self.systemd.reach(Phase::Stopping);
+        }
     }
 
     fn name_the_awaited(&self, supervisor: &Supervisor, verb: &str, is_named: fn(Ready) -> bool) {
@@ -323,7 +334,7 @@ impl<'a, 'o> Job<'a, 'o> {
                 if blueprint.main == Some(who.domain)
                     && blueprint.plans[who.domain].instances == 1 =>
             {
-                self.systemd.reach(Phase::Stopping);
+                self.has_lost_main = true
             }
             _ => {}
         }

@@ -8,6 +8,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
 use super::routing::{ENDING, Effect, Route};
+use crate::children::reap_orphans;
 use crate::decision::Who;
 use crate::error::Error;
 use crate::plan::{Blueprint, Plan};
@@ -54,6 +55,9 @@ impl Forwarder {
         let inherited = difc_sandbox::sys::signals::inherited();
         let mut set = SigSet::all();
         OWN.into_iter().for_each(|signal| set.remove(signal));
+        if is_init() {
+            set.add(Signal::SIGCHLD);
+        }
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         // With SIGXFSZ blocked, a write past the limit on file sizes fails, as on a full disk.
         let fd = (set | Signal::SIGXFSZ)
@@ -76,6 +80,9 @@ impl Forwarder {
     pub(super) fn launched(&mut self) -> Result<(), Error> {
         self.sentinel =
             Some(PgrpSentinel::start().map_err(|errno| Error::cannot("start a process", errno))?);
+        if is_init() {
+            reap_orphans();
+        }
         Ok(())
     }
 
@@ -93,6 +100,10 @@ impl Forwarder {
                 info.ssi_signo.cast_signed(),
                 Pid::from_raw(info.ssi_pid.cast_signed()),
             );
+            if signal == libc::SIGCHLD {
+                reap_orphans();
+                continue;
+            }
             self.interrupted |= signal == libc::SIGINT && info.ssi_code == libc::SI_KERNEL;
             let route = Route::new(signal, plans);
             self.ended_by = route.asks_for_the_end().then_some(signal).or(self.ended_by);
@@ -228,6 +239,11 @@ impl Forwarder {
             suffer(Signal::SIGINT);
         }
     }
+}
+
+/// Whether orphans become our children, as those of `kubectl exec` do.
+fn is_init() -> bool {
+    std::process::id() == 1
 }
 
 /// Whether a domain that came after this one still runs.

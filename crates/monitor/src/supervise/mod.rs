@@ -235,6 +235,11 @@ impl Supervisor {
         self.order.is_ready()
     }
 
+    /// Whether a domain with `ready = "exit"` has exited, and is about to be ready.
+    pub(crate) fn is_settling(&self) -> bool {
+        self.order.is_settling()
+    }
+
     /// Whether every process is gone for good, and all that they wrote has been delivered.
     pub(crate) fn is_finished(&self) -> bool {
         self.is_deserted() && self.workers.is_idle() && self.events.is_empty()
@@ -299,6 +304,10 @@ impl Supervisor {
                 Token::Owner => self.events.push(Event::Readable),
             }
             self.take_findings();
+        }
+        // The run may end before the next tick.
+        if self.is_deserted() && self.is_settling() {
+            self.start_late();
         }
         Ok(std::mem::take(&mut self.events))
     }

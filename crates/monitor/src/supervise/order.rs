@@ -60,6 +60,11 @@ impl StartOrder {
         self.waiting.is_empty()
     }
 
+    /// Whether an instance has exited well, and is about to count as ready.
+    pub(super) fn is_settling(&self) -> bool {
+        !self.settling.is_empty()
+    }
+
     /// Whether a domain has still to be started.
     pub(super) fn is_waiting(&self, domain: usize) -> bool {
         self.waiting.contains(&domain)
