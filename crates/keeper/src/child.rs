@@ -44,6 +44,8 @@ pub struct Image<'a> {
     pub cwd: RawFd,
     pub descriptors: &'a [Descriptor],
     pub ruleset: RawFd,
+    /// Whether that is meant to keep its signals inside the instance.
+    pub is_scoped: bool,
     /// The entries of its own folder in /proc that it may read. They exist only once the process does.
     pub own_proc: &'static [&'static CStr],
     pub filter: &'a [Cell<libc::sock_filter>],
@@ -215,7 +217,8 @@ impl Image<'_> {
         let outsider = self
             .view
             .map_or_else(|| unsafe { call!(getppid) }, |_| Ok(1))?;
-        landlock::restrict(ruleset, outsider)
+        landlock::restrict(ruleset)?;
+        Ok(!self.is_scoped || landlock::is_out_of_scope(outsider))
     }
 
     fn arrange_descriptors(&self) -> Result<()> {

@@ -7,14 +7,16 @@ pub const READ_FILE: u64 = 1 << 2;
 pub const READ_DIR: u64 = 1 << 3;
 const RULE_PATH_BENEATH: u32 = 1;
 
-/// Confines the calling thread, and says whether that keeps its signals from `outsider`, a process
-/// of the same user. Some kernels report an ABI that has this scope, and lack it.
-pub fn restrict(ruleset: RawFd, outsider: i32) -> Result<bool> {
-    // SAFETY: both take only numbers, and signal 0 is only a question.
-    unsafe {
-        call!(landlock_restrict_self, ruleset, 0)?;
-        Ok(call!(kill, outsider, 0) == Err(crate::Errno::EPERM))
-    }
+/// Confines the calling thread.
+pub fn restrict(ruleset: RawFd) -> Result<()> {
+    // SAFETY: takes only numbers.
+    unsafe { call!(landlock_restrict_self, ruleset, 0) }.map(drop)
+}
+
+/// Whether the caller's signals are kept from `outsider`, a process of the same user.
+pub fn is_out_of_scope(outsider: i32) -> bool {
+    // SAFETY: takes only numbers, and signal 0 is only a question.
+    unsafe { call!(kill, outsider, 0) == Err(crate::Errno::EPERM) }
 }
 
 pub fn allow_beneath(ruleset: RawFd, place: RawFd, rights: u64) -> Result<()> {

@@ -55,7 +55,7 @@ pub enum Op {
     Attach {
         path: Text,
     },
-    /// Attaches it in place of the mount on `name` in `folder`, with no moment at which neither is there.
+    /// Attaches it in place of the mount on `name` in `folder`. Before Linux 6.5, neither is there for a moment.
     Replace {
         folder: Text,
         name: Text,
@@ -78,6 +78,12 @@ pub enum Op {
         path: Text,
         flags: i32,
         slot: Slot,
+    },
+    /// Binds a socket of the host's under a Landlock ruleset, which then stays in force.
+    Bind {
+        socket: RawFd,
+        address: Text,
+        ruleset: RawFd,
     },
     Enter(Text),
     /// Makes the working folder the root, and lets go of the old one.
@@ -167,20 +173,19 @@ impl Script<'_> {
                     *clone = Some(clone_mounts(self.string(path)?, identity, attributes)?);
                     Ok(0)
                 }
-                Op::Attach { path } => attach(clone.take(), &locate(HERE, self.string(path)?)?, 0),
+                Op::Attach { path } => {
+                    attach(clone.take().as_ref(), &locate(HERE, self.string(path)?)?, 0)
+                }
                 Op::Replace { folder, name } => {
                     let (folder, name) = (locate(HERE, self.string(folder)?)?, self.string(name)?);
-                    attach(
-                        clone.take(),
-                        &locate(folder.0, name)?,
-                        libc::MOVE_MOUNT_BENEATH,
-                    )?;
+                    let put = |flags| attach(clone.as_ref(), &locate(folder.0, name)?, flags);
+                    let how = libc::MNT_DETACH | libc::UMOUNT_NOFOLLOW;
+                    let remove = || call!(umount2, name.as_ptr(), how);
                     call!(fchdir, folder.0)?;
-                    call!(
-                        umount2,
-                        name.as_ptr(),
-                        libc::MNT_DETACH | libc::UMOUNT_NOFOLLOW
-                    )
+                    match put(libc::MOVE_MOUNT_BENEATH) {
+                        Err(Errno::EINVAL) => remove().and_then(|_| put(0)),
+                        beneath => beneath.and_then(|_| remove()),
+                    }
                 }
                 Op::Allow { path, rights } => {
                     landlock::allow_beneath(ruleset, locate(HERE, self.string(path)?)?.0, rights)
@@ -195,6 +200,15 @@ impl Script<'_> {
                 } => self.keep(slot, socket(family, kind, port)?),
                 Op::Open { path, flags, slot } => {
                     self.keep(slot, raw::open(HERE, self.string(path)?, flags)?)
+                }
+                Op::Bind {
+                    socket,
+                    address,
+                    ruleset,
+                } => {
+                    let address = self.bytes(address)?;
+                    landlock::restrict(ruleset)?;
+                    call!(bind, socket, address.as_ptr(), address.len())
                 }
                 Op::Enter(path) => call!(fchdir, locate(HERE, self.string(path)?)?.0),
                 Op::Pivot => {
@@ -259,7 +273,7 @@ fn clone_mounts(path: &CStr, identity: Option<(u64, u64)>, attributes: u64) -> R
     }
 }
 
-fn attach(tree: Option<Fd>, place: &Fd, flags: u32) -> Result<i32> {
+fn attach(tree: Option<&Fd>, place: &Fd, flags: u32) -> Result<i32> {
     let (tree, by_handles) = (
         tree.ok_or(Errno::EINVAL)?,
         libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH,

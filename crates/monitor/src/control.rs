@@ -1,6 +1,6 @@
 //! The socket by which a named run is operated: one line of JSON each way.
 //!
-//! Its name is abstract. So it goes with its process, and Landlock keeps every domain from it, whatever files that is granted.
+//! Its name is abstract. So it goes with its process, and no domain can connect to such a name outside itself, whatever files that is granted.
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read, Write};

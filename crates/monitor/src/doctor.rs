@@ -41,23 +41,26 @@ pub fn examine_kernel() -> Vec<KernelFeature> {
     let filter = |listener: bool| {
         notify::try_filter(&Filter::default().compile([0; 2], listener), listener).map_err(reason)
     };
-    let abi = landlock_abi().and_then(|abi| match landlock::scopes_signals() {
-        Ok(true) => Ok(abi),
-        _ => Err(Error::new(
-            ErrorKind::Unsupported,
-            format!("ABI {abi} is reported, but signals are not kept inside a domain"),
-        )
-        .help("difc needs the scope for signals that came with Linux 6.12")),
+    let kernel = Kernel::with_abi(landlock_abi().unwrap_or(0));
+    let abi = landlock_abi().and_then(|abi| {
+        let (is_enforced, fault) = match kernel.has_scopes {
+            true => (
+                landlock::scopes_signals(),
+                "signals are not kept inside a domain",
+            ),
+            false => (landlock::denies_files(), "no file is denied"),
+        };
+        let problem = format!("ABI {abi} is reported, but {fault}");
+        let help = "this kernel does not enforce what it accepts";
+        (is_enforced == Ok(true))
+            .then_some(abi)
+            .ok_or_else(|| Error::new(ErrorKind::Unsupported, problem).help(help))
     });
-    let kernel = Kernel {
-        landlock_abi: abi.as_ref().map_or(0, |abi| *abi),
-    };
-    let pidfd = process::open_thread(unistd::gettid()).map_err(reason);
+    let pidfd = process::open(unistd::getpid()).map_err(reason);
     vec![
         required(
             "Landlock",
-            abi.map(|abi| format!("ABI {abi}: files, TCP ports, signals"))
-                .map_err(explain),
+            abi.map(|abi| format!("ABI {abi}: files")).map_err(explain),
         ),
         required(
             "seccomp",
@@ -83,7 +86,7 @@ pub fn examine_kernel() -> Vec<KernelFeature> {
             "seccomp listener",
             filter(true).is_ok(),
             "`listen`, grants by address, tracing, and calls that the monitor performs",
-            "taken by whatever confines difc: `listen`, grants by address and tracing are refused, and chmod, chown and touch fail",
+            "taken by whatever confines difc: `listen`, grants by address and tracing are refused, and chmod, chown, touch and the stand-ins' calls fail",
         ),
         optional(
             "guest memory",
@@ -108,6 +111,30 @@ pub fn examine_kernel() -> Vec<KernelFeature> {
             notify::restarts_calls(),
             "no signal interrupts a call that the monitor performs",
             "needs Linux 7.4: a signal can give EINTR to a call that the monitor performs",
+        ),
+        optional(
+            "truncation rules",
+            kernel.limits_truncation,
+            "Landlock judges `truncate`",
+            "needs Landlock ABI 3. Stand-in: the monitor performs `truncate`, and O_TRUNC needs a file opened for writing",
+        ),
+        optional(
+            "TCP rules",
+            kernel.limits_tcp,
+            "Landlock judges bare ports",
+            "needs Landlock ABI 4. Stand-in: the monitor performs every `bind` and `connect`, which is slower and can give EINTR",
+        ),
+        optional(
+            "device rules",
+            kernel.limits_device_ioctls,
+            "Landlock keeps ioctls from devices in read grants",
+            "needs Landlock ABI 5. Stand-in: the filter's list of ioctls, and under a read grant on /dev the monitor sets terminals",
+        ),
+        optional(
+            "signal scope",
+            kernel.has_scopes,
+            "Landlock keeps signals inside a domain",
+            "needs Landlock ABI 6. Stand-in: without a view the monitor judges every signal, which is slower and can give EINTR",
         ),
         optional(
             "Unix socket rules",

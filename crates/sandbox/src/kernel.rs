@@ -4,33 +4,76 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 
 use nix::errno::Errno;
-use nix::unistd::{self, Pid};
+use nix::unistd::Pid;
 
 use crate::error::{Error, ErrorKind, reason};
-use crate::sys::{landlock, process};
+use crate::sys::landlock::{self, Handled, IOCTL_DEV, SCOPES, TCP, TRUNCATE};
+use crate::sys::process;
 
-/// The first version of Landlock that keeps signals inside a domain. It came with Linux 6.12.
-const REQUIRED_ABI: i32 = 6;
+/// The first version of Landlock under which a file can move between folders. It came with Linux 5.19.
+const REQUIRED_ABI: i32 = 2;
 
 /// The erratum by which a folder that is moved out of the source of a bind mount, while it is open
 /// through that mount, gives more rights than either place has.
 pub const DISCONNECTED_FOLDERS: u32 = 3;
 
-/// A kernel that has what difc requires.
+/// What this kernel's Landlock can limit. Where it cannot, seccomp and the monitor stand in.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel {
     pub landlock_abi: i32,
+    pub limits_truncation: bool,
+    pub limits_tcp: bool,
+    pub limits_device_ioctls: bool,
+    /// Signals, and abstract Unix sockets.
+    pub has_scopes: bool,
 }
 
 impl Kernel {
+    /// A kernel that has what difc requires.
     pub fn probe() -> Result<Self, Error> {
-        let landlock_abi = landlock_abi()?;
+        let this = Self::with_abi(landlock_abi()?);
         own_proc()?;
-        Ok(Self { landlock_abi })
+        // With scopes, each launch finds this out by a signal that has to fail.
+        if !this.has_scopes && landlock::denies_files() != Ok(true) {
+            let problem = "this kernel reports Landlock, and does not enforce it";
+            return Err(Error::new(ErrorKind::Unsupported, problem));
+        }
+        Ok(this)
+    }
+
+    /// Tries each feature, since some kernels report an ABI and lack a part of it.
+    pub fn with_abi(landlock_abi: i32) -> Self {
+        let takes = |files: u64, network: u64, scopes: u64| {
+            landlock::create(&Handled {
+                files,
+                network,
+                scopes,
+            })
+            .is_ok()
+        };
+        let has_all = takes(TRUNCATE | IOCTL_DEV, TCP, SCOPES);
+        let has = |since: i32, files: u64, network: u64, scopes: u64| {
+            landlock_abi >= since && (has_all || takes(files, network, scopes))
+        };
+        Self {
+            landlock_abi,
+            limits_truncation: has(3, TRUNCATE, 0, 0),
+            limits_tcp: has(4, 0, TCP, 0),
+            limits_device_ioctls: has(5, IOCTL_DEV, 0, 0),
+            has_scopes: has(6, 0, 0, SCOPES),
+        }
+    }
+
+    /// The rights to files that a rule may name.
+    pub(crate) fn file_rights(self) -> u64 {
+        let right = |is_known: bool, right: u64| if is_known { right } else { 0 };
+        (TRUNCATE - 1)
+            | right(self.limits_truncation, TRUNCATE)
+            | right(self.limits_device_ioctls, IOCTL_DEV)
     }
 
     pub fn limits_unix_sockets(self) -> bool {
-        self.landlock_abi >= 9
+        self.landlock_abi >= 9 && self.has_scopes
     }
 
     pub fn limits_udp(self) -> bool {
@@ -43,9 +86,9 @@ pub fn landlock_abi() -> Result<i32, Error> {
         Ok(abi @ REQUIRED_ABI..) => return Ok(abi),
         Ok(abi) => (
             format!(
-                "this kernel's Landlock has ABI {abi}, which cannot keep signals inside a domain"
+                "this kernel's Landlock has ABI {abi}, under which no file can move between folders"
             ),
-            "difc needs Landlock ABI 6, which came with Linux 6.12",
+            "difc needs Landlock ABI 2, as in Linux 6.1",
         ),
         Err(Errno::EOPNOTSUPP) => (
             "Landlock is turned off in this kernel".to_owned(),
@@ -53,7 +96,7 @@ pub fn landlock_abi() -> Result<i32, Error> {
         ),
         Err(errno) => (
             format!("Landlock is not available: {}", reason(errno)),
-            "difc needs Linux 6.12 or later with Landlock; in a container, the seccomp profile \
+            "difc needs Linux 6.1 or later with Landlock; in a container, the seccomp profile \
              has to allow the three landlock_* system calls",
         ),
     };
@@ -80,8 +123,5 @@ pub fn can_inspect_guests() -> bool {
 
 pub fn can_borrow_descriptors() -> bool {
     let copy = |own: std::os::fd::OwnedFd| process::copy_descriptor(own.as_fd(), own.as_raw_fd());
-    can_inspect_guests()
-        && process::open_thread(unistd::gettid())
-            .and_then(copy)
-            .is_ok()
+    can_inspect_guests() && process::open(Pid::this()).and_then(copy).is_ok()
 }

@@ -27,6 +27,17 @@ pub fn is_pending(pid: Pid, signal: i32) -> bool {
         .is_some_and(|set| set >> (signal - 1) & 1 == 1)
 }
 
+/// The process that a thread belongs to.
+pub(crate) fn process_of(thread: Pid) -> Option<Pid> {
+    status(thread, "Tgid")?.parse().ok().map(Pid::from_raw)
+}
+
+/// The processes in /proc, or the threads in a `task` folder.
+pub(crate) fn ids_in(folder: &str) -> impl Iterator<Item = Pid> + use<> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
+}
+
 pub fn parent(pid: Pid) -> Option<Pid> {
     parent_in("/proc", pid)
 }

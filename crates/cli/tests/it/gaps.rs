@@ -2,6 +2,7 @@
 
 mod kernels;
 mod monitor;
+mod stand_ins;
 super::without_a_view! { mod collusion; mod filter; pub mod probe; mod threat_model; }
 mod watching;
 

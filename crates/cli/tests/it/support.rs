@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use crate::views::{by_mode, for_mode, in_view};
 
 const NOBODY: u32 = 65534;
+pub const ABI_CAP: &str = "DIFC_MAX_LANDLOCK_ABI";
 pub const PATH: &str = "/usr/bin:/bin:/usr/local/bin:/usr/local/go/bin";
 
 /// Stands for difc, and adds `--private` to a run that has no policy.
@@ -39,7 +40,8 @@ pub fn is_root() -> bool {
 pub fn landlock_abi() -> u32 {
     let out = Bench::new(None)
         .sh("python3 -c 'import ctypes; print(ctypes.CDLL(None).syscall(444, 0, 0, 1))'");
-    out.stdout.trim().parse().unwrap()
+    let abi = out.stdout.trim().parse().unwrap();
+    std::env::var(ABI_CAP).map_or(abi, |cap| cap.parse::<u32>().unwrap().min(abi))
 }
 
 /// Commands run in `work`. `outside` holds a file `secret`, and `tmp` is TMPDIR.
@@ -163,6 +165,7 @@ impl Bench {
         command
             .current_dir(self.path(""))
             .env_clear()
+            .envs(std::env::var_os(ABI_CAP).map(|cap| (ABI_CAP, cap)))
             .env("PATH", format!("{}:{PATH}", self.path("../bin").display()))
             .env("HOME", self.path("../tmp"))
             .env("TMPDIR", self.path("../tmp"))

@@ -24,12 +24,19 @@ pub fn create(name: &str, len: usize) -> io::Result<File> {
     create_sealed(name, len, SealFlag::F_SEAL_SEAL)
 }
 
+/// Creates a memfd that takes seals. `exec` is `MFD_EXEC` or `MFD_NOEXEC_SEAL`, which Linux 6.1 does without.
+pub fn create_empty(name: &str, exec: u32) -> io::Result<File> {
+    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+    let memory = match memfd_create(name, flags | MFdFlags::from_bits_retain(exec)) {
+        Err(nix::Error::EINVAL) => memfd_create(name, flags),
+        created => created,
+    };
+    Ok(memory?.into())
+}
+
 /// Creates memory with its size sealed, and with `more` seals.
 pub(super) fn create_sealed(name: &str, len: usize, more: SealFlag) -> io::Result<File> {
-    let flags = MFdFlags::MFD_CLOEXEC
-        | MFdFlags::MFD_ALLOW_SEALING
-        | MFdFlags::from_bits_retain(libc::MFD_NOEXEC_SEAL);
-    let file = File::from(memfd_create(name, flags)?);
+    let file = create_empty(name, libc::MFD_NOEXEC_SEAL)?;
     file.set_len(len as u64)?;
     fchmod(&file, Mode::S_IRUSR)?;
     let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | more;

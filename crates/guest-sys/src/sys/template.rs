@@ -106,14 +106,20 @@ impl Layer {
         let (handled, rule) = ([REFER, 0, SCOPES], Rule(REFER, root.as_raw_fd()));
         // SAFETY: both structures have the kernel's layout, and the first call makes a descriptor.
         unsafe {
-            let size = size_of_val(&handled);
-            let fd = libc::syscall(
-                libc::SYS_landlock_create_ruleset,
-                &raw const handled,
-                size,
-                0,
-            );
-            let fd = RawFd::try_from(Errno::result(fd)?).map_err(io::Error::other)?;
+            let create = |size: usize| {
+                Errno::result(libc::syscall(
+                    libc::SYS_landlock_create_ruleset,
+                    &raw const handled,
+                    size,
+                    0,
+                ))
+            };
+            let fd = match create(size_of_val(&handled)) {
+                // On a kernel with no scopes, the monitor keeps a copy's signals from its template.
+                Err(Errno::E2BIG | Errno::EINVAL) => create(size_of_val(&REFER)),
+                created => created,
+            };
+            let fd = RawFd::try_from(fd?).map_err(io::Error::other)?;
             let layer = Self(OwnedFd::from_raw_fd(fd));
             let rule = &raw const rule;
             Errno::result(libc::syscall(

@@ -9,8 +9,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use difc_core::run::quota;
+use difc_guest_sys::sys::memory::create_empty;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, fchmod};
 use sha2::{Digest, Sha256};
 
@@ -62,9 +62,7 @@ impl Sealed {
             return Err(io::Error::other("it is larger than 512 MiB"));
         }
         let original = File::open(own_link(program.as_fd()))?;
-        let executable = MFdFlags::from_bits_retain(libc::MFD_EXEC);
-        let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING | executable;
-        let mut memory = File::from(memfd_create("difc-program", flags)?);
+        let mut memory = create_empty("difc-program", libc::MFD_EXEC)?;
         // It may have grown since its size was counted.
         io::copy(&mut original.take(program.size()), &mut memory)?;
         fchmod(&memory, Mode::S_IRUSR | Mode::S_IXUSR)?;

@@ -89,13 +89,12 @@ impl Program {
             .stdin(input)
             .stdout(Stdio::null());
         let OwnChild(child) = &mut OwnChild::spawn(&mut command)?;
-        let ended =
-            process::open_thread(Pid::from_raw(child.id().cast_signed())).and_then(|pidfd| {
-                poll(
-                    &mut [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)],
-                    PATIENCE_MILLIS,
-                )
-            });
+        let ended = process::open(Pid::from_raw(child.id().cast_signed())).and_then(|pidfd| {
+            poll(
+                &mut [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)],
+                PATIENCE_MILLIS,
+            )
+        });
         if ended != Ok(1) {
             child.kill()?;
         }

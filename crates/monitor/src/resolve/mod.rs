@@ -379,9 +379,7 @@ pub(crate) fn resolved(place: &PathFd, named: &Path) -> Resolved {
 
 fn machine(system: &System) -> Machine {
     // Whether the kernel will do at all is for a launch to say.
-    let kernel = Kernel {
-        landlock_abi: difc_sandbox::sys::landlock::abi().unwrap_or(0),
-    };
+    let kernel = Kernel::with_abi(difc_sandbox::sys::landlock::abi().unwrap_or(0));
     let cores =
         || std::thread::available_parallelism().map_or(u64::MAX, |cores| cores.get() as u64);
     Machine {

@@ -62,6 +62,11 @@ pub const GENERAL: &[Sysno] = calls! {
     x86_64: creat getdents mkdir rmdir mknod link symlink rename unlink inotify_init fork vfork
 };
 
+/// Those that send a signal to a process of the caller's choice.
+pub const SIGNALLING: &[Sysno] = calls! {
+    kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal
+};
+
 /// Besides `clone`, these start a process.
 pub const FORKS: &[Sysno] = calls! { ; x86_64: fork vfork };
 
@@ -238,8 +243,8 @@ pub const IOCTL_INTERFACES: &[i32] = requests![
 
 pub const FIOASYNC: i32 = requests![libc::FIOASYNC][0];
 
-/// The ioctls that change a terminal. TIOCSTI and TIOCLINUX, which type into it, are never allowed.
-pub const IOCTL_TERMINAL: &[i32] = requests![
+/// The ioctls that change a terminal for all who hold it. TIOCSTI and TIOCLINUX, which type into it, are never allowed.
+pub const IOCTL_TERMINAL_MODES: &[i32] = requests![
     libc::TCSETS,
     libc::TCSETSW,
     libc::TCSETSF,
@@ -254,15 +259,19 @@ pub const IOCTL_TERMINAL: &[i32] = requests![
     libc::TCSBRK,
     libc::TCSBRKP,
     libc::TIOCSWINSZ,
+    libc::TIOCMSET,
+    libc::TIOCMBIS,
+    libc::TIOCMBIC,
+];
+
+/// Those for the caller's controlling terminal, and for the master side of a pseudo-terminal.
+pub const IOCTL_TERMINAL_OWN: &[i32] = requests![
     libc::TIOCSPGRP,
     libc::TIOCSCTTY,
     libc::TIOCNOTTY,
     libc::TIOCSPTLCK,
     libc::TIOCGPTPEER,
     libc::TIOCPKT,
-    libc::TIOCMSET,
-    libc::TIOCMBIS,
-    libc::TIOCMBIC,
 ];
 
 /// What a name in a policy's `syscalls` table stands for.

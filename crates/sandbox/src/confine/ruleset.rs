@@ -7,17 +7,20 @@ use difc_core::net::DNS_PORT;
 use nix::errno::Errno;
 
 use super::shadow::ShadowRuleset;
+use crate::files::PathFd;
 use crate::kernel::Kernel;
 use crate::net::Network;
-use crate::sys::landlock::{self, Handled, READ_DIR, READ_FILE, SCOPES};
+use crate::sys::landlock::{
+    self, BIND_TCP, CONNECT_TCP, Handled, IOCTL_DEV, READ_DIR, READ_FILE, REFER, SCOPES, TCP,
+    TRUNCATE,
+};
 
 const EXECUTE: u64 = 1 << 0;
 const WRITE_FILE: u64 = 1 << 1;
 const MAKE_CHAR: u64 = 1 << 6;
 const MAKE_FIFO: u64 = 1 << 10;
 const MAKE_BLOCK: u64 = 1 << 11;
-const TRUNCATE: u64 = 1 << 14;
-const IOCTL_DEV: u64 = 1 << 15;
+
 /// Handled and never granted, which leaves an instance only the sockets that it serves itself.
 const RESOLVE_UNIX: u64 = 1 << 16;
 
@@ -26,8 +29,6 @@ const FILE_SYSTEM: u64 = RESOLVE_UNIX - 1;
 /// The rights that a rule on anything but a folder may carry.
 const ON_A_FILE: u64 = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV;
 
-const BIND_TCP: u64 = 1 << 0;
-const CONNECT_TCP: u64 = 1 << 1;
 const BIND_UDP: u64 = 1 << 2;
 const SEND_UDP: u64 = 1 << 3;
 
@@ -68,6 +69,7 @@ impl Access {
 #[derive(Debug)]
 pub(crate) struct Ruleset {
     fd: OwnedFd,
+    kernel: Kernel,
     /// Kept only for an instance that is traced.
     shadow: Option<RefCell<ShadowRuleset>>,
 }
@@ -84,8 +86,8 @@ impl Ruleset {
         } else {
             0
         };
-        let tcp = if limits_tcp {
-            BIND_TCP | CONNECT_TCP
+        let tcp = if limits_tcp && kernel.limits_tcp {
+            TCP
         } else {
             0
         };
@@ -95,18 +97,25 @@ impl Ruleset {
             0
         };
         let handled = Handled {
-            files: FILE_SYSTEM | unix,
+            files: kernel.file_rights() | unix,
             network: tcp | udp,
-            scopes: SCOPES,
+            scopes: if kernel.has_scopes { SCOPES } else { 0 },
         };
         Ok(Self {
             fd: landlock::create(&handled)?,
+            kernel,
             shadow: traced.then(RefCell::default),
         })
     }
 
     /// For `learn`: the same record of file rules, with no rule on files or ports in force.
     pub(crate) fn lifted(self) -> nix::Result<Self> {
+        if !self.kernel.has_scopes {
+            // A ruleset has to handle something, and it still keeps the instance from tracing others.
+            let (fd, root) = (landlock::for_files(REFER)?, PathFd::open("/".as_ref())?);
+            landlock::allow_beneath(fd.as_raw_fd(), root.as_fd().as_raw_fd(), REFER)?;
+            return Ok(Self { fd, ..self });
+        }
         let handled = Handled {
             files: 0,
             network: 0,
@@ -132,7 +141,10 @@ impl Ruleset {
         if let Some(shadow) = &self.shadow {
             shadow.borrow_mut().note(object, rights);
         }
+        let rights = rights & self.kernel.file_rights();
         match landlock::allow_beneath(self.fd.as_raw_fd(), object.as_raw_fd(), rights) {
+            // No right is left.
+            Err(Errno::ENOMSG) => Ok(()),
             // Pipes, sockets and memfds are on no mounted file system, and need no rule.
             Err(Errno::EBADFD) => Ok(()),
             result => result,
@@ -147,6 +159,9 @@ impl Ruleset {
         udp: bool,
         is_watched: bool,
     ) -> nix::Result<()> {
+        if !self.kernel.limits_tcp {
+            return Ok(());
+        }
         let allow =
             |port: u16, rights: u64| landlock::allow_port(self.fd.as_raw_fd(), port, rights);
         let dns = network.name_servers.then_some(&DNS_PORT);

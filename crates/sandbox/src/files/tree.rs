@@ -50,6 +50,13 @@ impl FileTree {
         }
     }
 
+    pub(crate) fn may_hold_devices(&self) -> bool {
+        let root = &self.root.real;
+        self.root.kind() == libc::S_IFCHR
+            || Path::new("/dev").starts_with(root)
+            || root.starts_with("/dev") && !root.starts_with("/dev/shm")
+    }
+
     /// The real paths of what is left out and exists now, with every other name that those files have in the tree.
     pub(crate) fn present_holes(&self) -> Vec<(PathBuf, Metadata)> {
         let mut found =

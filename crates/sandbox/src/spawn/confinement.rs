@@ -5,11 +5,11 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 
 use difc_core::labels::Direction;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::sys::stat::fstat;
+use nix::sys::stat::{fstat, makedev};
 
 use super::holdings::Holdings;
 use super::launch::Launch;
-use crate::confine::filter::{Filter, InView};
+use crate::confine::filter::{Filter, InView, StandIns};
 use crate::confine::ruleset::{Access, Ruleset};
 use crate::files::{FileTree, Piece};
 use crate::kernel::{self, Kernel};
@@ -104,6 +104,50 @@ pub(super) fn filter(
     launch: &Launch<'_>,
     holdings: Option<&Holdings>,
 ) -> Filter {
+    let mut filter = with_holdings(sandbox, launch, holdings);
+    filter.stand_ins = stand_ins(sandbox, launch, &filter, holdings);
+    filter
+}
+
+fn stand_ins(
+    sandbox: &Sandbox,
+    launch: &Launch<'_>,
+    filter: &Filter,
+    holdings: Option<&Holdings>,
+) -> StandIns {
+    let (kernel, is_confined) = (launch.kernel, sandbox.watch != Watch::Learning);
+    let own_terminals = || {
+        let (_, descriptors) = launch.program_and_descriptors();
+        let held = descriptors.into_iter().filter(|(_, fd)| fd.is_terminal());
+        let controlling = sandbox.filter.terminal_control.then(|| makedev(5, 0));
+        Vec::from_iter(
+            held.flat_map(|(_, fd)| fstat(fd))
+                .map(|file| file.st_rdev)
+                .chain(controlling),
+        )
+    };
+    let may_hold_terminals = |trees: &[FileTree]| trees.iter().any(FileTree::may_hold_devices);
+    let sets_terminals = filter.terminal_control && may_hold_terminals(&sandbox.readable);
+    StandIns {
+        truncation: !kernel.limits_truncation && is_confined,
+        ports: lacks_port_rules(sandbox, launch)
+            && holdings.is_none_or(|holdings| holdings.sockets || sandbox.network.has_tcp()),
+        terminals: (!kernel.limits_device_ioctls && is_confined && sets_terminals)
+            .then(own_terminals),
+        signals: !kernel.has_scopes,
+        terminal_signals: !kernel.has_scopes
+            && (sandbox.network.has_unix()
+                || may_hold_terminals(&sandbox.readable)
+                || may_hold_terminals(&sandbox.writable)
+                || own_terminals().len() > usize::from(sandbox.filter.terminal_control)),
+    }
+}
+
+fn lacks_port_rules(sandbox: &Sandbox, launch: &Launch<'_>) -> bool {
+    !launch.kernel.limits_tcp && sandbox.watch != Watch::Learning
+}
+
+fn with_holdings(sandbox: &Sandbox, launch: &Launch<'_>, holdings: Option<&Holdings>) -> Filter {
     let plain = without_view(sandbox, launch);
     let (Some(view), Some(holdings), network) = (plain.view, holdings, &sandbox.network) else {
         return plain;
@@ -137,7 +181,8 @@ fn without_view(sandbox: &Sandbox, launch: &Launch<'_>) -> Filter {
     let traced = sandbox.watch >= Watch::Denials;
     // A socket that can neither connect nor listen is harmless, and shows where it was meant to go.
     let tcp = network.has_tcp() || traced && !sandbox.filter.compute;
-    let by_address = network.is_by_address() || tcp && sandbox.watch >= Watch::Network;
+    let by_address = network.is_by_address()
+        || tcp && (sandbox.watch >= Watch::Network || lacks_port_rules(sandbox, launch));
     let monitor_makes_sockets =
         (by_address || network.listen.has_tcp()) && !kernel::can_borrow_descriptors();
     let connect = &network.connect;
@@ -155,6 +200,7 @@ fn without_view(sandbox: &Sandbox, launch: &Launch<'_>) -> Filter {
             && connect.sockets.is_empty()
             && (launch.kernel.limits_unix_sockets() || !network.has_unix())
             && !monitor_makes_sockets
+            && launch.kernel.limits_tcp
             && sandbox.watch == Watch::Needed,
         shares_terminal: launch.placement == Placement::Shared
             && find_terminal() != Err(nix::Error::ENXIO),

@@ -47,10 +47,6 @@ impl Holdings {
     ) -> nix::Result<Self> {
         let (domain, spec) = (sandbox.domain(), sandbox.bindings().spec());
         let is_sent_anything = has_unix_grant(domain);
-        let has_devices = |root: &Path| {
-            Path::new("/dev").starts_with(root)
-                || root.starts_with("/dev") && !root.starts_with("/dev/shm")
-        };
         let mut this = Self {
             files: is_sent_anything
                 || control.is_some()
@@ -58,7 +54,7 @@ impl Holdings {
                 || sandbox
                     .writable
                     .iter()
-                    .any(|tree| tree.root.is_folder() && has_devices(&tree.root.real)),
+                    .any(|tree| tree.root.is_folder() && tree.may_hold_devices()),
             // A peer with a view has only folders in which it sees no more than it could pass on anyway.
             folders: is_sent_anything
                 && spec

@@ -204,6 +204,7 @@ impl Sandbox {
         network.listen.has_tcp()
             || self.filter.notifies
             || filter.by_address
+            || filter.checkpoint && filter.stand_ins.signals
             || self.watch >= Watch::Denials
     }
 
@@ -265,7 +266,8 @@ impl Sandbox {
             view,
             own_loopback: filter.view.is_some_and(|view| view.own_loopback),
             ports: Default::default(),
-            landlock_sees_connect: filter.unix || !filter.unix_grants,
+            landlock_sees_connect: (filter.unix || !filter.unix_grants) && !filter.stand_ins.ports,
+            stand_ins: filter.stand_ins.clone(),
             sockets: Default::default(),
             tracer: shadow
                 .map(|shadow| Tracer::new(filter, shadow, self.own_proc.then(|| keeper.first()))),
@@ -379,6 +381,7 @@ impl Sandbox {
                 .as_raw_fd(),
             descriptors: &Vec::from_iter(descriptors.iter().map(descriptor)),
             ruleset: ruleset.as_fd().as_raw_fd(),
+            is_scoped: launch.kernel.has_scopes,
             own_proc: if self.own_proc && is_confined {
                 &OWN_PROC
             } else {
@@ -396,7 +399,7 @@ impl Sandbox {
         };
         let (scratch, rights) = (
             scratch.map(c_string).transpose()?,
-            is_confined.then(|| Access::Write.rights()),
+            is_confined.then(|| Access::Write.rights() & launch.kernel.file_rights()),
         );
         let started = Keeper::spawn(image, scratch, rights, launch.foreground, &mut host.keepers)?;
         Ok((started, ruleset.into_shadow()))

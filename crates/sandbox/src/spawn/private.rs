@@ -97,6 +97,7 @@ pub(super) fn prepare(
             .rights(),
         });
     }
+    script.limit_rights(launch.kernel.file_rights());
     let reopened = holdings.reopened.iter().map(|&(number, path, flags)| {
         let path = script.text(path);
         (

@@ -1,9 +1,15 @@
 //! The Landlock system calls.
 
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 pub use difc_keeper::landlock::{READ_DIR, READ_FILE};
 
+pub const REFER: u64 = 1 << 13;
+pub const TRUNCATE: u64 = 1 << 14;
+pub const IOCTL_DEV: u64 = 1 << 15;
+pub const BIND_TCP: u64 = 1 << 0;
+pub const CONNECT_TCP: u64 = 1 << 1;
+pub const TCP: u64 = BIND_TCP | CONNECT_TCP;
 /// Abstract Unix sockets and signals.
 pub const SCOPES: u64 = 0b11;
 
@@ -22,6 +28,7 @@ pub struct Handled {
 }
 
 /// The kernel's version, or a lower one in DIFC_MAX_LANDLOCK_ABI, with which difc does as on an older kernel.
+/// That only takes features away: their stand-ins confine as much.
 pub fn abi() -> nix::Result<i32> {
     let most = std::env::var("DIFC_MAX_LANDLOCK_ABI")
         .ok()
@@ -49,25 +56,36 @@ pub fn scopes_signals() -> nix::Result<bool> {
         })?,
         outsider.pid(),
     );
-    let attempt = || {
-        nix::sys::prctl::set_no_new_privs()?;
-        difc_keeper::landlock::restrict(ruleset.as_raw_fd(), pid.as_raw()).map_err(super::errno)
-    };
+    let attempt = || enter(&ruleset).map(|()| difc_keeper::landlock::is_out_of_scope(pid.as_raw()));
     std::thread::scope(|scope| scope.spawn(attempt).join()).unwrap_or(Ok(false))
 }
 
-/// Keeps the calling thread from making a socket file anywhere but beneath `folder`.
-pub fn make_sockets_only_in(folder: std::os::fd::BorrowedFd<'_>) -> nix::Result<()> {
+/// Whether a ruleset with no rule keeps a folder from being listed, which is tried on a thread that then ends.
+pub fn denies_files() -> nix::Result<bool> {
+    let list = || std::fs::File::open("/").is_ok();
+    let attempt = || enter(&for_files(READ_DIR)?).map(|()| !list());
+    std::thread::scope(|scope| scope.spawn(attempt).join()).unwrap_or(Ok(false))
+}
+
+/// A ruleset under which a socket file can be made nowhere but beneath `folder`.
+pub fn sockets_only_in(folder: BorrowedFd<'_>) -> nix::Result<OwnedFd> {
     const MAKE_SOCK: u64 = 1 << 9;
-    let ruleset = create(&Handled {
-        files: MAKE_SOCK,
+    let ruleset = for_files(MAKE_SOCK)?;
+    allow_beneath(ruleset.as_raw_fd(), folder.as_raw_fd(), MAKE_SOCK).map(|()| ruleset)
+}
+
+pub fn for_files(files: u64) -> nix::Result<OwnedFd> {
+    create(&Handled {
+        files,
         network: 0,
         scopes: 0,
-    })?;
-    allow_beneath(ruleset.as_raw_fd(), folder.as_raw_fd(), MAKE_SOCK)?;
+    })
+}
+
+/// Confines the calling thread.
+pub fn enter(ruleset: &OwnedFd) -> nix::Result<()> {
     nix::sys::prctl::set_no_new_privs()?;
-    // SAFETY: takes only numbers.
-    unsafe { call!(landlock_restrict_self, ruleset.as_raw_fd(), 0) }.map(drop)
+    difc_keeper::landlock::restrict(ruleset.as_raw_fd()).map_err(super::errno)
 }
 
 pub fn create(handled: &Handled) -> nix::Result<OwnedFd> {

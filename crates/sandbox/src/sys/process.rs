@@ -16,10 +16,77 @@ pub(crate) fn signal(pidfd: BorrowedFd<'_>, signal: i32) -> nix::Result<()> {
     unsafe { call!(pidfd_send_signal, pidfd.as_raw_fd(), signal, 0, 0) }.map(drop)
 }
 
-/// A pidfd of one thread.
-pub fn open_thread(thread: Pid) -> nix::Result<OwnedFd> {
-    let thread = rustix::process::Pid::from_raw(thread.as_raw()).ok_or(Errno::EINVAL)?;
-    pidfd_open(thread, PidfdFlags::from_bits_retain(libc::PIDFD_THREAD)).map_err(from_rustix)
+/// Sends a signal that comes with this `siginfo_t`, to a process or to one thread of the process with this id.
+pub(crate) fn signal_with(
+    pidfd: BorrowedFd<'_>,
+    thread: Option<(Pid, Pid)>,
+    signal: i32,
+    info: &[i32; 32],
+) -> nix::Result<()> {
+    let info = info.as_ptr();
+    // SAFETY: `info` has the size of a `siginfo_t`.
+    unsafe {
+        match thread {
+            Some((process, thread)) => call!(
+                rt_tgsigqueueinfo,
+                process.as_raw(),
+                thread.as_raw(),
+                signal,
+                info
+            ),
+            None => call!(pidfd_send_signal, pidfd.as_raw_fd(), signal, info, 0),
+        }
+    }
+    .map(drop)
+}
+
+/// A pidfd of a process.
+pub fn open(process: Pid) -> nix::Result<OwnedFd> {
+    open_with(process, 0)
+}
+
+/// A pidfd of one thread. EINVAL means a kernel before Linux 6.9.
+pub(crate) fn open_thread(thread: Pid) -> nix::Result<OwnedFd> {
+    open_with(thread, libc::PIDFD_THREAD)
+}
+
+fn open_with(id: Pid, flags: u32) -> nix::Result<OwnedFd> {
+    let id = rustix::process::Pid::from_raw(id.as_raw()).ok_or(Errno::EINVAL)?;
+    pidfd_open(id, PidfdFlags::from_bits_retain(flags)).map_err(from_rustix)
+}
+
+/// Makes one of the [requests that set a terminal](crate::confine::calls::IOCTL_TERMINAL_MODES), whose
+/// argument is `number` unless it is `data`.
+pub(crate) fn set_terminal(
+    terminal: BorrowedFd<'_>,
+    request: i32,
+    number: i32,
+    data: Option<&[u8; 64]>,
+) -> nix::Result<i32> {
+    let fd = terminal.as_raw_fd();
+    // SAFETY: these requests only read their argument, and none has more than 64 bytes.
+    unsafe {
+        match data {
+            Some(data) => call!(ioctl, fd, request, data.as_ptr()),
+            None => call!(ioctl, fd, request, number),
+        }
+    }
+}
+
+/// The size beyond which a process may not grow a file.
+pub(crate) fn file_size_limit(process: Pid) -> nix::Result<u64> {
+    let mut limit = [0_u64; 2];
+    // SAFETY: the pointer is to a soft and a hard limit.
+    unsafe {
+        call!(
+            prlimit64,
+            process.as_raw(),
+            libc::RLIMIT_FSIZE,
+            0,
+            limit.as_mut_ptr()
+        )
+    }
+    .map(|_| limit[0])
 }
 
 /// A copy of another process's descriptor. Containers usually refuse this.

@@ -25,6 +25,15 @@ impl Script {
         self.ops.push(op);
     }
 
+    /// Leaves only these rights in its Landlock rules.
+    pub(crate) fn limit_rights(&mut self, known: u64) {
+        for op in &mut self.ops {
+            if let Op::Allow { rights, .. } = op {
+                *rights &= known;
+            }
+        }
+    }
+
     pub(crate) fn bytes(&mut self, bytes: &[u8]) -> Text {
         self.text.extend(bytes);
         Text {

@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{self, OFlag};
-use nix::sys::stat::Mode;
+use nix::sys::stat::{Mode, fstat, stat};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use syscalls::Sysno;
 
 use crate::files::{PathFd, open_without_magic_links};
 use crate::observe::{Attempt, Observer, Watch};
+use crate::procfs;
 use crate::sys::notify::{Answer, Listener};
 use crate::sys::process;
 use crate::view::View;
@@ -141,7 +142,7 @@ impl<'a> Caller<'a> {
     }
 
     /// Reads as much of `buffer` as is mapped.
-    fn read(&self, address: u64, buffer: &mut [u8]) -> nix::Result<usize> {
+    pub(super) fn read(&self, address: u64, buffer: &mut [u8]) -> nix::Result<usize> {
         let base = address.try_into().map_err(|_| Errno::EFAULT)?;
         let remote = [RemoteIoVec {
             base,
@@ -288,8 +289,19 @@ impl<'a> Caller<'a> {
 
     /// One of the caller's open files itself, where the host lets us take it.
     pub(super) fn borrow(&self, fd: RawFd) -> nix::Result<OwnedFd> {
-        let pidfd = self.id_valid(process::open_thread(self.thread)?)?;
-        process::copy_descriptor(pidfd.as_fd(), fd)
+        let copy = |pidfd: OwnedFd| process::copy_descriptor(self.id_valid(pidfd)?.as_fd(), fd);
+        match process::open_thread(self.thread) {
+            Err(Errno::EINVAL) => {}
+            pidfd => return copy(pidfd?),
+        }
+        // An older kernel lends only the first thread's, and this thread may have a table of its own.
+        let file = copy(process::open(
+            procfs::process_of(self.thread).ok_or(Errno::ESRCH)?,
+        )?)?;
+        let (lent, meant) = (fstat(&file)?, stat(self.link(fd).as_str())?);
+        ((lent.st_dev, lent.st_ino) == (meant.st_dev, meant.st_ino))
+            .then_some(file)
+            .ok_or(Errno::EPERM)
     }
 
     /// Puts `fd` in the place of one of the caller's descriptors.

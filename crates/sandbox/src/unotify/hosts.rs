@@ -47,8 +47,14 @@ pub(super) fn open(caller: &Caller<'_>, grants: &Grants, index: usize) -> nix::R
     } else {
         return Ok(Answer::Continue);
     };
-    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::from_bits_retain(libc::MFD_NOEXEC_SEAL);
-    let mut file = File::from(memfd_create(c"hosts", flags)?);
+    // Linux 6.1 lacks the second flag, and later kernels may be set to insist on it.
+    let create = |flag: u32| {
+        memfd_create(
+            c"hosts",
+            MFdFlags::MFD_CLOEXEC | MFdFlags::from_bits_retain(flag),
+        )
+    };
+    let mut file = File::from(create(libc::MFD_NOEXEC_SEAL).or_else(|_| create(0))?);
     let written = file.write_all(&text).and_then(|()| file.rewind());
     written.map_err(|_| Errno::ENOMEM)?;
     let cloexec = caller.int(index + 1) & libc::O_CLOEXEC != 0;

@@ -18,6 +18,7 @@ mod rights;
 mod service;
 mod sigio;
 mod sockets;
+mod stand_ins;
 mod threads;
 mod tmpfile;
 mod trace;
@@ -47,6 +48,7 @@ pub use self::service::{ForkAlarm, Hooks};
 pub(crate) use self::trace::Tracer;
 use self::unix::Sockets;
 use crate::confine::calls;
+use crate::confine::filter::StandIns;
 use crate::files::{ClosedTree, FileTree, PathFd};
 use crate::limits;
 use crate::net::{Gateway, Network};
@@ -76,8 +78,9 @@ pub struct Grants {
     pub(crate) gateway: Option<Arc<Gateway>>,
     /// Whether the monitor judges the addresses of `bind` and `connect`.
     pub(crate) by_address: bool,
-    /// False if the instance can have Unix sockets on a kernel with no rules for them.
+    /// False if the instance can have sockets for which this kernel has no rules.
     pub(crate) landlock_sees_connect: bool,
+    pub(crate) stand_ins: StandIns,
 
     pub view: Option<Arc<View>>,
     pub(crate) own_loopback: bool,
@@ -190,17 +193,22 @@ pub fn serve(
     };
     thread::scope(|scope| {
         loop {
-            if let Some(idle) = idle.filter(|_| waiting.load(Ordering::Relaxed) == 0)
-                && poll(
-                    &mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)],
-                    PollTimeout::try_from(idle).unwrap_or(PollTimeout::MAX),
-                ) == Ok(0)
-            {
+            // Before Linux 6.11, `receive` would go on waiting after the last process has ended.
+            let patience = idle.filter(|_| waiting.load(Ordering::Relaxed) == 0);
+            let patience = patience.map_or(PollTimeout::NONE, |idle| {
+                idle.try_into().unwrap_or(PollTimeout::MAX)
+            });
+            let mut ready = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
+            if poll(&mut ready, patience) == Ok(0) {
                 return Ok(true);
+            }
+            match ready[0].revents().unwrap_or(PollFlags::empty()) {
+                events if events.contains(PollFlags::POLLHUP) => return Ok(false),
+                events if !events.contains(PollFlags::POLLIN) => continue,
+                _ => {}
             }
             let call = match listener.receive() {
                 Ok(call) => call,
-                Err(Errno::ENOENT) if is_deserted(listener) => return Ok(false),
                 Err(Errno::ENOENT | Errno::EINTR) => continue,
                 Err(errno) => return Err(errno),
             };
@@ -230,14 +238,6 @@ pub fn serve(
     })
 }
 
-fn is_deserted(listener: &Listener) -> bool {
-    let mut fds = [PollFd::new(listener.as_fd(), PollFlags::empty())];
-    let _ = poll(&mut fds, PollTimeout::ZERO);
-    fds[0]
-        .revents()
-        .is_some_and(|events| events.contains(PollFlags::POLLHUP))
-}
-
 fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
     let on_another = |answer: nix::Result<Answer>| match answer {
         Err(Errno::EPERM) => {
@@ -263,6 +263,10 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<
             tmpfile::open(caller, grants.scratch.clone().or_else(reopened).as_deref())
         }
         Sysno::setpgid => on_another(threads::admit_group(caller, caller.int(1), grants)),
+        Sysno::truncate => stand_ins::truncate(caller, grants),
+        Sysno::fcntl if caller.int(1) == libc::F_SETOWN => stand_ins::set_owner(caller),
+        Sysno::ioctl if caller.int(1) != calls::FIOASYNC => stand_ins::set_terminal(caller, grants),
+        call if calls::SIGNALLING.contains(&call) => stand_ins::signal(caller, grants),
         Sysno::fcntl | Sysno::ioctl => sigio::set(caller),
         call if calls::ATTRIBUTES.contains(&call) => attributes::perform(caller, grants),
         Sysno::inotify_add_watch => watch::add(caller, grants),

@@ -3,7 +3,7 @@
 //! Landlock knows only ports, and does not see the port that `listen` picks for an unbound socket.
 //! So it is told of bare ports at most, and the monitor performs what an address allows, on its own
 //! copies of the socket and the address. A call that is let through can gain nothing by changing
-//! its arguments afterwards, because Landlock then judges it.
+//! its arguments afterwards, because Landlock then judges it. Where it has no rules for ports, none is let through.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -16,7 +16,7 @@ use super::address::{Where, in_family_of};
 use super::caller::Caller;
 use super::copies::Use;
 use super::loopback::{Side, is_local, socket_on};
-use super::{Grants, State, connecting, gateway, hosts};
+use super::{Grants, State, connecting, gateway, hosts, stand_ins};
 use crate::net::{Addresses, Permission, Route};
 use crate::observe::{ANY_PORT, Attempt, UDP_SERVER};
 use crate::sys::from_rustix;
@@ -180,7 +180,7 @@ pub(super) fn is_own(caller: &Caller<'_>, socket: &OwnedFd) -> nix::Result<bool>
 pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
     state.copies.free_ports();
     if !grants.by_address {
-        return Ok(Answer::Continue);
+        return stand_ins::bind(caller, (grants, state), &Where::Other, false);
     }
     let given = match Where::given(caller)? {
         Where::Internet(address) if !is_udp(caller) => address,
@@ -190,7 +190,9 @@ pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::
                 .denied(Attempt::Syscall(UDP_SERVER.into()).into());
             return Ok(Answer::Continue);
         }
-        Where::Internet(_) | Where::Other => return Ok(Answer::Continue),
+        other @ (Where::Internet(_) | Where::Other) => {
+            return stand_ins::bind(caller, (grants, state), &other, false);
+        }
         unix => return grants.sockets.bind(caller, grants, state, &unix),
     };
     let network = &grants.network;
@@ -230,8 +232,9 @@ pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::
             .endpoints
             .iter()
             .any(|endpoint| endpoint.ports().contains(&given.port()) && given.port() != 0);
+    let as_given = || stand_ins::bind(caller, (grants, state), &Where::Internet(given), true);
     let address = match verdict {
-        Permission::ByPort => return Ok(Answer::Continue),
+        Permission::ByPort => return as_given(),
         Permission::ByEndpoint(_, address) => address,
         _ if grants.own_loopback && is_local(given) && !is_meant_for_real => {
             let socket = socket_on(Side::Own, caller, state.copies.get(caller)?)?;
@@ -240,7 +243,7 @@ pub(super) fn bind(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::
         }
         // A client that chooses its own address leaves the port to the kernel.
         _ if given.port() == 0 && (network.ephemeral_port || caller.is_learning()) => {
-            return Ok(Answer::Continue);
+            return as_given();
         }
         _ if given.port() == 0 && is_local(given) => {
             return caller.refuse(any_free_port(), Errno::EACCES);

@@ -30,14 +30,21 @@ pub(super) fn admit(caller: &Caller<'_>, target: i32, grants: &Grants) -> nix::R
             };
         }
     };
-    let mut ancestor = procfs::parent_in(&proc, Pid::from_raw(target)).ok_or(Errno::ESRCH)?;
+    let target = Pid::from_raw(target);
+    procfs::parent_in(&proc, target).ok_or(Errno::ESRCH)?;
+    let is_own = root.and_then(|root| descends(&proc, target, root)) == Some(true);
+    is_own.then_some(Answer::Continue).ok_or(Errno::EPERM)
+}
+
+/// `None` if a process on the way has just ended.
+pub(super) fn descends(proc: &str, mut process: Pid, root: Pid) -> Option<bool> {
     for _ in 0..DEPTH_LIMIT {
-        if Some(ancestor) == root {
-            return Ok(Answer::Continue);
+        process = procfs::parent_in(proc, process)?;
+        if process == root || process.as_raw() <= 1 {
+            return Some(process == root);
         }
-        ancestor = procfs::parent_in(&proc, ancestor).ok_or(Errno::EPERM)?;
     }
-    Err(Errno::EPERM)
+    Some(false)
 }
 
 /// Lets a process name its own group, the launcher's if it began there, or one that the instance leads.

@@ -19,7 +19,7 @@ use super::address::Where;
 use super::caller::Caller;
 use super::copies::{Use, remember};
 use super::sockets::{is_own, leave_to_landlock};
-use super::{Grants, State, connecting, rights};
+use super::{Grants, State, connecting, rights, stand_ins};
 use crate::files::{FileTree, PathFd, own_link};
 use crate::observe::{Attempt, Denial};
 use crate::procfs;
@@ -97,13 +97,22 @@ fn find(caller: &Caller<'_>, grants: &Grants, path: &Path) -> nix::Result<(PathB
 
 /// Binds by the path that the caller gave, so that `getsockname` returns it. The caller could have that lead
 /// elsewhere by now, so it is done by a thread that can make a socket in `folder` alone.
-fn bind_as_named(socket: &OwnedFd, folder: &OwnedFd, cwd: &Path, path: &Path) -> nix::Result<()> {
+fn bind_as_named(
+    socket: &OwnedFd,
+    folder: &OwnedFd,
+    (cwd, path): (&Path, &Path),
+    view: Option<&View>,
+) -> nix::Result<()> {
+    let ruleset = landlock::sockets_only_in(folder.as_fd())?;
+    if let Some(view) = view {
+        return view.bind(socket, cwd, path, &ruleset);
+    }
     namespaces::on_a_thread(|| {
         nix::sched::unshare(nix::sched::CloneFlags::CLONE_FS)?;
         if path.is_relative() {
             nix::unistd::chdir(cwd)?;
         }
-        landlock::make_sockets_only_in(folder.as_fd())?;
+        landlock::enter(&ruleset)?;
         socket::bind(socket.as_raw_fd(), &UnixAddr::new(path)?)
     })
 }
@@ -185,7 +194,7 @@ impl Sockets {
     ) -> nix::Result<Answer> {
         let Where::Path(path) = given else {
             remember(&mut self.lock().own, given.clone());
-            return Ok(Answer::Continue);
+            return stand_ins::bind(caller, (grants, state), given, false);
         };
         let (mut folder, real) = entry(caller, path)?;
         remember(&mut self.lock().own, Where::Path(real.clone()));
@@ -198,17 +207,17 @@ impl Sockets {
             true => FileTree::any_holds(grants.writable().iter(), folder.as_fd())?,
             false => rights::may_change(caller, grants, folder.as_fd())?,
         };
-        if is_writable {
+        if is_writable && !grants.stand_ins.ports {
             return Ok(Answer::Continue);
         }
-        if !is_granted {
+        if !is_writable && !is_granted {
             return caller.refuse(Attempt::Listen(Address::Unix(real)), Errno::EACCES);
         }
 
         let name = real.file_name().ok_or(Errno::EINVAL)?;
         let address = UnixAddr::new(&own_link(folder.as_fd()).join(name))?;
         // With no write grant, the program could not clear away what a crash has left.
-        if socket_file(&folder, name).is_some() && is_abandoned(&address)? {
+        if !is_writable && socket_file(&folder, name).is_some() && is_abandoned(&address)? {
             unlinkat(&folder, name, UnlinkatFlags::NoRemoveDir)?;
         }
         let socket = state.copies.get(caller)?;
@@ -225,8 +234,16 @@ impl Sockets {
             Mode::from_bits_truncate(0o777 & !mask.unwrap_or(0o077)),
         )?;
         let cwd = caller.as_seen_here(libc::AT_FDCWD, Path::new(""));
-        bind_as_named(&socket, &folder, &cwd, path)
-            .or_else(|_| socket::bind(socket.as_raw_fd(), &address))?;
+        bind_as_named(
+            &socket,
+            &folder,
+            (&cwd, path),
+            caller.view.filter(|_| is_writable),
+        )
+        .or_else(|_| socket::bind(socket.as_raw_fd(), &address))?;
+        if is_writable {
+            return Ok(Answer::Value(0));
+        }
         caller.view.into_iter().for_each(View::show_sockets);
 
         let file = socket_file(&folder, name).map_or(0, |file| file.st_ino);

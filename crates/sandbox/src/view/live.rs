@@ -14,7 +14,7 @@ use super::follow::Followed;
 use super::handles::Handles;
 use crate::error::Error;
 use crate::files::current_path;
-use crate::sys::script::Op;
+use crate::sys::script::{Op, Script};
 use crate::sys::{from_rustix, namespaces, process};
 
 /// The socket option that tells network namespaces apart.
@@ -81,25 +81,23 @@ impl View {
     /// Whether `object` was reached through one of its mounts, which then says whether it can be changed.
     pub(crate) fn holds(&self, object: BorrowedFd<'_>, thread: Pid) -> nix::Result<bool> {
         const UNIQUE_ID: StatxFlags = StatxFlags::from_bits_retain(0x4000);
-        let id = |kind| {
-            statx(object, "", AtFlags::EMPTY_PATH, kind)
-                .map(|file| file.stx_mnt_id)
-                .map_err(from_rustix)
-        };
-        let unique = id(UNIQUE_ID)?;
-        if lock(&self.known_mounts).contains(&unique) {
+        let ask = |kind| statx(object, "", AtFlags::EMPTY_PATH, kind).map_err(from_rustix);
+        // Before Linux 6.8 there are only ids that are reused.
+        let file = ask(UNIQUE_ID)?;
+        let unique = (file.stx_mask & UNIQUE_ID.bits() != 0).then_some(file.stx_mnt_id);
+        if unique.is_some_and(|id| lock(&self.known_mounts).contains(&id)) {
             return Ok(true);
         }
         let (table, wanted) = (
             std::fs::read(format!("/proc/{thread}/mountinfo")),
-            format!("{} ", id(StatxFlags::MNT_ID)?),
+            format!("{} ", ask(StatxFlags::MNT_ID)?.stx_mnt_id),
         );
         let is_listed = table.is_ok_and(|table| {
             table
                 .split(|&byte| byte == b'\n')
                 .any(|line| line.starts_with(wanted.as_bytes()))
         });
-        lock(&self.known_mounts).extend(is_listed.then_some(unique));
+        lock(&self.known_mounts).extend(unique.filter(|_| is_listed));
         Ok(is_listed)
     }
 
@@ -126,6 +124,31 @@ impl View {
             })
         })?;
         script.take(slot).ok_or(Errno::EBADF)
+    }
+
+    /// Binds a Unix socket by a path of the view, which starts from `cwd` if it is relative.
+    pub(crate) fn bind(
+        &self,
+        socket: &OwnedFd,
+        cwd: &Path,
+        path: &Path,
+        ruleset: &OwnedFd,
+    ) -> nix::Result<()> {
+        let family = rustix::net::AddressFamily::UNIX.as_raw().to_ne_bytes();
+        let write = |script: &mut Script| {
+            script.push(Op::Join(self.handles.mounts.as_raw_fd()));
+            if path.is_relative() {
+                let cwd = script.text(cwd);
+                script.push(Op::Enter(cwd));
+            }
+            let address = script.bytes(&[&family, path.as_os_str().as_encoded_bytes()].concat());
+            script.push(Op::Bind {
+                socket: socket.as_raw_fd(),
+                address,
+                ruleset: ruleset.as_raw_fd(),
+            });
+        };
+        self.handles.run(write).map(drop)
     }
 
     /// Whether `socket` is of its network namespace, and so can reach nothing outside by an address.

@@ -241,7 +241,9 @@ impl Script {
             }
             Op::Allow { path, .. } | Op::Open { path, .. } => format!("open {}", shown(path)),
             Op::Enter(path) => format!("enter {}", shown(path)),
-            Op::Netlink(_) | Op::Socket { .. } => "set up a loopback interface".into(),
+            Op::Netlink(_) | Op::Socket { .. } | Op::Bind { .. } => {
+                "set up a loopback interface".into()
+            }
             Op::Join(_) | Op::UnshareMounts | Op::Mount { .. } | Op::Pivot => {
                 "change its mounts".into()
             }

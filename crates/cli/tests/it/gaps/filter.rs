@@ -41,6 +41,17 @@ fn every_number(compute: bool) -> Vec<Case> {
         };
         listed.extend(words.filter_map(number).map(|number| (number, verdict)));
     }
+    let stand_ins = [
+        (3, "truncate", Monitor),
+        (4, "bind connect", Fails(EACCES)),
+        (6, "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal", Monitor),
+    ];
+    let abi = landlock_abi();
+    for (_, calls, verdict) in stand_ins.into_iter().filter(|(since, ..)| abi < *since) {
+        for call in calls.split(' ') {
+            listed.entry(NUMBERS[call]).and_modify(|old| *old = verdict);
+        }
+    }
     let is_known = |number| match number {
         ..424 => NUMBERS.values().any(|it| *it == number),
         _ => number <= NEWEST,
@@ -108,8 +119,9 @@ fn processes() -> Vec<Case> {
 
 fn files(is_root: bool) -> Vec<Case> {
     let set_id = if is_root { Fails(EPERM) } else { Kernel };
-    let mut cases = vec![
-        case("openat", &[0, 0, 3], Fails(EACCES)),
+    let owner = if landlock_abi() >= 6 { Kernel } else { Monitor };
+let mut cases = vec![
+        case("openat", &[0, 0, 3], Fails(EACCES)), case("openat", &[0, 0, libc::O_TRUNC], from_abi(3)), case("openat", &[0, 0, libc::O_TRUNC | O_RDWR], Kernel),
         case("openat", &[0, 0, O_RDWR, 0o4755], Kernel),
         case("openat", &[0, 0, O_CREAT, 0o1777], Kernel),
         // This goes to the monitor only where there is one, and so looks like the kernel's.
@@ -130,12 +142,12 @@ fn files(is_root: bool) -> Vec<Case> {
             case("mknod", &[0, mode], set_id),
         ]);
     }
-    for command in (0..64).chain(1024..1088) {
+    for command in (0..64).chain(1024..1088).filter(|it| *it != libc::F_SETOWN) {
         let is_listed = matches!(command, 0..=11 | 16 | 36..=38 | 1025 | 1027 | 1028 | 1030..=1034);
         let verdict = if is_listed { Kernel } else { Fails(EINVAL) };
         cases.push(case("fcntl", &[0, command], verdict));
     }
-    cases.push(case("fcntl", &[0, libc::F_SETOWN, 7], Kernel));
+    cases.push(case("fcntl", &[0, libc::F_SETOWN, 7], owner));
     cases.push(case("fcntl", &[0, libc::F_SETOWN, -7], Fails(EPERM)));
     // All of the terminal's, among them TIOCSTI (0x12), TIOCLINUX (0x1c) and TIOCSETD (0x23).
     for request in 0..0x100 {
@@ -266,7 +278,8 @@ fn the_rules_that_grants_and_keys_bring() {
         });
         cases.concat()
     };
-    check(&bench, "connect = [443]", &internet(Kernel, from_abi(10)));
+    let tcp = if landlock_abi() >= 4 { Kernel } else { Passes };
+ check(&bench, "connect = [443]", &internet(tcp, from_abi(10)));
 
     let mut by_address = internet(Passes, Fails(EACCES));
     by_address.push(case("setsockopt", &[0, SOL_SOCKET, SO_REUSEADDR], Passes));

@@ -26,7 +26,7 @@ fn a_scope_that_is_reported_and_not_enforced() {
     assert_eq!(out.stdout, "");
     let doctor = bench.sh(&format!("{idle} difc doctor"));
     assert!(
-        doctor.code == Some(1) && doctor.stdout.contains("signals are not kept"),
+        doctor.code == Some(1) && doctor.stdout.contains("does not enforce"),
         "{doctor:#?}"
     );
 }
@@ -93,6 +93,9 @@ super::without_a_view! {
 /// Python takes EINTR from `connect` to mean that the connection is under way.
 #[test]
 fn a_signal_does_not_leave_a_connection_to_a_port_unmade() {
+    if crate::support::landlock_abi() < 4 {
+        return not_run("before Landlock ABI 4 every `connect` is routed, and can give EINTR");
+    }
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = server.local_addr().unwrap().port();
     let code = format!(

@@ -1,6 +1,7 @@
 //! The seccomp rule for every system call: what closes the gaps that Landlock leaves.
 
 mod sockets;
+mod stand_ins;
 mod traced;
 mod view;
 
@@ -9,6 +10,7 @@ use difc_keeper::child::{LAUNCH_CALLS, LaunchKey, OWN_PID};
 use nix::errno::Errno::{self, EACCES, EBUSY, EINVAL, ENOSYS, ENOTTY, EOPNOTSUPP, EPERM};
 use syscalls::Sysno;
 
+pub use self::stand_ins::StandIns;
 pub use self::view::InView;
 use super::bpf::Action::{Allow, Fail, Route};
 use super::bpf::{self, Action, Rule, Test};
@@ -68,6 +70,7 @@ pub struct Filter {
     /// Its files belong to root, so that a set-id program among them would hand out root.
     pub root: bool,
     pub view: Option<InView>,
+    pub stand_ins: StandIns,
 }
 
 impl Filter {
@@ -143,6 +146,7 @@ impl Filter {
         if let Some(view) = self.view {
             self.view(view, &mut rules, route(EPERM));
         }
+        self.stand_in(&mut rules, route);
         for &call in self
             .deny
             .iter()
@@ -255,11 +259,8 @@ impl Filter {
         rules.except(Sysno::fcntl, [Test::one_of(1, calls::FCNTL)], Allow);
         rules.set([Sysno::ioctl], Fail(ENOTTY));
         if self.terminal_control {
-            rules.except(
-                Sysno::ioctl,
-                [Test::one_of(1, calls::IOCTL_TERMINAL)],
-                Allow,
-            );
+            let requests = [calls::IOCTL_TERMINAL_MODES, calls::IOCTL_TERMINAL_OWN].concat();
+            rules.except(Sysno::ioctl, [Test::one_of(1, &requests)], Allow);
         }
         rules.except(Sysno::ioctl, [Test::one_of(1, calls::IOCTL)], Allow);
 
@@ -269,7 +270,7 @@ impl Filter {
             Test::masked(2, i32::MIN, &[i32::MIN]),
         ];
         rules.except(Sysno::fcntl, group, Fail(EPERM));
-        if self.shares_terminal {
+        if self.shares_terminal || self.stand_ins.terminal_signals {
             // A terminal makes its foreground group the owner by itself.
             let flag = Test::masked(2, libc::O_ASYNC, &[libc::O_ASYNC]);
             rules.except(
