@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 use difc_policy::{
-    Address, Diagnostic, Domain, Exec, HttpRule, Name, PRESETS, PathGrant, Policy, Secret,
+    Address, Diagnostic, Domain, Exec, HttpRule, Limits, Name, PRESETS, PathGrant, Policy, Secret,
     SecretSource, Spanned,
 };
 
@@ -33,6 +33,9 @@ pub struct Grants {
     /// Set an environment variable, such as a dummy key that a program insists on
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
+    /// Limit what it may use: memory, total_memory, cpu, total_cpu, wall, disk, file_size, files or processes
+    #[arg(long, value_name = "KEY=VALUE", value_parser = limit)]
+    limit: Vec<String>,
 }
 
 #[derive(Debug, Args)]
@@ -66,6 +69,13 @@ fn parse<T: std::str::FromStr<Err = Diagnostic>>(text: &str) -> Result<T, String
 fn variable(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.into(), value.into()))
+}
+
+fn limit(text: &str) -> Result<String, String> {
+    match Limits::default().with(text) {
+        Ok(_) => Ok(text.into()),
+        Err(error) => Err(Vec::from_iter([error.message].into_iter().chain(error.help)).join("; ")),
+    }
 }
 
 fn rule(text: &str) -> Result<HttpRule, String> {
@@ -164,6 +174,10 @@ impl Grants {
             .map(|(name, value)| (Spanned::new(name), Spanned::new(value)))
             .collect();
         domain.http = requests.rules;
+        for setting in &self.limit {
+            // The parser of the flag has accepted it.
+            domain.limits = domain.limits.with(setting).unwrap_or(domain.limits);
+        }
         let mut policy = Policy::single(domain);
         policy.secrets = requests.secrets;
         policy

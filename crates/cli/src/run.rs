@@ -58,6 +58,9 @@ pub struct Watching {
     /// Append launches, exits, decisions and resource use to a file, as JSON Lines
     #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     audit: Option<PathBuf>,
+    /// Write each instance's status, times, peak memory and the limit that ended it to a file, as JSON
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    usage: Option<PathBuf>,
     /// Start nothing if there is any warning about the policy
     #[arg(long)]
     deny_warnings: bool,
@@ -69,7 +72,7 @@ pub struct Watching {
 impl Watching {
     pub fn into_options(self) -> RunOptions {
         let mut options = RunOptions::default();
-        options.name = self.name;
+        (options.name, options.usage) = (self.name, self.usage);
         (options.trace, options.audit, options.deny_warnings) =
             (self.trace, self.audit, self.deny_warnings);
         options

@@ -55,7 +55,8 @@ pub struct Image<'a> {
     pub placement: Placement,
     pub signals: SignalState,
     pub descriptor_limit: libc::rlimit64,
-    pub cpu_limit: Option<libc::rlimit64>,
+    /// Further limits, each with its resource.
+    pub rlimits: &'a [(i32, libc::rlimit64)],
     /// The `cgroup.procs` of a cgroup to join.
     pub cgroup: Option<RawFd>,
     pub results: Results,
@@ -168,18 +169,11 @@ impl Image<'_> {
             if let Some(procs) = self.cgroup {
                 call!(write, procs, c"0".as_ptr(), 1)?;
             }
-            let Some(limit) = &self.cpu_limit else {
-                return Ok(());
-            };
-            call!(
-                prlimit64,
-                0,
-                libc::RLIMIT_CPU,
-                core::ptr::from_ref(limit),
-                0
-            )
-            .map(drop)
+            for (resource, limit) in self.rlimits {
+                call!(prlimit64, 0, *resource, core::ptr::from_ref(limit), 0)?;
+            }
         }
+        Ok(())
     }
 
     /// The array for `exec`, which may point into `buffer`.

@@ -59,6 +59,7 @@ mod claims;
 #[doc(hidden)]
 pub mod control;
 mod decision;
+mod usage;
 mod view_cures;
 
 mod denials;

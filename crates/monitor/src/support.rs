@@ -30,6 +30,10 @@ pub(crate) fn unenforced(policy: &Policy) -> Vec<Diagnostic> {
             let what = "a checkpoint with `fds`, `ready = \"notify\"` or `start = \"on-demand\"`";
             note(what, domain.checkpoint.span);
         }
+        // The time of every copy so far would count against the next.
+        if let Some(most) = domain.limits.total_cpu.filter(|_| *domain.checkpoint) {
+            note("`total_cpu` with a checkpoint", most.span);
+        }
         for address in domain
             .accept
             .iter()

@@ -67,7 +67,11 @@ fn units(domain: &Domain, source: &Source, found: &mut Diagnostics) {
     let spelling = |span: Span| source.slice(span).trim_matches(['"', '\'', ' ']);
     let limits = &domain.limits;
     let deadlines = domain.entries.iter().filter_map(|entry| entry.deadline);
-    for time in limits.cpu.into_iter().chain(limits.wall).chain(deadlines) {
+    for time in [limits.cpu, limits.total_cpu, limits.wall]
+        .into_iter()
+        .flatten()
+        .chain(deadlines)
+    {
         if spelling(time.span).contains('M') {
             let warning = Diagnostic::warning("`M` stands for months").at(time.span, "");
             found.push(warning.help("write `min` for minutes"));
@@ -79,13 +83,21 @@ fn units(domain: &Domain, source: &Source, found: &mut Diagnostics) {
             .and_then(|it| it.parse::<u32>().ok())
             .is_some_and(|it| it >= 10)
     };
-    if let Some(cpu) = limits.cpu.filter(is_millicores) {
+    for cpu in [limits.cpu, limits.total_cpu]
+        .into_iter()
+        .flatten()
+        .filter(is_millicores)
+    {
         let minutes = cpu.as_secs() / 60;
         let message = format!("this is {minutes} minutes of processor time, not a share of a core");
         let help = format!("write \"{minutes}min\" if you mean that; a cgroup limits the share");
         found.push(Diagnostic::warning(message).at(cpu.span, "").help(help));
     }
-    if let Some(memory) = limits.memory.filter(|it| it.value < 256 << 10) {
+    for memory in [limits.memory, limits.total_memory]
+        .into_iter()
+        .flatten()
+        .filter(|bytes| bytes.value < 256 << 10)
+    {
         let message = format!("no program runs in {} bytes", memory.value);
         let help = "give a unit, as in \"256MiB\"";
         found.push(Diagnostic::warning(message).at(memory.span, "").help(help));

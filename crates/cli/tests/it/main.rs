@@ -41,6 +41,7 @@ mod signals;
 mod signing;
 mod support;
 mod systemd;
+mod totals;
 mod trace;
 mod view;
 #[path = "../../../../tests/views.rs"]

@@ -54,6 +54,10 @@ pub(crate) fn limits(domain: &Domain) -> BTreeMap<String, u64> {
             "processes",
             limits.processes.map(|count| count.value.into()),
         ),
+        ("total_memory", limits.total_memory.map(|bytes| bytes.value)),
+        ("total_cpu", limits.total_cpu.map(millis)),
+        ("disk", limits.disk.map(|bytes| bytes.value)),
+        ("file_size", limits.file_size.map(|bytes| bytes.value)),
     ];
     let stated = |(name, amount): (&str, Option<u64>)| Some((name.to_owned(), amount?));
     amounts.into_iter().filter_map(stated).collect()

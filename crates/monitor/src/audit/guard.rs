@@ -1,4 +1,4 @@
-//! Opens an audit log only where no domain can write or forge it.
+//! Opens an audit log, or a usage file, only where no domain can write or forge it.
 
 use std::fs::{File, Metadata};
 use std::io;
@@ -9,11 +9,11 @@ use difc_policy::{Action, Analysis, Diagnostic, Question};
 
 use crate::error::{Error, ErrorKind};
 
-pub(super) fn open(path: &Path, analysis: &Analysis) -> Result<File, Error> {
+pub(crate) fn open(path: &Path, what: &str, analysis: &Analysis) -> Result<File, Error> {
     let shown = path.display();
-    let failed = |error: io::Error| Error::cannot(format!("open the audit log `{shown}`"), error);
+    let failed = |error: io::Error| Error::cannot(format!("open {what} `{shown}`"), error);
     let refuse = |why: &str| {
-        let problem = Diagnostic::error(format!("`{shown}` cannot be the audit log: {why}"));
+        let problem = Diagnostic::error(format!("`{shown}` cannot be {what}: {why}"));
         let help = "name a file of its own, outside every grant";
         Err(Error::new(ErrorKind::Policy, problem.help(help)))
     };

@@ -1,6 +1,6 @@
 //! The audit log: the supervisor's events as JSON Lines.
 
-mod guard;
+pub(crate) mod guard;
 mod rate_limit;
 mod writer;
 
@@ -38,7 +38,7 @@ impl Audit {
         describe: &dyn Fn(&mut Value),
         traced: bool,
     ) -> Result<Self, Error> {
-        let writer = Writer::start(guard::open(path, analysis)?);
+        let writer = Writer::start(guard::open(path, "the audit log", analysis)?);
         let audit = Self {
             writer: writer.map_err(|error| Error::cannot("start a thread", error))?,
             path: path.into(),
@@ -103,6 +103,7 @@ impl Observer for Audit {
                 ("exit", who, record)
             }
             Event::Used(who, usage) => {
+                let usage = usage.kernel;
                 let record = json!({
                     "user_us": micros(usage.ru_utime),
                     "system_us": micros(usage.ru_stime),
@@ -131,6 +132,7 @@ impl Observer for Audit {
             Event::Ready(who) => ("ready", who, json!({})),
             Event::LeftBehind(who) => ("left_behind", who, json!({})),
             Event::Reached(who, limit) => ("limit", who, json!({ "limit": limit.to_string() })),
+            Event::OutputCut(who) => ("limit", who, json!({ "limit": "file_size" })),
             Event::Violation(who, violation) => (
                 "violation",
                 who,

@@ -184,6 +184,7 @@ impl Run {
             }
             Event::LeftBehind(who) => self.publish(who, EventKind::LeftBehind),
             Event::Reached(who, limit) => self.publish(who, EventKind::Reached(limit)),
+            Event::OutputCut(who) => self.publish(who, EventKind::Reached(crate::Limit::FileSize)),
             Event::Serving(who) => {
                 self.session
                     .get()

@@ -94,6 +94,7 @@ impl<'a, 'o> Job<'a, 'o> {
             kept: options.kept().collect(),
             job: Some(self.signals.inherited),
             is_operated: self.operator.is_some(),
+            is_measured: options.usage.is_some(),
         };
         let mut supervisor = Supervisor::start(Arc::clone(&self.blueprint), start)?;
         self.signals.launched()?;

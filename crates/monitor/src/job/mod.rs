@@ -24,6 +24,7 @@ use crate::error::Error;
 use crate::observer::{MessageSink, Observer};
 use crate::plan::Blueprint;
 use crate::spool::Spool;
+use crate::usage::UsageFile;
 
 /// What [`Application::run`](crate::Application::run) gives the `main` domain.
 #[derive(Debug, Default)]
@@ -39,6 +40,9 @@ pub struct RunOptions {
     /// A file to which launches, exits, decisions and resource use are appended, as JSON Lines. It
     /// is refused if a domain could write it.
     pub audit: Option<std::path::PathBuf>,
+    /// A file that is replaced by each instance's status, times, peak memory and the limit that ended it, as
+    /// JSON. It is refused if a domain could write it.
+    pub usage: Option<std::path::PathBuf>,
     /// Whether to start nothing if there is a warning about the policy.
     pub deny_warnings: bool,
     /// A name by which this user can look at the run and control it, as with `difc ps`.
@@ -82,6 +86,11 @@ pub(crate) fn run_observed(
 ) -> Result<ExitStatus, Error> {
     let begin = |path| Audit::begin(path, analysis, describe, options.trace);
     let mut audit = options.audit.as_deref().map(begin).transpose()?;
+    let mut usage = options
+        .usage
+        .as_deref()
+        .map(|path| UsageFile::open(path, analysis))
+        .transpose()?;
     let (mut denials, mut observers) = (Denials::default(), Vec::<&mut dyn Observer>::new());
     let mut observe = |watch| {
         blueprint
@@ -93,6 +102,7 @@ pub(crate) fn run_observed(
         observe(Watch::Network);
         observers.push(audit);
     }
+    observers.extend(usage.as_mut().map(|usage| usage as &mut dyn Observer));
     if options.trace {
         observe(Watch::Denials);
         observers.push(&mut denials);

@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use difc_policy::Diagnostic;
+use difc_policy::{Diagnostic, Limits};
 use nix::sys::signal::Signal;
 
 use crate::plan::{Blueprint, Plan};
@@ -18,6 +18,9 @@ pub(super) fn after(event: &Event, blueprint: &Blueprint) -> Option<ExitStatus> 
         Event::Retired(who, exit) => main
             .map_or(exit.failed, |main| main == who.domain)
             .then_some(exit.status),
+        Event::OutputCut(who) if !blueprint.plans[who.domain].is_on_demand() => main
+            .is_none_or(|main| main == who.domain)
+            .then(|| ExitStatus::from_raw(libc::SIGKILL)),
         Event::Stranded(_, exit, domain) if main.is_none_or(|main| main == domain) => {
             Some(if exit.status.success() {
                 ExitStatus::from_raw(1 << 8)
@@ -59,6 +62,10 @@ pub(super) fn remarks(event: &Event, blueprint: &Blueprint, is_ending: bool) -> 
             "domain `{}` reached its `{limit}` limit",
             name(who.domain)
         ))),
+        Event::OutputCut(who) => Some(Diagnostic::warning(format!(
+            "an output of domain `{}` was cut off at its `file_size` limit",
+            name(who.domain)
+        ))),
         Event::Violation(who, violation) => Some(Diagnostic::warning(format!(
             "domain `{}` {violation}",
             name(who.domain)
@@ -77,13 +84,40 @@ fn explain(plan: &Plan, exit: Exit, gives_status: bool) -> Option<Diagnostic> {
             "domain `{name}` was ended: it {offence}"
         )));
     }
-    // The kernel refuses a descriptor without telling us, and a process can be gone before we look.
-    let files = plan
-        .service
-        .limits
-        .files
-        .map(|most| format!("its `files` limit is {}, which may be the cause", *most));
-    let notes = Vec::from_iter(plan.discarded.iter().chain(&files));
+    // The kernel refuses these without telling us, and a process can be gone before we look.
+    let Limits {
+        files,
+        processes,
+        file_size,
+        disk,
+        ..
+    } = plan.service.limits;
+    let in_view = plan.domain().view.is_some();
+    let silent = [
+        ("files", files.map(|most| most.to_string())),
+        (
+            "processes",
+            processes
+                .filter(|most| in_view && **most > 1)
+                .map(|most| most.to_string()),
+        ),
+        (
+            "file_size",
+            file_size.map(|most| format!("{} bytes", *most)),
+        ),
+        (
+            "disk",
+            disk.filter(|_| in_view)
+                .map(|most| format!("{} bytes", *most)),
+        ),
+    ];
+    let causes = silent.into_iter().filter_map(|(key, most)| {
+        Some(format!(
+            "its `{key}` limit is {}, which may be the cause",
+            most?
+        ))
+    });
+    let notes = Vec::from_iter(plan.discarded.iter().cloned().chain(causes));
     if matches!(exit.status.signal(), Some(libc::SIGPIPE | libc::SIGINT))
         || exit.status.code().is_some() && gives_status && notes.is_empty()
     {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use nix::sys::eventfd::EventFd;
 
@@ -20,15 +20,27 @@ pub enum Limit {
     Files,
     /// A further process was refused.
     Processes,
+    /// Its processes, memfds and files in a tmpfs took too much memory together, which ends the instance.
+    TotalMemory,
+    /// Its processes took too much processor time together, which ends the instance.
+    TotalCpu,
+    /// Its scratch folder or its private folders held too much, which ends the instance.
+    Disk,
+    /// It wrote too much to one file, which ends the instance.
+    FileSize,
 }
 
 impl Limit {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 9] = [
         Self::Memory,
         Self::Cpu,
         Self::Wall,
         Self::Files,
         Self::Processes,
+        Self::TotalMemory,
+        Self::TotalCpu,
+        Self::Disk,
+        Self::FileSize,
     ];
 
     pub(crate) fn is_fatal(self) -> bool {
@@ -44,6 +56,10 @@ impl fmt::Display for Limit {
             Self::Wall => "wall",
             Self::Files => "files",
             Self::Processes => "processes",
+            Self::TotalMemory => "total_memory",
+            Self::TotalCpu => "total_cpu",
+            Self::Disk => "disk",
+            Self::FileSize => "file_size",
         })
     }
 }
@@ -52,16 +68,16 @@ impl fmt::Display for Limit {
 #[derive(Debug)]
 pub(crate) struct Alarm {
     /// A bit for each limit.
-    raised: AtomicU8,
-    taken: AtomicU8,
+    raised: AtomicU16,
+    taken: AtomicU16,
     bell: Arc<EventFd>,
 }
 
 impl Alarm {
     pub(crate) fn new(bell: &Arc<EventFd>) -> Self {
         Self {
-            raised: AtomicU8::new(0),
-            taken: AtomicU8::new(0),
+            raised: AtomicU16::new(0),
+            taken: AtomicU16::new(0),
             bell: Arc::clone(bell),
         }
     }

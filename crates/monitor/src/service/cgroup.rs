@@ -1,13 +1,16 @@
-//! A cgroup for one instance, beneath the monitor's own, which limits its processes.
+//! A cgroup for one instance, beneath the monitor's own, which limits its processes and memory, and counts its time.
 //!
-//! Nothing else can: RLIMIT_NPROC counts all that the user runs, and does not bind root.
+//! Outside a view nothing else limits processes: RLIMIT_NPROC counts all that the user runs, and does not bind root.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use difc_policy::{Analysis, Diagnostic, Domain, NamedPath, PathRole};
+use difc_policy::{Analysis, Diagnostic, Domain, Limits, NamedPath, PathRole};
+
+use super::alarm::Limit;
 
 /// The child of a delegated cgroup to which its processes move.
 const LEAF: &str = "difc.monitor";
@@ -18,7 +21,7 @@ pub(crate) struct Home {
     /// Every place where that hierarchy, or a part of it, is mounted.
     mounts: Vec<PathBuf>,
     pub folder: PathBuf,
-    is_unified: bool,
+    pub is_unified: bool,
 }
 
 impl Home {
@@ -92,7 +95,7 @@ impl Home {
             let names = fs::read_to_string(self.folder.join(file))?;
             Ok(names.split_whitespace().any(|name| name == controller))
         };
-        self.check_delegation()?;
+
         if !has("cgroup.controllers")? {
             return Err(io::Error::other(format!(
                 "it has no `{controller}` controller"
@@ -101,13 +104,16 @@ impl Home {
         if has("cgroup.subtree_control")? {
             return Ok(());
         }
-        // First, so that nothing is moved in vain.
-        let mut switch = control(&self.folder, "cgroup.subtree_control")?;
+
         // The root of the hierarchy has no type, and may have both processes and controllers.
         if self.folder.join("cgroup.type").exists() {
             self.vacate()?;
         }
-        switch.write_all(format!("+{controller}").as_bytes())
+        set(
+            &self.folder,
+            "cgroup.subtree_control",
+            &format!("+{controller}"),
+        )
     }
 
     /// Moves its processes to a child. If they stayed, the kernel would refuse `memory`, and for `pids` would make
@@ -132,13 +138,24 @@ impl Home {
     }
 }
 
-/// Refuses a policy that limits processes by a cgroup, and lets any of its domains write to one.
+/// Refuses a policy with a limit that a cgroup may enforce, which lets any of its domains write to one.
 pub(crate) fn guard(analysis: &Analysis) -> Result<(), Diagnostic> {
-    let limit = |domain: &Domain| domain.limits.processes.filter(|most| **most > 1);
-    let Some(most) = analysis.policy().domains.iter().find_map(limit) else {
+    let limit = |domain: &Domain| {
+        let Limits {
+            processes,
+            total_memory,
+            total_cpu,
+            ..
+        } = domain.limits;
+        let processes = processes.filter(|most| **most > 1).map(|most| most.span);
+        processes
+            .or(total_memory.map(|most| most.span))
+            .or(total_cpu.map(|most| most.span))
+    };
+    let Some(span) = analysis.policy().domains.iter().find_map(limit) else {
         return Ok(());
     };
-    // With none, the launch is refused for that.
+
     let mounts = Home::find().map(|home| home.mounts).unwrap_or_default();
     let reaches = |named: &NamedPath<'_>| {
         use PathRole::{Output, Region, Tenants, Write};
@@ -153,7 +170,7 @@ pub(crate) fn guard(analysis: &Analysis) -> Result<(), Diagnostic> {
     match analysis.policy().paths().into_iter().find(reaches) {
         None => Ok(()),
         Some(named) => Err(Diagnostic::error("a domain could lift this limit")
-            .at(most.span, "")
+            .at(span, "")
             .at(named.span, "this reaches the cgroups")),
     }
 }
@@ -163,6 +180,8 @@ pub(crate) fn guard(analysis: &Analysis) -> Result<(), Diagnostic> {
 pub(crate) struct Cgroup {
     folder: Folder,
     procs: File,
+    is_unified: bool,
+    limits_memory: bool,
 }
 
 #[derive(Debug)]
@@ -183,25 +202,76 @@ fn set(folder: &Path, name: &str, value: &str) -> io::Result<()> {
 }
 
 impl Cgroup {
-    pub(crate) fn new(home: &Home, processes: u32) -> io::Result<Self> {
-        /// The kernel refuses a number above its ceiling on process ids.
-        const MOST: u32 = 1 << 22;
+    /// One that limits nothing yet.
+    pub(crate) fn new(home: &Home) -> io::Result<Self> {
         if home.is_unified {
-            home.enable("pids")?;
+            home.check_delegation()?;
+            // A process can move only within a cgroup whose own list it may write.
+            control(&home.folder, "cgroup.procs")?;
         }
         let folder = Folder(nix::unistd::mkdtemp(&home.folder.join("difc.XXXXXX"))?);
-        set(&folder.0, "pids.max", &processes.min(MOST).to_string())?;
         Ok(Self {
             procs: control(&folder.0, "cgroup.procs")?,
             folder,
+            is_unified: home.is_unified,
+            limits_memory: false,
         })
     }
 
-    pub(crate) fn has_refused(&self) -> bool {
-        let events = fs::read_to_string(self.folder.0.join("pids.events")).unwrap_or_default();
+    pub(crate) fn limit_processes(&self, home: &Home, most: u32) -> io::Result<()> {
+        /// The kernel refuses a number above its ceiling on process ids.
+        const CEILING: u32 = 1 << 22;
+        if self.is_unified {
+            home.enable("pids")?;
+        }
+        set(&self.folder.0, "pids.max", &most.min(CEILING).to_string())
+    }
+
+    /// False if this cgroup cannot, which leaves the limit to the meter.
+    pub(crate) fn limit_memory(&mut self, home: &Home, bytes: u64) -> bool {
+        let folder = &self.folder.0;
+        let has_swap =
+            || fs::read_to_string("/proc/swaps").is_ok_and(|table| table.lines().count() > 1);
+        self.limits_memory = self.is_unified
+            && home.enable("memory").is_ok()
+            && (set(folder, "memory.swap.max", "0").is_ok() || !has_swap())
+            && set(folder, "memory.oom.group", "1").is_ok()
+            && set(folder, "memory.max", &bytes.to_string()).is_ok();
+        self.limits_memory
+    }
+
+    fn number(&self, file: &str, key: &str) -> Option<u64> {
+        let text = fs::read_to_string(self.folder.0.join(file)).ok()?;
+        text.lines()
+            .find_map(|line| line.strip_prefix(key)?.parse().ok())
+    }
+
+    /// The limits that the kernel has had to enforce.
+    pub(crate) fn reached(&self) -> impl Iterator<Item = Limit> {
+        let events = [
+            (Limit::Processes, "pids.events", "max "),
+            (Limit::TotalMemory, "memory.events", "oom "),
+        ];
+        let has_happened = |(_, file, key): &(Limit, &str, &str)| {
+            self.number(file, key).is_some_and(|count| count > 0)
+        };
         events
-            .lines()
-            .any(|line| line.strip_prefix("max ").is_some_and(|count| count != "0"))
+            .into_iter()
+            .filter(has_happened)
+            .map(|(limit, ..)| limit)
+    }
+
+    /// The processor time of all that has run in it.
+    pub(crate) fn cpu(&self) -> Option<Duration> {
+        self.number("cpu.stat", "usage_usec ")
+            .map(Duration::from_micros)
+    }
+
+    /// Its bytes in use, without the cache of files on a disk, which the kernel drops when it must.
+    pub(crate) fn memory(&self) -> Option<u64> {
+        self.limits_memory.then_some(())?;
+        let part = |key: &str| self.number("memory.stat", key);
+        Some(part("anon ")? + part("shmem ")? + part("kernel ").unwrap_or(0))
     }
 }
 

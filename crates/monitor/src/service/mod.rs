@@ -7,16 +7,16 @@ pub(crate) mod meter;
 mod notices;
 mod passed;
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use difc_policy::{Domain, Limits, Ready, Restart, Signal, Stop};
-use nix::sys::resource::{Resource, getrlimit};
 
 pub(crate) use self::alarm::Alarm;
 pub use self::alarm::Limit;
 pub(crate) use self::cgroup::guard as guard_cgroups;
 pub(crate) use self::cgroup::{Cgroup, Home};
-pub(crate) use self::meter::{Meter, Meters};
+pub(crate) use self::meter::{Meter, Meters, Peaks};
 pub(crate) use self::notices::Notices;
 pub(crate) use self::passed::Passed;
 
@@ -40,6 +40,8 @@ pub(crate) struct Service {
     pub stop_signal: i32,
     pub grace: Duration,
     pub limits: Limits,
+    /// Held by each of its relays between a look at a file's size and the write, under `file_size`.
+    pub file_turn: Arc<Mutex<()>>,
     /// How many descriptors the monitor may hold for an instance because of these keys.
     pub descriptors: usize,
 }
@@ -76,9 +78,11 @@ impl Service {
             stop_signal: number(signal)?,
             grace,
             limits: domain.limits,
+            file_turn: Arc::default(),
             descriptors: 2 * domain.fds.len()
                 + 3 * usize::from(*domain.ready == Ready::Notify)
-                + usize::from(domain.limits != Limits::default()),
+                + usize::from(domain.limits != Limits::default())
+                + 3 * usize::from(domain.limits.total_memory.is_some()),
         })
     }
 
@@ -92,18 +96,15 @@ impl Service {
 
     /// Whether it has a limit that holds only while the monitor runs.
     pub(crate) fn needs_watching(&self) -> bool {
-        self.limits.memory.is_some() || self.limits.wall.is_some()
-    }
-
-    /// The kernel's own limit, in seconds. It is set later than the meter's, which can say why, and
-    /// never above the one that difc has.
-    pub(crate) fn cpu_backstop(&self) -> Option<libc::rlimit64> {
-        let seconds = self.limits.cpu?.as_secs().saturating_add(2);
-        let (soft, hard) = getrlimit(Resource::RLIMIT_CPU).unwrap_or((seconds, seconds));
-        Some(libc::rlimit64 {
-            rlim_cur: seconds.min(soft),
-            rlim_max: seconds.min(hard),
-        })
+        let Limits {
+            memory,
+            total_memory,
+            disk,
+            wall,
+            total_cpu,
+            ..
+        } = self.limits;
+        memory.or(total_memory).or(disk).is_some() || wall.or(total_cpu).is_some()
     }
 
     /// The limit on open files, for an instance that would otherwise have `usual`.

@@ -89,7 +89,10 @@ impl Supervisor {
             workers: &mut self.workers,
             poller: &mut self.poller,
         };
-        if let Err(error) = self.launcher.copy(who, template, services) {
+        if let Err(error) = self
+            .launcher
+            .copy(who, (template, &instance.resources), services)
+        {
             self.events.push(Event::NotReplaced(
                 who,
                 Error::cannot(

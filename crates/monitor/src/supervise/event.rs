@@ -3,6 +3,7 @@
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use difc_broker::{Authentication, Ending, Fault, Violation};
 use difc_guest_sys::wire;
@@ -53,6 +54,8 @@ impl Offence {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Exit {
     pub status: ExitStatus,
+    /// How long it had run.
+    pub age: Duration,
     /// Whether that was neither a success nor what it was told to do.
     pub failed: bool,
     /// Whether it ended only to make way for a clean one.
@@ -87,6 +90,16 @@ impl Exit {
     }
 }
 
+/// What all the processes of an instance have used.
+#[derive(Debug)]
+pub(crate) struct Usage {
+    /// Of those that were waited for.
+    pub kernel: libc::rusage,
+    pub cpu: Duration,
+    /// `None` if it ended small, and before the meter had read it.
+    pub peak_bytes: Option<u64>,
+}
+
 /// Something that the supervisor's owner may want to act on.
 #[derive(Debug)]
 pub(crate) enum Event {
@@ -103,7 +116,9 @@ pub(crate) enum Event {
     Authentication(Who, Authentication),
     Decided(Who, Decision),
     /// All its processes are gone, and have used this. Only a run that is watched is told.
-    Used(Who, Box<libc::rusage>),
+    Used(Who, Box<Usage>),
+    /// An output file has lost what went past its `file_size`. This can come after its exit.
+    OutputCut(Who),
     /// A domain's first process was stopped by this signal.
     Stopped(i32),
     Exited(Who, Exit),

@@ -10,7 +10,7 @@ use difc_core::run::InstanceId;
 use difc_policy::{Diagnostic, Name};
 use nix::unistd::{self, Pid};
 
-use super::event::Offence;
+use super::event::{Offence, Usage};
 use super::poller::Token;
 use super::readiness::Readiness;
 use super::resources::LimitResources;
@@ -342,8 +342,9 @@ impl Instance {
     }
 
     /// After [`Change::Gone`], what all its processes have used.
-    pub(super) fn usage(&self) -> Option<libc::rusage> {
-        difc_sandbox::sys::process::usage(self.spawned.keeper.pid()).ok()
+    pub(super) fn usage(&self) -> Option<Usage> {
+        let kernel = difc_sandbox::sys::process::usage(self.spawned.keeper.pid());
+        Some(self.resources.usage(kernel.ok()?))
     }
 
     /// After [`Change::Gone`], fails if the keeper did not do its work.

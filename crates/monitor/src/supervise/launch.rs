@@ -47,6 +47,8 @@ pub(crate) struct Start {
     pub job: Option<SignalState>,
     /// Whether an operator may restart any domain.
     pub is_operated: bool,
+    /// Whether each instance's totals are read, for [`Event::Used`](super::Event::Used).
+    pub is_measured: bool,
 }
 
 /// All that instances are started from. It has to outlast every one of them.
@@ -128,6 +130,10 @@ impl Launcher {
         self.start.is_operated
     }
 
+    pub(super) fn is_measured(&self) -> bool {
+        self.start.is_measured
+    }
+
     pub(super) fn passed_on(&self) -> &[RawFd] {
         &self.passed.originals
     }
@@ -197,7 +203,10 @@ impl Launcher {
                 .iter()
                 .map(|(number, file)| (*number, file.as_fd())),
         );
-        let (resources, files) = (LimitResources::new(plan, &self.alarms)?, streams.files());
+        let (mut resources, files) = (
+            LimitResources::new(plan, &self.alarms, self.start.is_measured)?,
+            streams.files(),
+        );
         let mut env = Vec::new();
         let mut template = None;
         let control = is_linked.then(|| {
@@ -258,9 +267,9 @@ impl Launcher {
             placement: placement::choose(foreground, self.wiring.terminal_is_set),
             signals: self.start.job.unwrap_or_default(),
             descriptor_limit: plan.service.descriptor_limit(descriptor_limit),
-            cpu_limit: plan.service.cpu_backstop(),
+            rlimits: &resources.rlimits(),
             cgroup: resources.cgroup(),
-            memory_limit: plan.service.limits.memory.map(|limit| limit.value),
+            own_folder_bytes: resources.own_folder_bytes(),
             hooks: resources.hooks(plan, &descriptors),
             gateway: way_out.as_ref().map(AsFd::as_fd),
             certificates: gateway.map(|gateway| &gateway.certificates),
@@ -275,7 +284,7 @@ impl Launcher {
         {
             deferred_close::close((streams.stdio, streams.further));
         }
-        resources.watch(plan, &spawned.keeper, &mut self.meters)?;
+        resources.watch(plan, &spawned, &mut self.meters)?;
         let reporters = Reporters {
             calls: Arc::new(workers.reporter(who, plan.sandbox.watch())),
             requests: workers.reporter(who, plan.sandbox.watch()),
@@ -288,10 +297,9 @@ impl Launcher {
                 plan.domain().keyed.is_some(),
             )
         });
-        let relays = streams
-            .outputs
+        let bound = |relay| Job::Output(resources.bound(plan, relay, workers.on_cut(who)));
+        let relays = Vec::from_iter(streams.outputs.into_iter().map(bound))
             .into_iter()
-            .map(Job::Output)
             .chain(streams.input.map(Job::Input))
             .chain(lines(who, streams.logs, &params));
         if spawned.name_server.is_some() {
@@ -333,18 +341,18 @@ impl Launcher {
     pub(super) fn copy(
         &mut self,
         who: Who,
-        template: &mut Template,
+        (template, resources): (&mut Template, &LimitResources),
         services: Services<'_>,
     ) -> io::Result<()> {
         let plan = &self.blueprint.plans[who.domain];
         let streams = self.wiring.connect(who.domain)?;
         let control = services.broker.open_control_socket(who.instance)?;
         services.broker.welcome(who.instance);
-        for job in streams.outputs.into_iter().map(Job::Output).chain(lines(
-            who,
-            streams.logs,
-            &Params::default(),
-        )) {
+        let bound = |relay| Job::Output(resources.bound(plan, relay, services.workers.on_cut(who)));
+        for job in Vec::from_iter(streams.outputs.into_iter().map(bound))
+            .into_iter()
+            .chain(lines(who, streams.logs, &Params::default()))
+        {
             services
                 .workers
                 .add(&plan.name, job, services.poller)

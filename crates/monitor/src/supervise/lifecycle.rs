@@ -189,6 +189,14 @@ impl Supervisor {
         let instance = &self.instances[index];
         let (who, offence) = (instance.who(), instance.offence());
         let plan = &self.blueprint.plans[who.domain];
+        let is_too_big =
+            status.signal() == Some(libc::SIGXFSZ) && plan.service.limits.file_size.is_some();
+        let (status, offence) = match offence {
+            // It may have ended by itself first, as when its folders were full.
+            Some(Offence::Exceeded(_)) => (ExitStatus::from_raw(libc::SIGKILL), offence),
+            None if is_too_big => (status, Some(Offence::Exceeded(Limit::FileSize))),
+            _ => (status, offence),
+        };
         // A writer that dies because the next domain has stopped reading has not failed.
         let cut_off = status.signal() == Some(libc::SIGPIPE) && plan.readers().next().is_some();
         let is_done = status.success() && self.broker.is_spent(who.instance);
@@ -198,6 +206,7 @@ impl Supervisor {
         let excused = status.success() || cut_off || made_way || instance.was_told_to_end();
         Exit {
             status,
+            age: instance.age(),
             failed: offence.is_some() || !excused,
             restored,
             offence: offence.or(was_late.then_some(Offence::OutlivedGrace)),

@@ -432,7 +432,9 @@ impl Supervisor {
                 instance
                     .watched()
                     .for_each(|(fd, _)| self.poller.remove(fd));
-                if self.blueprint.plans[who.domain].sandbox.watch() != Watch::Needed {
+                if self.blueprint.plans[who.domain].sandbox.watch() != Watch::Needed
+                    || self.launcher.is_measured()
+                {
                     self.events.extend(
                         instance
                             .usage()

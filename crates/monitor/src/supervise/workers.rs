@@ -127,6 +127,8 @@ pub(super) struct Workers {
     outputs: usize,
     done: (mpsc::Sender<Done>, mpsc::Receiver<Done>),
     decisions: (mpsc::Sender<Decided>, mpsc::Receiver<Decided>),
+    /// The instances whose output a relay has cut off, which then ends.
+    cuts: (mpsc::Sender<Who>, mpsc::Receiver<Who>),
     doorbell: Arc<EventFd>,
 }
 
@@ -143,6 +145,7 @@ impl Workers {
             outputs: 0,
             done: mpsc::channel(),
             decisions: mpsc::channel(),
+            cuts: mpsc::channel(),
             doorbell,
         })
     }
@@ -260,7 +263,13 @@ impl Workers {
                 .saturating_sub((was_output && !matches!(waits, Ok(true))).into());
             events.extend(waits.err().map(Event::Failed));
         }
+        events.extend(self.cuts.1.try_iter().map(Event::OutputCut));
         events
+    }
+
+    pub(super) fn on_cut(&self, who: Who) -> impl Fn() + Send + use<> {
+        let cuts = self.cuts.0.clone();
+        move || _ = cuts.send(who)
     }
 
     pub(super) fn reporter(&self, who: Who, watch: Watch) -> Reporter {

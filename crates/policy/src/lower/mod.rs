@@ -210,7 +210,12 @@ impl<'a> Lowering<'a> {
                 idle: pool.idle,
                 max_instances: pool.max_instances as usize,
             }),
-            has_time_limit: domain.limits.wall.is_some() || domain.limits.cpu.is_some(),
+            has_time_limit: domain
+                .limits
+                .wall
+                .or(domain.limits.cpu)
+                .or(domain.limits.total_cpu)
+                .is_some(),
             instances: if *domain.start == Start::Launch {
                 *domain.instances as usize
             } else {

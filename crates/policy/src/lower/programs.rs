@@ -112,7 +112,11 @@ fn resolver(domain: &Domain, has_udp: bool) -> impl Iterator<Item = Variable> {
 /// Runtimes cannot see `limits.memory`, nor a cgroup's limits from any process but the first, which
 /// alone has /proc/self. They would size their heaps and pools by the machine.
 fn hints(domain: &Domain, machine: &Machine, temporary: Option<&str>) -> Vec<Hint> {
-    let own = domain.limits.memory.map(|limit| limit.value);
+    let own = [domain.limits.memory, domain.limits.total_memory]
+        .into_iter()
+        .flatten()
+        .map(|limit| limit.value)
+        .min();
     let memory = own
         .into_iter()
         .chain(machine.memory_quota)

@@ -1,6 +1,7 @@
 //! The long form of a path, and the keys that make a domain a service.
 
-use toml::de::DeValue;
+use toml::de::{DeTable, DeValue};
+use toml_writer::{ToTomlKey, ToTomlValue};
 
 use super::reader::{Reader, Value, span};
 use crate::{
@@ -135,6 +136,56 @@ impl Reader {
             processes: fields
                 .take("processes")
                 .and_then(|value| reader.integer(value, "a number of processes")),
+            total_memory: fields
+                .take("total_memory")
+                .and_then(|value| reader.size(value)),
+            total_cpu: fields
+                .take("total_cpu")
+                .and_then(|value| reader.duration(value)),
+            disk: fields.take("disk").and_then(|value| reader.size(value)),
+            file_size: fields
+                .take("file_size")
+                .and_then(|value| reader.size(value)),
+        })
+    }
+}
+
+impl Limits {
+    /// These limits, with one more as `--limit` takes it: `memory=64MiB`.
+    ///
+    /// # Errors
+    /// If there is no such key, or the value does not suit it.
+    #[doc(hidden)]
+    pub fn with(self, setting: &str) -> Result<Self, Diagnostic> {
+        fn or<T>(new: Option<Spanned<T>>, old: Option<Spanned<T>>) -> Option<Spanned<T>> {
+            new.map(|new| Spanned::new(new.value)).or(old)
+        }
+        let malformed = || Diagnostic::error("expected KEY=VALUE, such as `wall=10s`");
+        let (key, value) = setting.split_once('=').ok_or_else(malformed)?;
+        let value = value
+            .parse::<i64>()
+            .map_or_else(|_| value.to_toml_value(), |number| number.to_string());
+        let text = format!("{} = {value}", key.to_toml_key());
+        let table = DeTable::parse(&text).map_err(|_| malformed())?;
+        let mut reader = Reader::default();
+        let new = reader.limits(&Value::new(
+            table.span(),
+            DeValue::Table(table.into_inner()),
+        ));
+        if let Some(problem) = reader.found.into_iter().next() {
+            return Err(problem);
+        }
+        let new = new.ok_or_else(malformed)?;
+        Ok(Self {
+            memory: or(new.memory, self.memory),
+            cpu: or(new.cpu, self.cpu),
+            wall: or(new.wall, self.wall),
+            files: or(new.files, self.files),
+            processes: or(new.processes, self.processes),
+            total_memory: or(new.total_memory, self.total_memory),
+            total_cpu: or(new.total_cpu, self.total_cpu),
+            disk: or(new.disk, self.disk),
+            file_size: or(new.file_size, self.file_size),
         })
     }
 }

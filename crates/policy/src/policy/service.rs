@@ -162,11 +162,19 @@ pub struct Limits {
     pub files: Option<Spanned<u32>>,
     /// Its processes at any one time. Above 1, threads count too.
     pub processes: Option<Spanned<u32>>,
+    /// The bytes of memory that all its processes have in use, with its memfds and its files in a tmpfs.
+    pub total_memory: Option<Spanned<u64>>,
+    /// The processor time of all its processes, with those that have ended.
+    pub total_cpu: Option<Spanned<Duration>>,
+    /// The bytes in its scratch folder, and in the folders of its own in a view.
+    pub disk: Option<Spanned<u64>>,
+    /// The bytes of any one file that it writes.
+    pub file_size: Option<Spanned<u64>>,
 }
 
 impl Limits {
     /// Each key with its amount, in bytes, nanoseconds or things.
-    pub(crate) fn amounts(&self) -> [(&'static str, Option<Spanned<u128>>); 5] {
+    pub(crate) fn amounts(&self) -> [(&'static str, Option<Spanned<u128>>); 9] {
         let nanos = |time: Option<Spanned<Duration>>| time.map(|it| it.map(|it| it.as_nanos()));
         [
             ("memory", self.memory.map(|it| it.map(Into::into))),
@@ -174,6 +182,16 @@ impl Limits {
             ("wall", nanos(self.wall)),
             ("files", self.files.map(|it| it.map(Into::into))),
             ("processes", self.processes.map(|it| it.map(Into::into))),
+            (
+                "total_memory",
+                self.total_memory.map(|bytes| bytes.map(Into::into)),
+            ),
+            ("total_cpu", nanos(self.total_cpu)),
+            ("disk", self.disk.map(|bytes| bytes.map(Into::into))),
+            (
+                "file_size",
+                self.file_size.map(|bytes| bytes.map(Into::into)),
+            ),
         ]
     }
 }

@@ -64,6 +64,13 @@ impl Printer {
             ("wall", limits.wall.map(|it| duration(*it))),
             ("files", limits.files.map(|it| it.to_string())),
             ("processes", limits.processes.map(|it| it.to_string())),
+            (
+                "total_memory",
+                limits.total_memory.map(|bytes| size(*bytes)),
+            ),
+            ("total_cpu", limits.total_cpu.map(|time| duration(*time))),
+            ("disk", limits.disk.map(|bytes| size(*bytes))),
+            ("file_size", limits.file_size.map(|bytes| size(*bytes))),
         ];
         let limits = Vec::from_iter(limits.into_iter().filter_map(|(key, it)| Some((key, it?))));
         self.optional("limits", (!limits.is_empty()).then(|| inline(limits)));

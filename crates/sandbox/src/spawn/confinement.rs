@@ -26,10 +26,6 @@ pub(super) fn ruleset(
     filter: &Filter,
     view: Option<(&Holdings, &Draft)>,
 ) -> nix::Result<Ruleset> {
-    const BOTH_WAYS: Access = Access::Stream {
-        read: true,
-        write: true,
-    };
     let is_all_loopback = filter.view.is_some_and(|view| view.own_loopback) && !filter.by_address;
     let limits = [
         !is_all_loopback,
@@ -72,7 +68,9 @@ pub(super) fn ruleset(
         )?;
     }
     for device in &sandbox.devices {
-        ruleset.allow(device.as_fd(), false, BOTH_WAYS)?;
+        // Mapped from a descriptor that can write, it would be shared memory that the meter never hears of.
+        let write = !(filter.meters_memory && device.real.as_os_str() == "/dev/zero");
+        ruleset.allow(device.as_fd(), false, Access::Stream { read: true, write })?;
     }
     for (number, fd) in descriptors {
         let stream = sandbox.domain().stream(*number).mode(*number);
@@ -192,6 +190,11 @@ fn without_view(sandbox: &Sandbox, launch: &Launch<'_>) -> Filter {
         by_address,
         hosts: network.hosts || network.interfaces,
         serves_tmpfile: sandbox.scratch,
+        meters_memory: launch.hooks.shared_memory.is_some(),
+        limits_file_size: launch
+            .rlimits
+            .iter()
+            .any(|(resource, _)| *resource == nix::sys::resource::Resource::RLIMIT_FSIZE as i32),
         traced,
         monitor_makes_sockets,
         connects_by_port: !connect.ports.is_empty()

@@ -36,11 +36,12 @@ pub struct Launch<'a> {
     pub placement: Placement,
     pub signals: SignalState,
     pub descriptor_limit: libc::rlimit64,
-    pub cpu_limit: Option<libc::rlimit64>,
+    /// Further limits, each with its resource.
+    pub rlimits: &'a [(i32, libc::rlimit64)],
     /// The `cgroup.procs` of a cgroup to join.
     pub cgroup: Option<BorrowedFd<'a>>,
     /// In bytes. The folders of its own in a view hold no more.
-    pub memory_limit: Option<u64>,
+    pub own_folder_bytes: Option<u64>,
     pub hooks: Hooks,
     /// This instance's socket to its domain's gateway.
     pub gateway: Option<BorrowedFd<'a>>,

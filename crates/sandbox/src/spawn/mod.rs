@@ -393,7 +393,7 @@ impl Sandbox {
             placement: launch.placement,
             signals: launch.signals,
             descriptor_limit: launch.descriptor_limit,
-            cpu_limit: launch.cpu_limit,
+            rlimits: launch.rlimits,
             cgroup: launch.cgroup.map(|procs| procs.as_raw_fd()),
             results: Default::default(),
         };

@@ -17,7 +17,7 @@ use difc_core::spec::{Domain, Resource, Spec, Stream};
 use nix::fcntl::{self, FcntlArg, OFlag};
 use nix::sys::stat::Mode;
 
-pub use self::relay::Relay;
+pub use self::relay::{Relay, SizeBound};
 use crate::deferred_close;
 use crate::error::Error;
 
@@ -171,6 +171,7 @@ impl Wiring {
                             from: self.terminal[0].try_clone()?,
                             to: Arc::new(writer),
                             turn: None,
+                            bound: None,
                         });
                         reader
                     }
@@ -238,7 +239,12 @@ impl Wiring {
         };
         let (from, writer) = pipe()?;
         let turn = (*outlet == Stream::Terminal).then(|| Arc::clone(&self.turns[fd - 1]));
-        relays.push(Relay { from, to, turn });
+        relays.push(Relay {
+            from,
+            to,
+            turn,
+            bound: None,
+        });
         Ok(writer)
     }
 }

@@ -19,6 +19,20 @@ pub struct Relay {
     pub to: Arc<File>,
     /// Held while it writes, by every relay to one socket or terminal, which take a write in parts.
     pub turn: Option<Arc<Mutex<()>>>,
+    pub bound: Option<SizeBound>,
+}
+
+/// The size that a relay may bring a regular file to. It ends there.
+pub struct SizeBound {
+    pub bytes: u64,
+    /// Called if there was more, before the writer can notice.
+    pub on_cut: Box<dyn Fn() + Send>,
+}
+
+impl std::fmt::Debug for SizeBound {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.bytes.fmt(f)
+    }
 }
 
 /// A Unix socket queues a write of this size in one piece, whoever else is writing to it.
@@ -69,7 +83,8 @@ impl Relay {
         buffer.resize(capacity.unsigned_abs() as usize, 0);
         let length = (&self.from).read(buffer)?;
         let _turn = self.turn.as_deref().map(Mutex::lock);
-        let mut rest = &buffer[..length];
+        let room = self.room()?;
+        let mut rest = &buffer[..length.min(room)];
         while !rest.is_empty() {
             match (&*self.to).write(whole_lines(rest, piece)) {
                 Ok(written) => rest = &rest[written..],
@@ -84,7 +99,22 @@ impl Relay {
                 Err(error) => return Err(error),
             }
         }
-        Ok(length)
+        match &self.bound {
+            Some(bound) if length > room => {
+                (bound.on_cut)();
+                Ok(0)
+            }
+            _ => Ok(length),
+        }
+    }
+
+    fn room(&self) -> io::Result<usize> {
+        let Some(bound) = &self.bound else {
+            return Ok(usize::MAX);
+        };
+        let file = self.to.metadata()?;
+        let room = usize::try_from(bound.bytes.saturating_sub(file.len())).ok();
+        Ok(room.filter(|_| file.is_file()).unwrap_or(usize::MAX))
     }
 
     fn wait_for_room(&self) -> io::Result<()> {

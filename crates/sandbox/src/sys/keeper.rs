@@ -1,9 +1,11 @@
 //! The host's side of a [keeper](difc_keeper::keeper).
 
 use std::cell::Cell;
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
@@ -154,6 +156,11 @@ impl Keeper {
     /// The process 1 of its view. It is a child of the keeper, and has the host's memory.
     pub fn init(&self) -> Option<Pid> {
         self.init
+    }
+
+    /// The path of its scratch folder.
+    pub fn scratch(&self) -> Option<&Path> {
+        Some(OsStr::from_bytes(self.scratch.as_ref()?.to_bytes()).as_ref())
     }
 
     /// A further handle on the first process.

@@ -155,3 +155,29 @@ pub fn usage(child: Pid) -> nix::Result<libc::rusage> {
         .map(|_| usage)
     }
 }
+
+/// Whether a file is open by nothing but `file`, which only reads. Mappings and descriptors in flight count.
+pub(crate) fn is_only_opener(file: BorrowedFd<'_>) -> bool {
+    const F_SETSIG: i32 = 10;
+    let fd = file.as_raw_fd();
+    // SAFETY: these take only numbers. Whoever opens the file during the lease signals us, and SIGURG does no harm.
+    unsafe {
+        call!(fcntl, fd, F_SETSIG, libc::SIGURG)
+            .and_then(|_| call!(fcntl, fd, libc::F_SETLEASE, libc::F_WRLCK))
+            .and_then(|_| call!(fcntl, fd, libc::F_SETLEASE, libc::F_UNLCK))
+            .is_ok()
+    }
+}
+
+/// What two threads can share, numbered as for `kcmp`.
+#[derive(Clone, Copy, Debug)]
+pub enum Shareable {
+    Memory = 1,
+    Descriptors = 2,
+}
+
+/// False too if we may not know, as in most containers.
+pub fn share(one: Pid, other: Pid, what: Shareable) -> bool {
+    // SAFETY: takes only numbers.
+    unsafe { call!(kcmp, one.as_raw(), other.as_raw(), what as i32, 0, 0) == Ok(0) }
+}

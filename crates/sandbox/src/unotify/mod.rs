@@ -16,6 +16,7 @@ mod metadata;
 mod ports;
 mod rights;
 mod service;
+mod shared_memory;
 mod sigio;
 mod sockets;
 mod stand_ins;
@@ -45,6 +46,7 @@ use self::copies::Copies;
 pub(crate) use self::copies::{inode_at, remember};
 use self::ports::Ports;
 pub use self::service::{ForkAlarm, Hooks};
+pub use self::shared_memory::SharedMemory;
 pub(crate) use self::trace::Tracer;
 use self::unix::Sockets;
 use crate::confine::calls;
@@ -133,6 +135,14 @@ impl Grants {
             );
         }
         self.closed[2].extend(self.scratch.take().map(|folder| ClosedTree::new(&folder)));
+    }
+
+    /// The real paths of the folders and files that it may write, scratch included.
+    pub fn writable_roots(&self) -> Vec<std::path::PathBuf> {
+        self.writable()
+            .iter()
+            .map(|tree| tree.root.real.clone())
+            .collect()
     }
 
     fn writable(&self) -> Cow<'_, [FileTree]> {

@@ -1,4 +1,4 @@
-//! The calls that concern a domain as a service. None is performed: each is only answered.
+//! The calls that concern a domain as a service, or its limits.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -10,7 +10,7 @@ use nix::sys::stat::fstat;
 use nix::unistd::Pid;
 use syscalls::Sysno;
 
-use super::{Caller, Where, inode_at};
+use super::{Caller, SharedMemory, Where, inode_at};
 use crate::confine::calls;
 
 use crate::sys::notify::Answer;
@@ -27,6 +27,8 @@ pub struct Hooks {
     pub alone: Option<Arc<dyn ForkAlarm>>,
     /// The inodes of the sockets that it was given listening.
     pub listening: Vec<u64>,
+    /// Told of the shared memory that it makes, if a meter has to count that.
+    pub shared_memory: Option<Arc<SharedMemory>>,
 }
 
 impl Hooks {
@@ -55,6 +57,8 @@ impl Hooks {
             Sysno::listen if !self.listening.is_empty() && self.listening.contains(&inode()?) => {
                 Some(Ok(Answer::Value(0)))
             }
+            Sysno::memfd_create => Some(self.shared_memory.as_ref()?.create_memfd(caller)),
+            Sysno::mmap => Some(Ok(self.shared_memory.as_ref()?.note_mapping(caller))),
             Sysno::clone if template == Some(&caller.thread) => None,
             call if call == Sysno::clone || calls::FORKS.contains(&call) => {
                 self.alone.as_ref()?.fork_refused();

@@ -19,6 +19,7 @@ use super::interface;
 use super::layout::{Layout, Mount, Shows};
 use super::live::View;
 use super::stage::{self, INERT, READ_ONLY, ROOT, SKELETON, SPARE, Skeleton, WRITABLE, within};
+use super::usage::IPC_TABLES;
 use crate::confine::ruleset::Access;
 use crate::files::{FileTree, PathFd, current_path};
 use crate::sys::script::{Op, Script, Slot};
@@ -42,6 +43,8 @@ pub(crate) struct Contents<'a> {
     pub cwd: &'a Path,
     /// The most that its own folders hold.
     pub bytes: Option<u64>,
+    /// Whether a meter has to count its System V objects.
+    pub meters_memory: bool,
     /// Whether the monitor answers its name look-ups.
     pub resolves: bool,
     /// Whether the monitor has to make sockets in it.
@@ -63,6 +66,7 @@ pub(crate) struct Draft {
     root: Slot,
     network: Option<Slot>,
     name_server: Option<Slot>,
+    ipc_tables: Vec<Slot>,
 }
 
 impl Contents<'_> {
@@ -207,6 +211,12 @@ impl Contents<'_> {
             .routes_sockets
             .then(|| script.open("/proc/self/ns/net", libc::O_RDONLY));
         let name_server = self.loopback(&mut script);
+        let tables = IPC_TABLES
+            .iter()
+            .filter(|(path, _)| self.meters_memory && Path::new(path).exists());
+        let ipc_tables = tables
+            .map(|(path, _)| script.open(path, libc::O_RDONLY))
+            .collect();
         script.stage(&skeleton, self.bytes);
         for (index, mount) in mounts.iter().enumerate() {
             let here = within(ROOT, &mount.path);
@@ -292,6 +302,7 @@ impl Contents<'_> {
             root,
             network,
             name_server,
+            ipc_tables,
         })
     }
 
@@ -398,6 +409,12 @@ impl Draft {
             skeleton,
             network,
             first,
+            ipc_tables: self
+                .ipc_tables
+                .iter()
+                .copied()
+                .map(take)
+                .collect::<Result<_, _>>()?,
         };
         Ok((
             View::new(handles, self.followed, self.unwatchable),

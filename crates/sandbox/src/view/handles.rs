@@ -21,6 +21,8 @@ pub(super) struct Handles {
     pub skeleton: PathFd,
     /// A pidfd of the instance's first process.
     pub first: OwnedFd,
+    /// Its /proc/sysvipc, if a meter needs that. A table shows the namespace in which it was opened.
+    pub ipc_tables: Vec<OwnedFd>,
 }
 
 impl Handles {

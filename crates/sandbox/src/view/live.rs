@@ -162,6 +162,16 @@ impl View {
         Ok(Some(&namespaces::option(socket, NAMESPACE)?) == self.cookie.get())
     }
 
+    /// The bytes that its own folders hold. Only for a view whose folders are limited.
+    pub fn folder_bytes(&self) -> u64 {
+        super::usage::of_folders(self.handles.skeleton.as_fd())
+    }
+
+    /// The bytes that its System V objects take.
+    pub fn ipc_bytes(&self) -> u64 {
+        super::usage::of_ipc(&self.handles.ipc_tables)
+    }
+
     pub(crate) fn show_sockets(&self) {
         lock(&self.followed).show_sockets(&self.handles);
     }

@@ -16,6 +16,7 @@ mod live;
 mod build;
 mod name_server;
 mod probe;
+mod usage;
 mod watcher;
 
 pub(crate) use self::build::{CONSOLE, Contents, Draft};

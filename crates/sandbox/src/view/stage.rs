@@ -80,7 +80,7 @@ impl Script {
         let options = bytes.map(|bytes| {
             format!(
                 "size={bytes},nr_inodes={}",
-                skeleton.0.len() as u64 + 1024 + bytes / 1024
+                skeleton.0.len() as u64 + super::usage::files_in(bytes)
             )
         });
         self.mount(

@@ -42,6 +42,10 @@ pub struct Filter {
     pub checkpoint: bool,
     /// Its `limits` allow no second process.
     pub alone: bool,
+    /// The monitor keeps account of its shared memory.
+    pub meters_memory: bool,
+    /// It has an RLIMIT_FSIZE.
+    pub limits_file_size: bool,
     /// Its Unix datagram sockets lead to the monitor, which waits to hear that it is ready.
     pub notifies: bool,
     pub tcp: bool,
@@ -143,6 +147,7 @@ impl Filter {
         self.sockets(&mut rules);
         self.descriptors(&mut rules, route(EPERM));
         self.opening(&mut rules, listener);
+        self.limits(&mut rules, route);
         if let Some(view) = self.view {
             self.view(view, &mut rules, route(EPERM));
         }
@@ -224,6 +229,26 @@ impl Filter {
                 [Test::one_of(0, &[thread]), Test::one_of(1, &[0])],
                 Allow,
             );
+        }
+    }
+
+    /// The ways round a limit.
+    fn limits(&self, rules: &mut Rules, route: impl Fn(Errno) -> Action) {
+        if self.meters_memory {
+            const SHARED: i32 = libc::MAP_SHARED | libc::MAP_ANONYMOUS;
+            rules.except(
+                Sysno::mmap,
+                [Test::masked(3, SHARED, &[SHARED])],
+                route(Errno::ENOMEM),
+            );
+            rules.set([Sysno::memfd_create], route(ENOSYS));
+            rules.set([Sysno::memfd_secret], Fail(ENOSYS));
+        }
+        if self.limits_file_size {
+            // Other modes allocate beyond the end of a file, or move that, with no look at the limit.
+            let checked = [0, libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE];
+            rules.set([Sysno::fallocate], Fail(EOPNOTSUPP));
+            rules.except(Sysno::fallocate, [Test::one_of(1, &checked)], Allow);
         }
     }
 
