@@ -8,6 +8,7 @@ mod programs;
 pub mod scale;
 mod servers;
 mod starts;
+mod zlib;
 
 use std::time::{Duration, Instant};
 
@@ -58,12 +59,16 @@ pub const ROWS: &[Row] = &[
     row("tar", Some(2.0), || programs::tar("difc run --write . --"), "unconfined", || programs::tar("")),
     row("tar-private", Some(1.3), || programs::tar("difc run --private --write . --"), "unconfined", || programs::tar("")),
     row("gunzip", Some(1.03), || programs::gunzip(64 << 20, true), "zlib in process", || programs::gunzip(64 << 20, false)),
+    row("zlib-git", Some(1.1), || zlib::git(1, 128 << 20, true), "the system's zlib", || zlib::git(1, 128 << 20, false)),
+    row("zlib-curl", Some(1.1), || zlib::curl(128 << 20, true), "the system's zlib", || zlib::curl(128 << 20, false)),
     row("kv-cache", Some(1.05), || servers::cache("kv-cache"), "unpartitioned", || servers::cache("kv-cache --unpartitioned")),
     row("https", Some(1.07), || servers::https(true, true), "unpartitioned", || servers::https(false, true)),
     row("gateway", Some(1.0), || servers::gateway(true), "nginx", || servers::gateway(false)),
 
     row("start-sandlock", None, starts::difc, "sandlock", starts::sandlock),
     row("gunzip-16k", None, || programs::gunzip(16 << 10, true), "zlib in process", || programs::gunzip(16 << 10, false)),
+    row("zlib-git-small", None, || zlib::git(10_000, 500, true), "the system's zlib", || zlib::git(10_000, 500, false)),
+    row("zlib-curl-small", None, || zlib::curl(16 << 10, true), "the system's zlib", || zlib::curl(16 << 10, false)),
     row("kv-cache-memcached", None, || servers::cache("kv-cache"), "memcached", || servers::cache("memcached -u nobody -l 127.0.0.1 -p")),
     row("https-close", None, || servers::https(true, false), "unpartitioned", || servers::https(false, false)),
     row("restore-compute", None, || starts::restore("checkpoint = true\nsyscalls = 'compute'"), "fork and wait", starts::fork),

@@ -27,7 +27,7 @@ pub fn open(confined: bool) -> Result<Subject> {
 }
 
 /// Text that compresses about as well as a log does.
-fn text(len: usize) -> String {
+pub fn text(len: usize) -> String {
     let mut text = String::new();
     for line in (0_u64..).map(|line| line.wrapping_mul(0x9e37_79b9_7f4a_7c15)) {
         if text.len() >= len {

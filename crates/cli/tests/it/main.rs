@@ -9,6 +9,7 @@ mod calls;
 mod cases;
 mod claims;
 mod deployments;
+mod drop_in_zlib;
 mod floods;
 mod gaps;
 mod gateway;
