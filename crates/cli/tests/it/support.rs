@@ -26,8 +26,11 @@ exec "$difc" run --private "$@"
 "#;
 
 /// Runs a test as the current user and, if that is root, again as an ordinary one.
+/// DIFC_TEST_ONE_USER leaves out root's turn, which halves the time under emulation.
 pub fn as_each_user(test: impl Fn(&Bench)) {
-    test(&Bench::new(None));
+    if !is_root() || std::env::var_os("DIFC_TEST_ONE_USER").is_none() {
+        test(&Bench::new(None));
+    }
     if is_root() {
         test(&Bench::new(Some(NOBODY)));
     }
