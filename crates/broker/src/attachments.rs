@@ -47,12 +47,15 @@ impl Attachments {
         fd: DeferredClose<OwnedFd>,
     ) -> Granted {
         let Label { from, to, .. } = label;
-        if !instances.has_channel(from, to) && !instances.has_channel(to, from) {
+        let channels = instances
+            .channels(from, to)
+            .max(instances.channels(to, from));
+        if channels == 0 {
             return Ok((Reply::Run(difc_guest_sys::run::Reply::Pending), Vec::new()));
         }
         make_room(2)?;
         let waiting = self.waiting.entry([from, to]).or_default();
-        waiting.truncate(MAX_ATTACHMENTS - 1);
+        waiting.truncate(MAX_ATTACHMENTS * channels - 1);
         waiting.push_front((label, fd));
         done()
     }

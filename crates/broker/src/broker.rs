@@ -15,14 +15,14 @@ use difc_sandbox::{Error, ErrorKind};
 use nix::errno::Errno;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
-use crate::answer::{Refusal, failed, plain_run};
+use crate::answer::{Answer, Granted, Refusal, failed, plain_run};
 use crate::auth::{Authenticators, Permits};
 use crate::control::Incoming;
 use crate::endings::Record;
 use crate::findings::{Act, Ending, Fault, Finding};
 use crate::identity::Identity;
 use crate::instances::Instances;
-use crate::later::Asker;
+use crate::later::{Asker, ProcessId};
 use crate::memory::RegionMemory;
 use crate::pools::{Pools, Slot};
 use crate::rights::{HOST, Requester, Rights};
@@ -30,7 +30,7 @@ use crate::server::Server;
 use crate::spawns::{Bind, Demand, PendingSpawn, Step};
 use crate::table::{Completion, Dispatcher, Outcome};
 use crate::tasks::BlockingTasks;
-use crate::{record, restore};
+use crate::{forks, record, restore};
 
 /// How many requests are still heard from an instance that has ended.
 const MAX_AFTER_EXIT: usize = 1024;
@@ -128,7 +128,11 @@ impl<B: Bind> Broker<B> {
 
     /// Welcomes a copy of a checkpoint before it asks, which spares it a round trip.
     pub fn welcome(&mut self, id: InstanceId) {
-        let asker = Asker { id, ticket: None };
+        let asker = Asker {
+            id,
+            process: ProcessId::first(id),
+            ticket: None,
+        };
         let outcome = self.table.decide(
             asker,
             Request::Hello {
@@ -140,11 +144,11 @@ impl<B: Bind> Broker<B> {
         self.conclude(asker, None, outcome);
     }
 
-    /// Hears one request from each guest that has one, so that none can crowd out another.
+    /// Hears one request from each process that has one, so that none can crowd out another.
     pub fn serve(&mut self) {
         for ready in self.table.instances.ready() {
-            if let Some(id) = ready {
-                self.on_request(id);
+            if let Some(process) = ready {
+                self.on_request(process);
                 continue;
             }
             let _ = self.bell.read();
@@ -158,28 +162,31 @@ impl<B: Bind> Broker<B> {
         }
     }
 
-    /// False if the instance has sent nothing.
-    fn on_request(&mut self, id: InstanceId) -> bool {
-        let Some(guest) = self.table.instances.guest(id) else {
+    /// False if the process has sent nothing.
+    fn on_request(&mut self, process: ProcessId) -> bool {
+        let id = self.table.instances.of_process(process);
+        let Some(control) = self.table.instances.control(process) else {
             return false;
         };
         let mut connection = None;
-        let request = match guest.control.receive(&mut self.packet) {
+        let request = match control.receive(&mut self.packet) {
             Incoming::Nothing => return false,
             Incoming::Closed => {
-                self.table.instances.stop_listening(id);
+                self.on_closed(id, process);
                 return false;
             }
             Incoming::Frame(request) => Ok(request),
             Incoming::WithDescriptors(
-                request @ (Request::Pass { .. } | Request::Detached(run::Request::Attach { .. })),
+                request @ (Request::Pass { .. }
+                | Request::Fork { .. }
+                | Request::Detached(run::Request::Attach { .. })),
             ) => {
-                connection = guest.control.take_descriptor();
+                connection = control.take_descriptor();
                 if connection.is_some() {
                     Ok(request)
                 } else if id == HOST {
                     // The host is trusted not to make closing slow, so it survives a lack of descriptors.
-                    guest.control.skip();
+                    control.skip();
                     Err(Refusal::Os(Errno::EMFILE.into()))
                 } else {
                     Err(Refusal::Illegal)
@@ -188,8 +195,10 @@ impl<B: Bind> Broker<B> {
             Incoming::Malformed | Incoming::WithDescriptors(_) => Err(Refusal::Illegal),
         };
         self.last_ticket += 1;
+        let is_fork_request = matches!(request, Ok(Request::Fork { .. }));
         let asker = Asker {
             id,
+            process,
             ticket: matches!(request, Ok(Request::Detached(_))).then_some(self.last_ticket),
         };
         let act = if let Ok(Request::Run(request) | Request::Detached(request)) = &request {
@@ -201,50 +210,57 @@ impl<B: Bind> Broker<B> {
             self.table
                 .decide(asker, request, act.as_ref(), &mut connection)
         });
-        self.conclude(asker, act, outcome);
+        if !is_fork_request {
+            self.conclude(asker, act, outcome);
+        } else if let Some(answer) = outcome.transpose().and_then(answer_to) {
+            forks::answer(connection, answer);
+        } else {
+            self.table.calls().kill(id, Fault::MalformedRequest);
+        }
         self.table.bells.ring(&mut self.table.run);
         true
     }
 
+    fn on_closed(&mut self, id: InstanceId, process: ProcessId) {
+        let table = &mut self.table;
+        if process == ProcessId::first(id) {
+            return table.instances.stop_listening(id);
+        }
+        table
+            .spawn_requests
+            .retain(|request| request.asker.process != process);
+        table.instances.disconnect_fork(process);
+        if let Ok(party) = table.instances.get(id).map(|instance| instance.party) {
+            table.calls().close(id, party, process);
+        }
+    }
+
     /// Records `act` and sends the answer. An illegal request ends the one who asked, and nothing else.
     fn conclude(&mut self, asker: Asker, act: Option<Act>, outcome: Outcome) {
-        let id = asker.id;
-        let Some(granted) = outcome.transpose() else {
-            let guest = self
-                .table
-                .instances
-                .guest(id)
-                .filter(|_| self.table.tasks.is_running(asker));
-            if guest.is_some_and(|guest| {
-                guest
-                    .later
-                    .put_off(asker)
-                    .is_some_and(|answer| !guest.control.send(answer))
-            }) {
-                self.table.calls().kill(id, Fault::MalformedRequest);
-            }
+        let (id, instances) = (asker.id, &mut self.table.instances);
+        let granted = outcome.transpose();
+        if let Some(granted) = &granted {
+            instances.report(
+                id,
+                act.and_then(|act| record::finding(act, granted.as_ref().err())),
+            );
+        }
+        // A fork can end while its request is worked on.
+        if instances.control(asker.process).is_none() {
+            return;
+        }
+        let Some(guest) = instances.guest(id) else {
             return;
         };
-        self.table.instances.report(
-            id,
-            act.and_then(|act| record::finding(act, granted.as_ref().err())),
-        );
-        let refused = |reply| Some((reply, Vec::new()));
-        let answer = match granted {
-            Ok(answer) => Some(answer),
-            Err(Refusal::Denied(reason)) => refused(Reply::Denied(reason)),
-            Err(Refusal::Quota(reason)) => refused(Reply::Run(run::Reply::Quota(reason))),
-            Err(Refusal::Os(error)) => refused(failed(&error)),
-            Err(Refusal::Illegal) => None,
+        let answer = match granted.map(answer_to) {
+            None if self.table.tasks.is_running(asker) => guest.later.put_off(asker),
+            None => None,
+            Some(Some(answer)) => guest.later.keep(asker, answer),
+            Some(None) => return self.table.calls().kill(id, Fault::MalformedRequest),
         };
-        if !answer
-            .zip(self.table.instances.guest(id))
-            .is_some_and(|(answer, guest)| {
-                guest
-                    .later
-                    .keep(asker, answer)
-                    .is_none_or(|answer| guest.control.send(answer))
-            })
+        if answer
+            .zip(instances.control(asker.process))
+            .is_some_and(|(answer, control)| !control.send(answer))
         {
             self.table.calls().kill(id, Fault::MalformedRequest);
         }
@@ -297,6 +313,9 @@ impl<B: Bind> Broker<B> {
                     .spawns(parent.id)
                     .and_then(|mut spawns| spawns.adopt(pending, id));
                 self.conclude(parent, Some(act), granted.map(Some));
+                if parent.is_fork() && self.table.instances.control(parent.process).is_none() {
+                    self.table.instances.abandon(id);
+                }
             }
             Err(why) => self.not_started(parent, &pending.asked, why),
         }
@@ -319,7 +338,7 @@ impl<B: Bind> Broker<B> {
     /// Hears what an instance that has exited still had to say, and gives it no new callers.
     pub fn drain(&mut self, id: InstanceId) {
         (0..MAX_AFTER_EXIT)
-            .take_while(|_| self.on_request(id))
+            .take_while(|_| self.on_request(ProcessId::first(id)))
             .for_each(drop);
         self.withdraw(id);
     }
@@ -470,6 +489,18 @@ impl<B: Bind> Broker<B> {
 
     pub fn take_findings(&mut self) -> Vec<(InstanceId, Finding)> {
         self.table.instances.take_findings()
+    }
+}
+
+/// `None` for an illegal request.
+fn answer_to(granted: Granted) -> Option<Answer> {
+    let refused = |reply| Some((reply, Vec::new()));
+    match granted {
+        Ok(answer) => Some(answer),
+        Err(Refusal::Denied(reason)) => refused(Reply::Denied(reason)),
+        Err(Refusal::Quota(reason)) => refused(Reply::Run(run::Reply::Quota(reason))),
+        Err(Refusal::Os(error)) => refused(failed(&error)),
+        Err(Refusal::Illegal) => None,
     }
 }
 

@@ -5,11 +5,13 @@ use difc_core::spec::Recycle;
 use difc_guest_sys::channel::{self, Parts};
 use difc_guest_sys::run;
 use difc_guest_sys::wire::{Notice, Reply};
+use difc_sandbox::limits::can_spare;
 
 use crate::answer::{Granted, Refusal, denied, plain, plain_run};
 use crate::convert::wire_recycle;
 use crate::findings::{Fault, Finding};
 use crate::instances::Instances;
+use crate::later::{Asker, ProcessId};
 use crate::pools::{Pools, Slot};
 use crate::restore;
 use crate::rights::{HOST, Requester, Rights};
@@ -31,6 +33,7 @@ impl Calls<'_> {
         id: InstanceId,
         domain: usize,
         implemented: &[String],
+        room: Option<u32>,
     ) -> Granted {
         let (declared, slot) = (self.rights.domain(domain), self.instances.get(id)?.slot);
         let name = &declared.name.value;
@@ -50,7 +53,7 @@ impl Calls<'_> {
         } else if declared.entries.is_empty() {
             return denied(format!("`{name}` has no `entries` in the policy"));
         }
-        let (server, fds) = Server::new()?;
+        let (server, fds) = Server::new(room)?;
         guest.server = Some(server);
         self.pools.set(domain, slot, Slot::Serving(id));
         self.instances.report(id, Finding::Serving);
@@ -121,10 +124,10 @@ impl Calls<'_> {
         })
     }
 
-    /// Links the caller to whichever instance in `slots` has the fewest callers.
+    /// Links the caller to whichever instance in `slots` has the fewest channels.
     pub(crate) fn connect(
         &mut self,
-        id: InstanceId,
+        Asker { id, process, .. }: Asker,
         party: Requester,
         callee: usize,
         slots: &[u32],
@@ -148,11 +151,12 @@ impl Calls<'_> {
                     self.pools,
                     self.instances,
                     (id, party),
+                    Some(process),
                     Some(instance),
                 );
             }
         }
-        let mut refusal = None;
+        let (mut refusal, mut no_room) = (None, None);
         let candidates = slots.iter().filter_map(|(slot, state)| {
             let Slot::Serving(instance) = *state else {
                 return None;
@@ -162,11 +166,11 @@ impl Calls<'_> {
                 .may_link(id, instance)
                 .map_err(|why| refusal = Some(why))
                 .ok()?;
-            Some((
-                self.instances.server(instance)?.load_for(id)?,
-                *slot,
-                instance,
-            ))
+            let server = self.instances.server(instance)?;
+            self.check_room(server, (id, party, process), callee)
+                .map_err(|why| no_room = Some(why))
+                .ok()?;
+            Some((server.load_for(process)?, *slot, instance))
         });
         let is_recycled = domain.recycle != Recycle::Never;
         let has_room = |_: &_| !is_recycled || self.pools.may_hold_more(party, callee);
@@ -182,6 +186,16 @@ impl Calls<'_> {
             if let Some(refusal) = refusal.filter(|_| !waits()) {
                 return Err(refusal.into());
             }
+            let has_channel = |server| {
+                self.instances
+                    .server(server)
+                    .is_some_and(|server| server.number_of(id, process).is_some())
+            };
+            if let Some(no_room) = no_room
+                .filter(|_| domain.is_on_demand() || !self.pools.serving(callee).any(has_channel))
+            {
+                return Err(no_room);
+            }
             let is_gone = slots.iter().all(|(_, state)| *state == Slot::Retired);
             return plain(if is_gone { Reply::Gone } else { Reply::NotYet });
         };
@@ -195,15 +209,11 @@ impl Calls<'_> {
             .instances
             .server_mut(instance)
             .ok_or(Refusal::Illegal)?;
-        server.add_channel(id, has_lifeline.then_some(parts.lifeline));
         let domain = self.rights.name(party).map(str::to_owned);
-        server.notify(
-            Notice::Accept {
-                instance: id.0,
-                domain,
-                entries,
-            },
-            parts.callee,
+        server.add_channel(
+            (id, party, process),
+            has_lifeline.then_some(parts.lifeline),
+            (domain, entries, parts.callee),
         );
         if is_recycled {
             self.pools.set(
@@ -212,6 +222,7 @@ impl Calls<'_> {
                 Slot::Held {
                     instance,
                     caller: id,
+                    process,
                     party,
                 },
             );
@@ -225,10 +236,41 @@ impl Calls<'_> {
         ))
     }
 
+    /// Each channel costs its callee descriptors, so a caller that forks gets only its domain's share of the callee's room.
+    fn check_room(
+        &self,
+        server: &Server,
+        (id, party, process): (InstanceId, Requester, ProcessId),
+        callee: usize,
+    ) -> Result<(), Refusal> {
+        let Some(further) = server.further_channels(id, process) else {
+            return Ok(());
+        };
+        let (name, caller) = (
+            &self.rights.domain(callee).name.value,
+            self.rights.name(party).unwrap_or("host"),
+        );
+        let Some(room) = server.room else {
+            return denied(format!(
+                "`{name}` takes calls from only one process of an instance; build it with a later guest library"
+            ));
+        };
+        let share = room as usize / self.rights.callers(callee).len().max(1);
+        if further >= share {
+            return Err(Refusal::Quota(format!(
+                "`{name}` has room for {share} further channels from the processes of `{caller}`; raise its `limits.files`"
+            )));
+        }
+        // The lifeline, and both ends until they are fetched.
+        can_spare(8)
+            .then_some(())
+            .ok_or(Refusal::Os(nix::Error::EMFILE.into()))
+    }
+
     /// Links the caller to one instance, as if that were a pool of one.
     pub(crate) fn connect_to(
         &mut self,
-        id: InstanceId,
+        asker: Asker,
         party: Requester,
         instance: InstanceId,
         has_lifeline: bool,
@@ -243,7 +285,7 @@ impl Calls<'_> {
             return plain(Reply::NotYet);
         }
         let slot = u32::try_from(target.slot).or(Err(Refusal::Illegal))?;
-        let (mut reply, fds) = self.connect(id, party, callee, &[slot], has_lifeline)?;
+        let (mut reply, fds) = self.connect(asker, party, callee, &[slot], has_lifeline)?;
         if let Reply::Linked { slot, .. } = &mut reply {
             *slot = 0;
         }
@@ -290,7 +332,14 @@ impl Calls<'_> {
 
     /// Takes down the channels of a caller that has ended, and gives the callees that may be at work for it.
     pub(crate) fn hang_up(&mut self, id: InstanceId, party: Requester) -> Vec<InstanceId> {
-        restore::release_held(self.rights, self.pools, self.instances, (id, party), None);
+        restore::release_held(
+            self.rights,
+            self.pools,
+            self.instances,
+            (id, party),
+            None,
+            None,
+        );
         let mut callees = Vec::new();
         if self.rights.callees(party).is_empty() {
             return callees;
@@ -309,6 +358,23 @@ impl Calls<'_> {
             }
         }
         callees
+    }
+
+    /// Takes down the channels of a forked process that has ended.
+    pub(crate) fn close(&mut self, id: InstanceId, party: Requester, process: ProcessId) {
+        restore::release_held(
+            self.rights,
+            self.pools,
+            self.instances,
+            (id, party),
+            Some(process),
+            None,
+        );
+        for (callee, server) in self.instances.servers_mut() {
+            if server.close(id, process) && server.status.due().is_some() {
+                self.watchdog.suspect(callee, server);
+            }
+        }
     }
 
     /// For a party that may just have made its last call.

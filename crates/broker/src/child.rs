@@ -15,12 +15,15 @@ use difc_sandbox::deferred_close::Memory;
 use crate::answer::{Granted, Refusal, plain_run};
 use crate::capture;
 use crate::findings::Ending;
+use crate::later::{Asker, ProcessId};
 use crate::rights::Requester;
 
 #[derive(Debug)]
 pub(crate) struct Child {
     /// Absent once nobody is left to join it.
     pub parent: Option<InstanceId>,
+    /// The process of its parent that spawned it.
+    pub spawner: ProcessId,
     /// Whose quota it counts against, and with how many bytes.
     pub charged: (Requester, usize),
     /// The domain and slot of its eldest ancestor that no guest spawned.
@@ -42,13 +45,14 @@ struct Printed {
 
 impl Child {
     pub(crate) fn new(
-        parent: InstanceId,
+        parent: Asker,
         charged: (Requester, usize),
         root: (Requester, usize),
         key: Option<Params>,
     ) -> Self {
         Self {
-            parent: Some(parent),
+            parent: Some(parent.id),
+            spawner: parent.process,
             charged,
             root,
             is_awaited: false,

@@ -13,6 +13,7 @@ use nix::sys::socket::{SockType, SockaddrStorage, getpeername, getsockname, gets
 
 use crate::answer::{Granted, Refusal, denied, plain};
 use crate::instances::Instances;
+use crate::later::Asker;
 use crate::rights::Rights;
 
 /// The connection that comes with a request, or goes with its answer. It is dropped after that.
@@ -21,18 +22,16 @@ pub(crate) type InTransit = Option<DeferredClose<OwnedFd>>;
 pub(crate) fn pass(
     rights: &Rights,
     instances: &mut Instances,
-    caller: InstanceId,
+    caller: Asker,
     callee: InstanceId,
     connection: InTransit,
 ) -> Granted {
     let domain = instances
         .connected(callee)
         .and_then(|instance| instance.party);
-    let Some((domain, place)) = domain.zip(
-        instances
-            .server_mut(callee)
-            .and_then(|server| server.passed_by(caller)),
-    ) else {
+    let Some((domain, place)) = domain.zip(instances.server_mut(callee).and_then(|server| {
+        server.passed_by(caller.id, server.number_of(caller.id, caller.process)?)
+    })) else {
         return plain(Reply::Gone);
     };
     if let Some(connection) = &connection {
@@ -54,14 +53,14 @@ pub(crate) fn pass(
 pub(crate) fn take(
     instances: &mut Instances,
     id: InstanceId,
-    caller: InstanceId,
+    (caller, channel): (InstanceId, u16),
     in_transit: &mut InTransit,
 ) -> Granted {
     let none = || Refusal::Denied("the caller has passed no connection".into());
     let place = instances
         .server_mut(id)
         .ok_or(Refusal::Illegal)?
-        .passed_by(caller)
+        .passed_by(caller, channel.into())
         .ok_or_else(none)?;
     let copy = place.as_ref().ok_or_else(none)?.try_clone()?;
     // Kept until the copy is closed, so that the last close is a deferred one.

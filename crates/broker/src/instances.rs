@@ -14,7 +14,7 @@ use crate::child::Child;
 use crate::control::Control;
 use crate::findings::{Fault, Finding, Violation};
 use crate::identity::Identity;
-use crate::later::Later;
+use crate::later::{Later, ProcessId};
 use crate::rights::Requester;
 use crate::server::Server;
 
@@ -44,6 +44,10 @@ enum State {
 #[derive(Debug)]
 pub(crate) struct Guest {
     pub control: Control,
+    /// Whether the first process has begun to use its socket.
+    pub has_greeted: bool,
+    /// The control sockets of its other processes.
+    pub forks: HashMap<ProcessId, Control>,
     pub server: Option<Server>,
     /// By key, the input of its coming spawns.
     pub staged: HashMap<u64, Vec<u8>>,
@@ -51,6 +55,13 @@ pub(crate) struct Guest {
     /// What it has reported of its own end.
     pub last_words: Ending,
     violations: u32,
+}
+
+impl Guest {
+    /// Whether several of its processes use the monitor, so that none can speak for all.
+    pub(crate) fn is_shared(&self) -> bool {
+        usize::from(self.has_greeted) + self.forks.len() > 1
+    }
 }
 
 #[derive(Debug)]
@@ -108,7 +119,9 @@ pub(crate) struct Instances {
     /// at work. Most runs have neither, and then no exit costs a pass over the table.
     children: HashSet<InstanceId>,
     departed: HashSet<InstanceId>,
-    /// The control sockets, each under its instance's id.
+    /// The instances of the processes that are in some guest's `forks`.
+    forks: HashMap<ProcessId, InstanceId>,
+    /// The control sockets, each under its process's id.
     sockets: Epoll,
     findings: Vec<(InstanceId, Finding)>,
 }
@@ -121,13 +134,14 @@ impl Instances {
             table: HashMap::new(),
             children: HashSet::new(),
             departed: HashSet::new(),
+            forks: HashMap::new(),
             sockets,
             findings: Vec::new(),
         })
     }
 
     /// Those that have sent something, and `None` for the bell.
-    pub(crate) fn ready(&self) -> impl Iterator<Item = Option<InstanceId>> + use<> {
+    pub(crate) fn ready(&self) -> impl Iterator<Item = Option<ProcessId>> + use<> {
         let mut events = [EpollEvent::empty(); 64];
         let count = self
             .sockets
@@ -136,7 +150,7 @@ impl Instances {
         events
             .into_iter()
             .take(count)
-            .map(|event| (event.data() != 0).then(|| InstanceId(event.data())))
+            .map(|event| (event.data() != 0).then(|| ProcessId(event.data())))
     }
 
     pub(crate) fn enter(
@@ -166,6 +180,8 @@ impl Instances {
             .add(&control, EpollEvent::new(EpollFlags::EPOLLIN, id.0))?;
         instance.state = State::Connected(Box::new(Guest {
             control,
+            has_greeted: false,
+            forks: HashMap::new(),
             server: None,
             staged: HashMap::new(),
             later: Later::default(),
@@ -173,6 +189,61 @@ impl Instances {
             violations: 0,
         }));
         Ok(theirs)
+    }
+
+    /// Makes a control socket for a further process of an instance, and gives its end.
+    pub(crate) fn connect_fork(
+        &mut self,
+        id: InstanceId,
+        process: ProcessId,
+    ) -> io::Result<OwnedFd> {
+        let guest = self
+            .table
+            .get_mut(&id)
+            .and_then(Instance::guest_mut)
+            .ok_or(io::ErrorKind::NotFound)?;
+        let (control, theirs) = Control::pair()?;
+        self.sockets
+            .add(&control, EpollEvent::new(EpollFlags::EPOLLIN, process.0))?;
+        guest.forks.insert(process, control);
+        self.forks.insert(process, id);
+        Ok(theirs)
+    }
+
+    /// Forgets a further process, and kills the children that it had spawned.
+    pub(crate) fn disconnect_fork(&mut self, process: ProcessId) {
+        let id = self.of_process(process);
+        self.forks.remove(&process);
+        if let Some(guest) = self.table.get_mut(&id).and_then(Instance::guest_mut) {
+            guest.later.forget(process);
+            // Closing is not enough if the host has forked.
+            guest
+                .forks
+                .remove(&process)
+                .inspect(|control| _ = self.sockets.delete(control));
+        }
+        let is_orphan = |other: &InstanceId| {
+            self.is_parent(id, *other)
+                && self
+                    .child(*other)
+                    .is_some_and(|child| child.spawner == process)
+        };
+        for orphan in Vec::from_iter(self.children.iter().copied().filter(is_orphan)) {
+            self.abandon(orphan);
+        }
+    }
+
+    /// The instance of a process. That of a fork which has ended is one that never was.
+    pub(crate) fn of_process(&self, process: ProcessId) -> InstanceId {
+        self.forks
+            .get(&process)
+            .copied()
+            .unwrap_or(InstanceId(process.0))
+    }
+
+    pub(crate) fn control(&self, process: ProcessId) -> Option<&Control> {
+        let guest = self.table.get(&self.of_process(process))?.guest()?;
+        Some(guest.forks.get(&process).unwrap_or(&guest.control))
     }
 
     pub(crate) fn get(&self, id: InstanceId) -> Result<&Instance, Refusal> {
@@ -240,6 +311,12 @@ impl Instances {
             .is_some_and(|server| server.has_caller(caller))
     }
 
+    /// How many processes of `caller` have a channel to `callee`.
+    pub(crate) fn channels(&self, caller: InstanceId, callee: InstanceId) -> usize {
+        self.server(callee)
+            .map_or(0, |server| server.channels_of(caller))
+    }
+
     pub(crate) fn had_callers(&self, id: InstanceId) -> bool {
         self.server(id).is_some_and(Server::had_callers)
     }
@@ -279,9 +356,19 @@ impl Instances {
         }
     }
 
+    /// Closes the control sockets of an instance's further processes.
+    fn drop_forks(&mut self, id: InstanceId) {
+        let forks = self.guest(id).map(|guest| std::mem::take(&mut guest.forks));
+        for (process, control) in forks.unwrap_or_default() {
+            let _ = self.sockets.delete(&control);
+            self.forks.remove(&process);
+        }
+    }
+
     /// Hears no more from an instance, and asks for it to be killed.
     pub(crate) fn kill(&mut self, id: InstanceId, fault: Fault) {
         self.stop_listening(id);
+        self.drop_forks(id);
         if let Some(guest) = self.guest(id) {
             guest.control.ignore();
             self.report(id, Finding::Kill(Some(fault)));
@@ -318,6 +405,7 @@ impl Instances {
             self.abandon(orphan);
         }
         self.stop_listening(id);
+        self.drop_forks(id);
         let Some(instance) = self.table.get_mut(&id) else {
             return Vec::new();
         };

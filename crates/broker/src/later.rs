@@ -9,12 +9,34 @@ use difc_guest_sys::wire::Reply;
 use crate::answer::{Answer, Granted, Refusal};
 use crate::rights::HOST;
 
+/// A process that has a control socket. An instance's first has the instance's id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ProcessId(pub u64);
+
+impl ProcessId {
+    pub(crate) fn first(id: InstanceId) -> Self {
+        Self(id.0)
+    }
+
+    /// Far above any instance's id, and within the 63 bits in which a mutex names its holder.
+    pub(crate) fn of_fork(random: u64) -> Self {
+        Self(1 << 62 | random >> 3)
+    }
+}
+
 /// One request of an instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Asker {
     pub id: InstanceId,
+    pub process: ProcessId,
     /// Present if the answer may be put off.
     pub ticket: Option<u64>,
+}
+
+impl Asker {
+    pub(crate) fn is_fork(self) -> bool {
+        self.process != ProcessId::first(self.id)
+    }
 }
 
 /// How many answers to an instance can be put off at once, each of which may cost a thread. It has to wait for a further one.
@@ -32,7 +54,7 @@ enum State {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Later(HashMap<u64, State>);
+pub(crate) struct Later(HashMap<u64, (ProcessId, State)>);
 
 impl Later {
     /// What to tell the guest for now, if this answer can be put off and has not been yet.
@@ -41,13 +63,14 @@ impl Later {
             .ticket
             .filter(|ticket| !self.0.contains_key(ticket) && self.0.len() < most(asker.id))?;
         let (_lifeline, watched) = Lifeline::new().ok()?;
-        self.0.insert(ticket, State::Awaited { _lifeline });
+        self.0
+            .insert(ticket, (asker.process, State::Awaited { _lifeline }));
         Some((Reply::Later { ticket }, vec![watched]))
     }
 
     /// Keeps an answer that was put off, and gives back any other.
     pub(crate) fn keep(&mut self, asker: Asker, answer: Answer) -> Option<Answer> {
-        let Some(state) = asker.ticket.and_then(|ticket| self.0.get_mut(&ticket)) else {
+        let Some((_, state)) = asker.ticket.and_then(|ticket| self.0.get_mut(&ticket)) else {
             return Some(answer);
         };
         *state = State::Ready(answer);
@@ -56,8 +79,12 @@ impl Later {
 
     pub(crate) fn collect(&mut self, ticket: u64) -> Granted {
         match self.0.remove(&ticket) {
-            Some(State::Ready(answer)) => Ok(answer),
+            Some((_, State::Ready(answer))) => Ok(answer),
             _ => Err(Refusal::Illegal),
         }
+    }
+
+    pub(crate) fn forget(&mut self, process: ProcessId) {
+        self.0.retain(|_, (asker, _)| *asker != process);
     }
 }

@@ -43,6 +43,7 @@ mod calls;
 mod communicators;
 mod connections;
 mod files;
+mod forks;
 mod passed_files;
 mod regions;
 mod spawns;

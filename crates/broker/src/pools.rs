@@ -6,6 +6,7 @@ use std::sync::Arc;
 use difc_core::run::InstanceId;
 
 use crate::instances::Instances;
+use crate::later::ProcessId;
 use crate::rights::{Requester, Rights};
 
 /// A place in a pool.
@@ -18,6 +19,7 @@ pub(crate) enum Slot {
     Held {
         instance: InstanceId,
         caller: InstanceId,
+        process: ProcessId,
         party: Requester,
     },
     /// Its last instance has ended.
@@ -66,17 +68,18 @@ impl Pools {
         })
     }
 
-    /// The recycled instances of a domain that have their caller, each with that and its party.
+    /// The recycled instances of a domain that have their caller, each with that, its process and its party.
     pub(crate) fn held(
         &self,
         domain: usize,
-    ) -> impl Iterator<Item = (InstanceId, InstanceId, Requester)> {
+    ) -> impl Iterator<Item = (InstanceId, InstanceId, ProcessId, Requester)> {
         self.slots[domain].iter().filter_map(|slot| match *slot {
             Slot::Held {
                 instance,
                 caller,
+                process,
                 party,
-            } => Some((instance, caller, party)),
+            } => Some((instance, caller, process, party)),
             _ => None,
         })
     }

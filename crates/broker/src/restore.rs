@@ -9,6 +9,7 @@ use difc_core::spec::Recycle;
 use crate::answer::{Refusal, denied};
 use crate::findings::Finding;
 use crate::instances::Instances;
+use crate::later::ProcessId;
 use crate::pools::Pools;
 use crate::rights::{Requester, Rights};
 
@@ -45,20 +46,24 @@ pub(crate) fn may_restore_itself(
     Ok(())
 }
 
-/// Restores the recycled instances that `id` holds: all of them, or `only` one.
+/// Restores the recycled instances that `id` holds: all of them, or those of one `process`, or `only` one of those.
 pub(crate) fn release_held(
     rights: &Rights,
     pools: &mut Pools,
     instances: &mut Instances,
     (id, party): (InstanceId, Requester),
+    process: Option<ProcessId>,
     only: Option<InstanceId>,
 ) {
     let held = rights
         .callees(party)
         .into_iter()
         .flat_map(|callee| pools.held(callee));
-    let chosen = held
-        .filter(|(instance, caller, _)| *caller == id && only.is_none_or(|only| only == *instance));
+    let chosen = held.filter(|(instance, caller, holder, _)| {
+        *caller == id
+            && process.is_none_or(|process| process == *holder)
+            && only.is_none_or(|only| only == *instance)
+    });
     for (instance, ..) in Vec::from_iter(chosen) {
         let _ = restore(rights, pools, instances, instance);
     }

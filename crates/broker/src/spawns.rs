@@ -303,7 +303,7 @@ impl Spawns<'_> {
         let input = prepared.input?.try_clone()?;
         let charged = (party, input_len.saturating_add(grant.max_output));
         let mut child = Child::new(
-            self.id,
+            request.asker,
             charged,
             root,
             grant.is_keyed.then(|| grant.params.clone()),

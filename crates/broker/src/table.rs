@@ -14,7 +14,7 @@ use difc_guest_sys::wire::{self, Notice, Reply, Request, Right};
 use difc_sandbox::deferred_close::DeferredClose;
 use syscalls::Sysno;
 
-use crate::answer::{Answer, Refusal, denied, done, legal, plain, plain_run};
+use crate::answer::{Answer, Granted, Refusal, denied, done, legal, plain, plain_run};
 use crate::attachments::{self, Attachments, Label};
 use crate::auth::{self, Permits};
 use crate::calls::{self, Calls};
@@ -24,8 +24,9 @@ use crate::convert::{labels_of, labels_reply, model_right};
 use crate::endings::Endings;
 use crate::files::{self, Located, Opened};
 use crate::findings::{Act, Finding, Violation};
+use crate::forks;
 use crate::instances::Instances;
-use crate::later::Asker;
+use crate::later::{Asker, ProcessId};
 use crate::memory::RegionMemory;
 use crate::passed_files::Passable;
 use crate::pools::{Pools, Slot};
@@ -130,10 +131,24 @@ impl<B: Bind> Dispatcher<B> {
         let granted = match request {
             Request::Hello { version } => {
                 wire::check_version(version).map_err(Refusal::Denied)?;
+                self.instances
+                    .guest(id)
+                    .ok_or(Refusal::Illegal)?
+                    .has_greeted = true;
                 plain(Reply::Welcome {
                     instance: id.0,
                     window: self.memory.window(),
                 })
+            }
+            Request::Fork { version } => {
+                forks::check_return_socket(connection)?;
+                forks::admit(
+                    &self.run,
+                    &mut self.instances,
+                    id,
+                    version,
+                    self.memory.window(),
+                )
             }
             Request::Run(request) | Request::Detached(request) => {
                 return self.decide_labelled(asker, party, request, act, connection);
@@ -168,7 +183,7 @@ impl<B: Bind> Dispatcher<B> {
                 let _ = connections::pass(
                     &self.rights,
                     &mut self.instances,
-                    id,
+                    asker,
                     InstanceId(instance),
                     None,
                 );
@@ -179,7 +194,13 @@ impl<B: Bind> Dispatcher<B> {
                 return Ok(None);
             }
             Request::Unmapped { region } => {
-                self.regions(id).on_unmapped(region);
+                if self
+                    .instances
+                    .guest(id)
+                    .is_some_and(|guest| !guest.is_shared())
+                {
+                    self.regions(id).on_unmapped(region);
+                }
                 return Ok(None);
             }
             Request::Panicked { message } => {
@@ -219,7 +240,17 @@ impl<B: Bind> Dispatcher<B> {
                 )
             }
 
-            // Regions.
+            // Regions. A fork can have inherited a destroyed one that its parent has since unmapped.
+            Request::Label { region }
+            | Request::PeerRight { region, .. }
+            | Request::Alive { region, .. }
+            | Request::Claim { region, .. }
+                if asker.is_fork()
+                    && region >= self.memory.len()
+                    && self.regions(id).held(region) == Right::None =>
+            {
+                denied("the region was destroyed")
+            }
             Request::Regions { from } => self.regions(id).at_start(from),
             Request::Locate { name } => self.regions(id).locate(&name),
             Request::Destroyed => self.regions(id).destroyed(),
@@ -228,7 +259,8 @@ impl<B: Bind> Dispatcher<B> {
                 self.regions(id).right_of_peer(InstanceId(peer), region)
             }
             Request::Alive { region, instance } => {
-                self.regions(id).is_writer(InstanceId(instance), region)
+                let holder = self.instances.of_process(ProcessId(instance));
+                self.regions(id).is_writer(holder, region)
             }
             Request::AtWork { instance } => plain(Reply::Alive(
                 self.instances
@@ -284,12 +316,12 @@ impl<B: Bind> Dispatcher<B> {
             Request::Callee { domain } => self.calls().describe_pool(party, &domain),
             Request::Connect { domain, slots } => {
                 let callee = self.rights.named(&domain)?;
-                self.calls().connect(id, party, callee, &slots, true)
+                self.calls().connect(asker, party, callee, &slots, true)
             }
             Request::Keyed { domain } => self.calls().describe_keyed(party, &domain),
             Request::ConnectKeyed { instance } => {
                 self.calls()
-                    .connect_to(id, party, InstanceId(instance), party.is_some())
+                    .connect_to(asker, party, InstanceId(instance), party.is_some())
             }
             Request::Ending { instance } => self.endings.of_instance(&self.run, id, instance),
             Request::Failure { domain } => {
@@ -307,7 +339,7 @@ impl<B: Bind> Dispatcher<B> {
             Request::Pass { instance } => connections::pass(
                 &self.rights,
                 &mut self.instances,
-                id,
+                asker,
                 InstanceId(instance),
                 connection.take(),
             ),
@@ -333,21 +365,26 @@ impl<B: Bind> Dispatcher<B> {
                     &mut self.pools,
                     &mut self.instances,
                     (id, party),
+                    Some(asker.process),
                     Some(InstanceId(instance)),
                 );
                 return Ok(None);
             }
 
             // As a callee.
-            Request::Serve { entries } => {
-                let slot = (domain?, self.instances.get(id)?.slot);
-                self.calls()
-                    .begin_serving(id, slot.0, &entries)
-                    .inspect(|_| self.endings.on_serving(slot))
+            Request::Serve { entries } => self.begin_serving(id, domain?, &entries, None),
+            Request::ServeForks { entries, room } => {
+                self.begin_serving(id, domain?, &entries, Some(room))
             }
             Request::Take { caller } => {
-                connections::take(&mut self.instances, id, InstanceId(caller), connection)
+                connections::take(&mut self.instances, id, (InstanceId(caller), 0), connection)
             }
+            Request::TakeFurther { caller, channel } => connections::take(
+                &mut self.instances,
+                id,
+                (InstanceId(caller), channel),
+                connection,
+            ),
             Request::Redeem { caller, entry } => {
                 self.permits
                     .redeem(&self.instances, (id, domain?), InstanceId(caller), &entry)
@@ -393,6 +430,19 @@ impl<B: Bind> Dispatcher<B> {
             Request::Renounce { calls } => self.instances.get_mut(id)?.identity.renounce(&calls),
         };
         granted.map(Some)
+    }
+
+    fn begin_serving(
+        &mut self,
+        id: InstanceId,
+        domain: usize,
+        entries: &[String],
+        room: Option<u32>,
+    ) -> Granted {
+        let slot = (domain, self.instances.get(id)?.slot);
+        self.calls()
+            .begin_serving(id, domain, entries, room)
+            .inspect(|_| self.endings.on_serving(slot))
     }
 
     /// The requests about labels at run time.
@@ -497,7 +547,7 @@ impl<B: Bind> Dispatcher<B> {
             }
             Request::Connect { instance } => {
                 self.calls()
-                    .connect_to(id, party, InstanceId(instance), true)
+                    .connect_to(asker, party, InstanceId(instance), true)
             }
 
             // Regions.

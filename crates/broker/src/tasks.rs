@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 
-use difc_core::run::Rules;
+use difc_core::run::{Rules, quota};
 use difc_sandbox::{background, deferred_close};
 use nix::sys::eventfd::EventFd;
 
@@ -61,12 +61,18 @@ impl<C: Send + 'static> BlockingTasks<C> {
         asker: Asker,
     ) -> Result<Requester, Refusal> {
         let party = instances.get(asker.id)?.party;
-        let own = self
-            .running
-            .keys()
-            .filter(|other| other.id == asker.id)
+        let of_instance = self.running.keys().filter(|other| other.id == asker.id);
+        let own = of_instance
+            .clone()
+            .filter(|other| other.process == asker.process)
             .count();
         legal(!self.running.contains_key(&asker) && own <= later::most(asker.id))?;
+        self.rules.within(
+            party,
+            of_instance.count(),
+            later::most(asker.id) + quota::FORKS,
+            "slow requests of one instance",
+        )?;
         let left_behind = self.running.iter().filter(|(asker, (owner, _))| {
             *owner == party && instances.connected(asker.id).is_none()
         });

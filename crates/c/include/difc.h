@@ -1,8 +1,11 @@
 /* libdifc: labelled shared memory and calls, for programs that run in difc domains.
  *
- * Every function may be called from any thread, but not from a signal handler, nor from a child
- * after fork. A function fails by returning a status other than DIFC_OK, or NULL, and then
- * difc_last_status and difc_last_error say why.
+ * Every function may be called from any thread, but not from a signal handler. A function fails by
+ * returning a status other than DIFC_OK, or NULL, and then difc_last_status and difc_last_error say why.
+ *
+ * In a domain, a child after fork may go on using its parent's clients and regions. It gets channels
+ * and a heap of its own, and holds mutexes in its own name. Its parent's sessions, children, pools
+ * and communicators give it DIFC_FORKED, and its parent's blocks are not its to free.
  *
  * Later releases add functions and the values of enums. They change no function and no struct. */
 #ifndef DIFC_H
@@ -24,7 +27,7 @@ typedef enum difc_status {
     DIFC_GONE = 5,         /* The callee has ended for good. */
     DIFC_TOO_LARGE = 6,    /* The request exceeds the entry's max_message. */
     DIFC_MALFORMED = 7,    /* The callee rejected the request, or its reply was not valid. */
-    DIFC_BAD_ADDRESS = 8,  /* Outside any region, misaligned, or not a block of this instance's. */
+    DIFC_BAD_ADDRESS = 8,  /* Outside any region, misaligned, or not a block of this process's. */
     DIFC_FULL = 9,         /* The region or tile has no room. */
     DIFC_NOT_A_DOMAIN = 10, /* Not run by difc, or given no regions, entries or calls. */
     DIFC_ENDED = 11,       /* The run has ended. */
@@ -103,7 +106,7 @@ const char *difc_region_label(const difc_region *region, difc_label_part part, s
 
 /* ---- The heap ----
  * Like their namesakes, with blocks aligned to 16 bytes, which have their region's label. Only the
- * instance that allocated a block can resize or free it. difc_realloc needs a block, since NULL
+ * process that allocated a block can resize or free it. difc_realloc needs a block, since NULL
  * names no region.
  *
  * You may free a block as soon as a call returns, even with DIFC_DEADLINE or DIFC_CRASHED. What you

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{mem, ptr};
 
+use difc_guest::__private::HeldAcrossForks;
 use difc_guest::{Access, Block, Region, Right, Violation};
 
 use crate::status::{Outcome, pointer, status};
@@ -20,11 +21,19 @@ pub struct Handle {
     label: OnceLock<[Vec<CString>; 4]>,
 }
 
-static HANDLES: Mutex<BTreeMap<(usize, Right), Box<Handle>>> = Mutex::new(BTreeMap::new());
+type Table = BTreeMap<(usize, Right), Box<Handle>>;
+
+static HANDLES: Mutex<Table> = Mutex::new(BTreeMap::new());
+
+fn handles() -> MutexGuard<'static, Table> {
+    static LOCK: HeldAcrossForks = HeldAcrossForks::new(|| Box::new(HANDLES.lock()));
+    LOCK.register();
+    HANDLES.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn difc_region_release(handle: *const Handle) {
-    let mut handles = HANDLES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut handles = handles();
     if let Some(&(address, _)) = handles
         .iter()
         .find_map(|(key, known)| ptr::eq(&**known, handle).then_some(key))
@@ -40,7 +49,7 @@ extern "C" fn difc_region_release(handle: *const Handle) {
 
 /// The one handle of a region with that right, so that C can compare handles and need not free them.
 pub(crate) fn handle(region: Region) -> *mut Handle {
-    let mut handles = HANDLES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut handles = handles();
     let handle = handles
         .entry((region.as_ptr().addr(), region.right()))
         .or_insert_with(|| Box::new(Handle::new(region)));

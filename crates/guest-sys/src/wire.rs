@@ -13,11 +13,13 @@ use serde::{Deserialize, Serialize};
 
 /// The version of these frames, and of the layout of channels and locks. A release that appends a
 /// variant raises it, so that an earlier monitor refuses the program at once.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// The largest frame, in bytes.
 pub const MAX_FRAME: usize = 64 << 10;
 /// The environment variable that describes a guest's control socket.
 pub const CONTROL_VAR: &str = "DIFC_CONTROL";
+/// The environment variable with the id of an instance's first process, which alone may read from that socket.
+pub const PID_VAR: &str = "DIFC_PID";
 /// The environment variable that names a guest's domain.
 pub const DOMAIN_VAR: &str = "DIFC_DOMAIN";
 /// The longest name of a user, in bytes.
@@ -150,6 +152,13 @@ pub enum Request {
         key: u64,
         kind: crate::run::Attached,
     },
+    /// A control socket for me, a process other than the first. Answered by [`Reply::Forked`], and on the packet
+    /// socket that comes with this. This and all that follow are since version 4.
+    Fork { version: u32 },
+    /// As [`Request::Serve`], and I have `room` for this many [further channels](Notice::AcceptFurther).
+    ServeForks { entries: Vec<String>, room: u32 },
+    /// As [`Request::Take`], for a further channel.
+    TakeFurther { caller: u64, channel: u16 },
 }
 
 /// The monitor's frame.
@@ -212,6 +221,12 @@ pub enum Reply {
         idle: Duration,
         max_instances: usize,
         entries: Vec<Entry>,
+    },
+    /// As [`Reply::Welcome`], with a control socket, and the id under which the process holds locks.
+    Forked {
+        instance: u64,
+        process: u64,
+        window: Range<usize>,
     },
 }
 
@@ -276,6 +291,16 @@ pub enum Notice {
     Probe(u64),
     /// Every possible caller has ended for good.
     Done,
+    /// As [`Notice::Accept`], which gives channel 0, for another process of the caller. It replaces only the
+    /// channel of this number.
+    AcceptFurther {
+        instance: u64,
+        channel: u16,
+        domain: Option<String>,
+        entries: Vec<Entry>,
+    },
+    /// The process that had this channel has ended.
+    Close { instance: u64, channel: u16 },
 }
 
 /// When a used instance makes way for a clean one.

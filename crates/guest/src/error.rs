@@ -118,9 +118,10 @@ pub enum Error {
     /// The run has ended, or is being shut down.
     #[error("the monitor has ended")]
     Ended,
-    /// This process is a fork of the host. A monitor serves only the process that started it.
+    /// This process is a fork of the one that the handle belongs to. A monitor serves only the process that started it.
+    /// In a domain, a session, a child, a keyed pool, a communicator and a call that is being answered stay with theirs.
     #[error(
-        "this process is a fork of the one that started the monitor; fork first, and start it afterwards"
+        "this process is a fork of the one that started the monitor or opened this handle; fork first, and do that afterwards"
     )]
     Forked,
     /// The operating system failed this process or the monitor.

@@ -129,6 +129,7 @@ pub mod __private {
     pub use crate::run::as_command;
     pub use crate::session::Session;
     pub use difc_guest_sys::run::Attached;
+    pub use difc_guest_sys::sys::forks::HeldAcrossForks;
 
     /// What a peer has attached to its message, for the C library.
     pub fn receive(peer: u64, key: u64, kind: Attached) -> crate::Result<std::os::fd::OwnedFd> {

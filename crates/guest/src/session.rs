@@ -1,14 +1,15 @@
 //! All that one process has of one run.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::env;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use difc_guest_sys::sys::forks::Owner;
+use difc_guest_sys::sys::forks::{HeldAcrossForks, Owner, PerProcess};
 use difc_guest_sys::sys::socket;
 use difc_guest_sys::template::TEMPLATE_VAR;
-use difc_guest_sys::wire::CONTROL_VAR;
+use difc_guest_sys::wire::{CONTROL_VAR, PID_VAR};
 
 use crate::calls::{Keyed, KeyedPool, Pool};
 use crate::control::Control;
@@ -22,10 +23,30 @@ pub struct Session {
     pub(crate) regions: Arc<Regions>,
     runtime: Runtime,
     pools: Mutex<HashMap<String, Arc<Pool>>>,
-    keyed: Mutex<HashMap<String, Arc<Keyed>>>,
+    keyed: PerProcess<Mutex<HashMap<String, Arc<Keyed>>>>,
 }
 
 static GUEST: OnceLock<Session> = OnceLock::new();
+/// Held while the session is begun. It keeps the socket of a process whose checkpoint was refused, for it to try again.
+static ATTACHING: Mutex<Option<OwnedFd>> = Mutex::new(None);
+
+thread_local! {
+    /// Whether this thread holds `ATTACHING`. A template does, for as long as it forks.
+    static IS_ATTACHING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// A fork goes on with its parent's session: the same clients and regions, but its own channels and arenas.
+static LOCKS: HeldAcrossForks = HeldAcrossForks::new(|| {
+    let attaching = (!IS_ATTACHING.get()).then(|| lock(&ATTACHING));
+    let tables = GUEST.get().map(|session| {
+        (
+            lock(&session.pools),
+            session.runtime.hold_pools(),
+            session.regions.hold_table(),
+        )
+    });
+    Box::new((attaching, tables))
+});
 
 impl Session {
     /// The session of a host, which maps regions wherever there is room, once it needs them.
@@ -48,20 +69,38 @@ impl Session {
 
     #[cold]
     fn attach() -> Result<&'static Self> {
-        /// Holds the socket of a process whose checkpoint was refused, for it to try again.
-        static ATTACHING: Mutex<Option<OwnedFd>> = Mutex::new(None);
+        LOCKS.register();
         let mut kept = lock(&ATTACHING);
+        IS_ATTACHING.set(true);
+        let session = Self::begin(&mut kept);
+        IS_ATTACHING.set(false);
+        session
+    }
+
+    fn begin(kept: &mut Option<OwnedFd>) -> Result<&'static Self> {
         if let Some(session) = GUEST.get() {
             return Ok(session);
         }
         let inherited = || socket::adopt_inherited(&env::var(CONTROL_VAR).ok()?);
         let socket = kept.take().or_else(inherited).ok_or(Error::NotADomain)?;
-        let control = if env::var_os(TEMPLATE_VAR).is_some() {
-            let own = take_checkpoint(kept.insert(socket).as_fd())?;
-            *kept = None;
-            Control::open(own, None)?
-        } else {
-            Control::greet(socket)?
+        let is_first = env::var(PID_VAR)
+            .ok()
+            .is_none_or(|first| first == std::process::id().to_string());
+        let control = match (is_first, env::var_os(TEMPLATE_VAR)) {
+            (true, None) => Control::greet(socket)?,
+            (true, Some(_)) => {
+                let own = take_checkpoint(kept.insert(socket).as_fd())?;
+                *kept = None;
+                Control::open(own, None)?
+            }
+            (false, None) => {
+                *kept = Some(socket);
+                Control::of_descendant(kept)?
+            }
+            (false, Some(_)) => {
+                *kept = Some(socket);
+                return Err(Error::Denied("cannot take the checkpoint: it is not the domain's first process; have its parent `exec` it".into()));
+            }
         };
         let regions = Regions::in_window(control)?;
         if !regions.control.window.is_empty() {
@@ -76,7 +115,7 @@ impl Session {
             runtime: Runtime::new(regions.clone()),
             regions,
             pools: Mutex::default(),
-            keyed: Mutex::default(),
+            keyed: PerProcess::default(),
         }
     }
 
@@ -99,7 +138,7 @@ impl Session {
     /// The keyed pool of `domain`.
     pub fn pool<C: From<Client>>(&self, domain: &str) -> Result<KeyedPool<C>> {
         self.regions.control.check_owner()?;
-        let mut all = lock(&self.keyed);
+        let mut all = lock(self.keyed.get());
         let keyed = match all.get(domain) {
             Some(keyed) => Arc::clone(keyed),
             None => Keyed::new(self.runtime(), domain)?,

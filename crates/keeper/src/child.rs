@@ -34,10 +34,10 @@ pub struct Image<'a> {
     pub program: &'a CStr,
     /// C strings, and then a null pointer.
     pub argv: &'a [*const c_char],
-    /// The same, after one spare entry for LISTEN_PID.
+    /// The same, after two spare entries for its own id, which nobody knows beforehand.
     pub envp: &'a [Cell<*const c_char>],
-    /// Whether it gets its own id, which nobody knows beforehand, as LISTEN_PID.
-    pub listen_pid: bool,
+    /// The starts of the variables that get that id, such as `LISTEN_PID=`.
+    pub pid_variables: [Option<&'static str>; 2],
     /// What builds its private view, and enters its working folder there.
     pub view: Option<&'a Script<'a>>,
     /// Its working folder without a view.
@@ -124,10 +124,10 @@ impl Image<'_> {
         }
         self.enter_view().map_err(Step::View.failed())?;
         self.enter_limits().map_err(Step::Limits.failed())?;
-        let mut listen_pid = [0; 32];
+        let mut variables = [[0; 32]; 2];
         // SAFETY: takes nothing.
         let pid = unsafe { call!(getpid) }.map_err(Step::Process.failed())?;
-        let envp = self.environment(&mut listen_pid, pid);
+        let envp = self.environment(&mut variables, pid);
         renounce_privileges().map_err(Step::Capabilities.failed())?;
         if !self.enter_landlock().map_err(Step::Landlock.failed())? {
             return Err(Step::Scope.failed()(Errno::EOPNOTSUPP));
@@ -176,16 +176,21 @@ impl Image<'_> {
         Ok(())
     }
 
-    /// The array for `exec`, which may point into `buffer`.
-    fn environment<'b>(&'b self, buffer: &'b mut [u8; 32], pid: i32) -> &'b [Cell<*const c_char>] {
-        match self.envp {
-            [spare, ..] if self.listen_pid => {
-                spare.set(raw::numbered(buffer, "LISTEN_PID=", pid).as_ptr());
-                self.envp
-            }
-            [_, rest @ ..] => rest,
-            [] => self.envp,
+    /// The array for `exec`, which may point into `buffers`.
+    fn environment<'b>(
+        &'b self,
+        buffers: &'b mut [[u8; 32]; 2],
+        pid: i32,
+    ) -> &'b [Cell<*const c_char>] {
+        let wanted = self.pid_variables.iter().flatten();
+        let envp = self
+            .envp
+            .get(buffers.len() - wanted.clone().count()..)
+            .unwrap_or(self.envp);
+        for ((start, buffer), spare) in wanted.zip(buffers).zip(envp) {
+            spare.set(raw::numbered(buffer, start, pid).as_ptr());
         }
+        envp
     }
 
     fn filter(&self, pid: i32) -> &[libc::sock_filter] {

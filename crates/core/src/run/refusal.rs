@@ -19,6 +19,8 @@ pub mod quota {
     pub const INSTANCE_BYTES: usize = 512 << 20;
     /// The copies of the measured plug-ins that those instances run.
     pub const PROGRAM_BYTES: usize = 512 << 20;
+    /// Forked processes with a control socket of their own, beyond one for each instance.
+    pub const FORKS: usize = 256;
     /// Communicators.
     pub const COMMUNICATORS: usize = 64;
     /// Streams that the monitor relays.

@@ -14,11 +14,34 @@ pub const MAX_FDS: usize = 32;
 
 /// Sends one packet, with no SIGPIPE.
 pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], fds: &[OwnedFd]) -> io::Result<()> {
+    send_with(socket, bytes, fds, MsgFlags::empty())
+}
+
+/// The same without waiting, whatever the socket's flags, which another holder can change.
+pub fn try_send(socket: BorrowedFd<'_>, bytes: &[u8], fds: &[OwnedFd]) -> io::Result<()> {
+    send_with(socket, bytes, fds, MsgFlags::MSG_DONTWAIT)
+}
+
+fn send_with(
+    socket: BorrowedFd<'_>,
+    bytes: &[u8],
+    fds: &[OwnedFd],
+    flags: MsgFlags,
+) -> io::Result<()> {
     let fds: Vec<RawFd> = fds.iter().map(AsRawFd::as_raw_fd).collect();
     let rights = [ControlMessage::ScmRights(&fds)];
     let control = if fds.is_empty() { &[][..] } else { &rights };
     let (socket, parts) = (socket.as_raw_fd(), [IoSlice::new(bytes)]);
-    retry(|| sendmsg::<()>(socket, &parts, control, MsgFlags::MSG_NOSIGNAL, None)).map(drop)
+    retry(|| {
+        sendmsg::<()>(
+            socket,
+            &parts,
+            control,
+            flags | MsgFlags::MSG_NOSIGNAL,
+            None,
+        )
+    })
+    .map(drop)
 }
 
 /// Replaces `bytes` with the next packet, which has to fit its capacity, and gives the packet's
@@ -92,7 +115,21 @@ pub fn has_unread_output(socket: BorrowedFd<'_>) -> io::Result<bool> {
 
 /// How a guest that inherits `socket` as descriptor `number` is told so.
 pub fn describe_inherited(number: RawFd, socket: impl AsFd) -> io::Result<String> {
-    Ok(format!("{number}:{}", fstat(socket)?.st_ino))
+    Ok(format!("{number}:{}", inode(socket)?))
+}
+
+/// What tells a socket from another that later gets its number.
+pub fn inode(socket: impl AsFd) -> io::Result<u64> {
+    Ok(fstat(socket)?.st_ino)
+}
+
+/// Whether descriptor `number` is open, and is the socket with this [`inode`]. Async-signal-safe.
+pub fn has_inode(number: RawFd, inode: u64) -> bool {
+    // SAFETY: a plain C structure, for which zero is valid.
+    let mut stat: libc::stat = unsafe { mem::zeroed() };
+    // SAFETY: writes one `stat`, and merely fails on a number that is not open.
+    let open = number >= 0 && unsafe { libc::fstat(number, &raw mut stat) } == 0;
+    open && stat.st_mode & libc::S_IFMT == libc::S_IFSOCK && stat.st_ino == inode
 }
 
 /// Takes over, once, the socket that [`describe_inherited`] described.
@@ -102,11 +139,7 @@ pub fn adopt_inherited(description: &str) -> Option<OwnedFd> {
     static ADOPTED: AtomicBool = AtomicBool::new(false);
     let (number, inode) = description.split_once(':')?;
     let (number, inode): (RawFd, u64) = (number.parse().ok()?, inode.parse().ok()?);
-    // SAFETY: a plain C structure, for which zero is valid.
-    let mut stat: libc::stat = unsafe { mem::zeroed() };
-    // SAFETY: writes one `stat`, and merely fails on a number that is not open.
-    let open = unsafe { libc::fstat(number, &raw mut stat) } == 0;
-    let ours = open && stat.st_mode & libc::S_IFMT == libc::S_IFSOCK && stat.st_ino == inode;
+    let ours = has_inode(number, inode);
     // SAFETY: the monitor opened this very socket for this library, and it is adopted only once.
     (ours && !ADOPTED.swap(true, Ordering::Relaxed)).then(|| unsafe {
         libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC);

@@ -68,6 +68,49 @@ fn the_requests_of_version_2_are_frozen() {
 }
 
 #[test]
+fn the_frames_of_version_4_are_frozen() {
+    frozen(Request::Fork { version: 4 }, b"\x2c\x04");
+    frozen(
+        Request::ServeForks {
+            entries: vec!["a".into()],
+            room: 2,
+        },
+        b"\x2d\x01\x01a\x02",
+    );
+    frozen(
+        Request::TakeFurther {
+            caller: 2,
+            channel: 3,
+        },
+        b"\x2e\x02\x03",
+    );
+    frozen(
+        Reply::Forked {
+            instance: 1,
+            process: 2,
+            window: 3..4,
+        },
+        b"\x18\x01\x02\x03\x04",
+    );
+    frozen(
+        Notice::AcceptFurther {
+            instance: 1,
+            channel: 2,
+            domain: None,
+            entries: Vec::new(),
+        },
+        b"\x04\x01\x02\0\0",
+    );
+    frozen(
+        Notice::Close {
+            instance: 1,
+            channel: 2,
+        },
+        b"\x05\x01\x02",
+    );
+}
+
+#[test]
 fn the_replies_of_version_1_are_frozen() {
     let a = || "a".to_owned();
     let region = RegionInfo {

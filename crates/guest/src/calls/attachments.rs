@@ -5,14 +5,13 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use difc_guest_sys::run::{self, Attached};
 use difc_guest_sys::wire::{Request, Right};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::Peer;
-use crate::control::{Control, unexpected};
+use crate::control::{Control, new_key, unexpected};
 use crate::{Error, Region, Result, background};
 
 /// A descriptor that goes with a message.
@@ -102,9 +101,8 @@ pub(super) fn with_fetched<T>(fetched: Fetched, decode: impl FnOnce() -> T) -> (
 impl Attachment {
     /// With a copy of `fd`.
     pub fn new(kind: Attached, fd: BorrowedFd<'_>) -> Result<Self> {
-        static LAST_KEY: AtomicU64 = AtomicU64::new(0);
         Ok(Self {
-            key: LAST_KEY.fetch_add(1, Ordering::Relaxed) + 1,
+            key: new_key(),
             kind,
             fd: fd.try_clone_to_owned()?,
         })

@@ -60,7 +60,7 @@ impl Drop for Attached {
 impl<'a> Call<'a> {
     #[inline]
     pub(super) fn new(pool: &'a Pool, name: &str, message: Vec<u8>) -> Result<Self> {
-        pool.regions.control.check_open()?;
+        pool.check_open()?;
         let (entry, code) = pool
             .entries
             .iter()
@@ -139,11 +139,11 @@ impl<'a> Call<'a> {
     fn abandon(&mut self, callee: u64, receipt: Receipt) {
         let regions = &self.pool.regions;
         let loan = self.loan.take().unwrap_or_else(|| regions.lend_all());
-        if !loan.is_empty() && regions.control.abandoned.add(loan, callee, receipt) {
+        if !loan.is_empty() && regions.control.abandoned().add(loan, callee, receipt) {
             let control = Arc::clone(&regions.control);
             let _ = background::spawn("difc-loans", move || {
                 control
-                    .abandoned
+                    .abandoned()
                     .review(&|callee| control.is_at_work(callee))
             });
         }

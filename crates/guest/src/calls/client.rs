@@ -126,7 +126,7 @@ impl Client {
     /// pool run the same program.
     pub fn identity(&self) -> Result<Identity> {
         let pool = self.pool()?;
-        pool.regions.control.check_open()?;
+        pool.check_open()?;
         Identity::of(&pool.regions.control, self.lease(pool)?.peer.instance)
     }
 

@@ -33,7 +33,7 @@ impl Client {
         let Ok(pool) = self.pool() else {
             return Ok(self.clone());
         };
-        pool.regions.control.check_open()?;
+        pool.check_open()?;
         loop {
             if let Some(session) = self.hold(self.lease(pool)?)? {
                 return Ok(session);
@@ -75,6 +75,7 @@ impl Client {
         let not_held = || Error::Denied("only a session can pass a connection".into());
         let pool = self.pool()?;
         let hold = pool.hold.as_ref().ok_or_else(not_held)?;
+        pool.check_open()?;
         let request = Request::Pass {
             instance: hold.instance,
         };

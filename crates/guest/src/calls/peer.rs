@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 
+use difc_guest_sys::sys::forks::PerProcess;
 use difc_guest_sys::wire::{Reply, Request, Right};
 
 use crate::control::unexpected;
@@ -17,9 +18,11 @@ const REMEMBERED_RIGHTS: usize = 256;
 pub(crate) struct Peer {
     pub(crate) regions: Arc<Regions>,
     pub(super) instance: u64,
+    /// Which of a caller's processes it is.
+    pub(super) channel: u16,
     /// `None` for the host.
     domain: Option<String>,
-    rights: Mutex<BTreeMap<usize, Right>>,
+    rights: PerProcess<Mutex<BTreeMap<usize, Right>>>,
     /// Whom `auth` let into the call that is being answered.
     user: Mutex<Option<String>>,
     /// Each open stream that it has sent holds a clone.
@@ -32,12 +35,17 @@ thread_local! {
 }
 
 impl Peer {
-    pub(super) fn new(regions: Arc<Regions>, instance: u64, domain: Option<String>) -> Arc<Self> {
+    pub(super) fn new(
+        regions: Arc<Regions>,
+        (instance, channel): (u64, u16),
+        domain: Option<String>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             regions,
             instance,
+            channel,
             domain,
-            rights: Mutex::default(),
+            rights: PerProcess::default(),
             user: Mutex::default(),
             streams: Arc::default(),
         })
@@ -93,7 +101,7 @@ impl Peer {
     /// its last answer was less than what is `hoped` for.
     pub(crate) fn right(&self, region: &Region, hoped: Right) -> Result<Right> {
         let (peer, region) = (self.instance, region.info().index);
-        if let Some(right) = lock(&self.rights)
+        if let Some(right) = lock(self.rights.get())
             .get(&region)
             .filter(|right| **right >= hoped)
         {
@@ -106,7 +114,7 @@ impl Peer {
             .0
         {
             Reply::Right(right) => {
-                let mut rights = lock(&self.rights);
+                let mut rights = lock(self.rights.get());
                 // Regions come and go, and the oldest has the lowest index.
                 if rights.len() >= REMEMBERED_RIGHTS {
                     rights.pop_first();
@@ -155,8 +163,9 @@ impl Caller {
     /// # Errors
     /// [`Error::Denied`] if none is waiting.
     pub fn take_connection(&self) -> Result<TcpStream> {
-        let request = Request::Take {
-            caller: self.0.instance,
+        let request = match (self.0.instance, self.0.channel) {
+            (caller, 0) => Request::Take { caller },
+            (caller, channel) => Request::TakeFurther { caller, channel },
         };
         let (_, mut fds) = self.0.regions.control.ask(&request)?;
         fds.pop().map(TcpStream::from).ok_or_else(unexpected)

@@ -10,21 +10,23 @@ use std::time::Duration;
 use difc_guest_sys::channel::{self, CalleeEnd, Envelope, outcome};
 use difc_guest_sys::run::Attached;
 use difc_guest_sys::status::Status;
+use difc_guest_sys::sys::forks::Owner;
 use difc_guest_sys::sys::template::{exit, flush_streams};
 use difc_guest_sys::wait::{Waiter, now};
 use difc_guest_sys::wire::{Entry, Notice, Recycle, Reply, Request};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::resource::{Resource, getrlimit};
 
 use super::{Peer, attachments};
 use crate::Result;
-use crate::control::unexpected;
+use crate::control::{check_not_forked, unexpected};
 use crate::memory::Regions;
 use crate::restore;
 use crate::session::Session;
 
 /// How long callers that keep the server awake can keep it from hearing the others.
 const GLANCE: Duration = Duration::from_micros(100);
-/// The epoll key of the monitor's bell. A caller's is its instance id.
+/// The epoll key of the monitor's bell. A channel's is its [`key`].
 const MONITOR: u64 = u64::MAX;
 /// Buffers that have grown past this are freed before the server sleeps.
 const KEPT_BYTES: usize = 4 << 20;
@@ -97,6 +99,7 @@ struct Link {
 struct Server<S> {
     service: S,
     regions: Arc<Regions>,
+    owner: Owner,
     status: Status,
     bells: Epoll,
     _monitor_bell: OwnedFd,
@@ -114,7 +117,12 @@ struct Server<S> {
 impl<S: Service> Server<S> {
     fn new(regions: Arc<Regions>, service: S) -> Result<Self> {
         let entries = service.entries().into_iter().map(str::to_owned).collect();
-        let (Reply::Serving(recycle), fds) = regions.control.ask(&Request::Serve { entries })?
+        // A channel takes two descriptors, so those of callers that fork get half of all.
+        let room = getrlimit(Resource::RLIMIT_NOFILE)
+            .map_or(0, |(soft, _)| u32::try_from(soft / 4).unwrap_or(u32::MAX));
+        let (Reply::Serving(recycle), fds) = regions
+            .control
+            .ask(&Request::ServeForks { entries, room })?
         else {
             return Err(unexpected());
         };
@@ -124,6 +132,7 @@ impl<S: Service> Server<S> {
         Ok(Self {
             service,
             regions,
+            owner: Owner::this(),
             status: Status::open(status)?,
             bells,
             _monitor_bell: bell,
@@ -178,11 +187,13 @@ impl<S: Service> Server<S> {
                 continue;
             };
             let outcome = self.enter(index, &envelope);
+            // An entry that forks returns twice, and the call is the parent's to answer.
+            check_not_forked(self.owner)?;
             let control = &self.regions.control;
-            if control.abandoned.exist() {
+            if control.abandoned().exist() {
                 let lender = self.hot[index].peer.instance;
                 control
-                    .abandoned
+                    .abandoned()
                     .await_return(lender, &|it| control.is_at_work(it));
             }
             if self.recycle != Recycle::Never {
@@ -239,6 +250,9 @@ impl<S: Service> Server<S> {
             link.peer
                 .enter(|| self.service.call(*method, &self.request, &mut self.reply))
         });
+        if self.owner.has_forked() {
+            return outcome::BAD_RESULT;
+        }
         if attached.len() > difc_guest_sys::run::MAX_ATTACHMENTS {
             result = Err(Rejection::BadResult);
         }
@@ -275,7 +289,7 @@ impl<S: Service> Server<S> {
         self.cold.extend(
             self.hot
                 .extract_if(.., dozed)
-                .map(|link| (link.peer.instance, link)),
+                .map(|link| (key(link.peer.instance, link.peer.channel), link)),
         );
     }
 
@@ -307,30 +321,18 @@ impl<S: Service> Server<S> {
                 instance,
                 domain,
                 entries,
-            }) => {
-                self.hang_up(instance);
-                let end = CalleeEnd::open(fds, channel::capacity(&entries))?;
-                match self.bells.add(&end, edge(instance)) {
-                    // The caller has put its bell in more epoll sets than the kernel allows.
-                    Err(nix::Error::EINVAL) => return Ok(false),
-                    added => added.map_err(io::Error::from)?,
-                }
-                let methods = self.service.entries();
-                let method = |entry: &Entry| methods.iter().position(|name| *name == entry.name);
-                self.hot.push(Link {
-                    end,
-                    peer: Peer::new(self.regions.clone(), instance, domain),
-                    entries: entries
-                        .iter()
-                        .map(|entry| (entry.clone(), method(entry)))
-                        .collect(),
-                    called_since_glance: true,
-                    attached: Vec::new(),
-                });
-                // A recycled instance gets no other caller, and later news rings the bell again.
-                self.has_news = self.recycle == Recycle::Never;
+            }) => self.accept((instance, 0), domain, &entries, fds)?,
+            Some(Notice::AcceptFurther {
+                instance,
+                channel,
+                domain,
+                entries,
+            }) => self.accept((instance, channel), domain, &entries, fds)?,
+            Some(Notice::Close { instance, channel }) => self.close(instance, channel),
+            Some(Notice::Hangup { instance }) => {
+                self.cold.retain(|_, link| link.peer.instance != instance);
+                self.hot.retain(|link| link.peer.instance != instance);
             }
-            Some(Notice::Hangup { instance }) => self.hang_up(instance),
             Some(Notice::Probe(probe)) => {
                 self.listen(EpollTimeout::ZERO)?;
                 self.answer_round()?;
@@ -344,10 +346,46 @@ impl<S: Service> Server<S> {
         Ok(false)
     }
 
-    fn hang_up(&mut self, instance: u64) {
-        self.cold.remove(&instance);
-        self.hot.retain(|link| link.peer.instance != instance);
+    fn accept(
+        &mut self,
+        (instance, channel): (u64, u16),
+        domain: Option<String>,
+        entries: &[Entry],
+        fds: Vec<OwnedFd>,
+    ) -> Result<()> {
+        self.close(instance, channel);
+        let end = CalleeEnd::open(fds, channel::capacity(entries))?;
+        match self.bells.add(&end, edge(key(instance, channel))) {
+            // The caller has put its bell in more epoll sets than the kernel allows.
+            Err(nix::Error::EINVAL) => return Ok(()),
+            added => added.map_err(io::Error::from)?,
+        }
+        let methods = self.service.entries();
+        let method = |entry: &Entry| methods.iter().position(|name| *name == entry.name);
+        self.hot.push(Link {
+            end,
+            peer: Peer::new(self.regions.clone(), (instance, channel), domain),
+            entries: entries
+                .iter()
+                .map(|entry| (entry.clone(), method(entry)))
+                .collect(),
+            called_since_glance: true,
+            attached: Vec::new(),
+        });
+        // A recycled instance gets no other caller, and later news rings the bell again.
+        self.has_news = self.recycle == Recycle::Never;
+        Ok(())
     }
+
+    fn close(&mut self, instance: u64, channel: u16) {
+        self.cold.remove(&key(instance, channel));
+        self.hot
+            .retain(|link| (link.peer.instance, link.peer.channel) != (instance, channel));
+    }
+}
+
+fn key(instance: u64, channel: u16) -> u64 {
+    instance << 16 | u64::from(channel)
 }
 
 fn edge(key: u64) -> EpollEvent {

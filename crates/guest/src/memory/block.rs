@@ -3,17 +3,20 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
+use difc_guest_sys::sys::forks::Owner;
+
 use crate::{Buffer, Region, Result, Right};
 
 /// A [`Buffer`] from a region's heap, which goes back there once the block, the buffers that were
 /// taken from it, and the calls that those were lent to have all ended.
 ///
-/// Only the instance that allocated a block can free it. A block outlives that instance, until the
-/// instance is replaced by a restart.
+/// Only the process that allocated a block can free it, so in a fork, dropping one does nothing. A block outlives
+/// that process, until its instance is replaced by a restart.
 #[derive(Debug)]
 pub struct Block {
     /// Its region is the one reference that all the region's blocks share.
     buffer: ManuallyDrop<Buffer>,
+    owner: Owner,
 }
 
 impl Block {
@@ -21,6 +24,7 @@ impl Block {
     pub(super) fn new(region: Region, offset: usize, len: usize) -> Self {
         Self {
             buffer: ManuallyDrop::new(Buffer::of_block(region, offset, len)),
+            owner: Owner::this(),
         }
     }
 
@@ -29,7 +33,7 @@ impl Block {
         let (region, offset) = (self.region(), self.offset());
         if region
             .room_at(offset)
-            .is_some_and(|room| (room / 2..=room).contains(&len))
+            .is_some_and(|room| (room / 2..=room).contains(&len) && !self.owner.has_forked())
         {
             self.buffer.set_len(len);
             return Ok(());
@@ -55,7 +59,7 @@ impl Block {
     /// Nothing may use the block afterwards.
     #[inline]
     unsafe fn end(&mut self, freed: Option<usize>) {
-        if self.region().end_block(freed) {
+        if !self.owner.has_forked() && self.region().end_block(freed) {
             self.buffer.forget_block();
             // SAFETY: no other block relies on the reference, and the caller is done with this one.
             unsafe { ManuallyDrop::drop(&mut self.buffer) };

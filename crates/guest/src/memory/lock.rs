@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use difc_guest_sys::sys::forks::Owner;
 use difc_guest_sys::sys::futex;
 use difc_guest_sys::wire::{Reply, Request};
 
 use crate::control::unexpected;
 use crate::{Buffer, Result};
 
-/// A mutex's word is its holder's instance id, shifted to make room for this flag.
+/// A mutex's word is the monitor's id for the process that holds it, shifted to make room for this flag.
 const WAITERS: u64 = 1;
 /// The holder of a mutex that a panicking thread let go of.
 const PANICKED: u64 = u64::MAX >> 1;
@@ -63,7 +64,7 @@ pub enum Locked<'a> {
 /// Unlocks a [`Mutex`] when it is dropped.
 #[derive(Debug)]
 #[must_use]
-pub struct MutexGuard<'a>(&'a Mutex);
+pub struct MutexGuard<'a>(&'a Mutex, Owner);
 
 /// A buffer that is known to be one writable, aligned word.
 #[derive(Clone, Debug)]
@@ -98,13 +99,13 @@ impl Mutex {
 
     /// Like [`lock`](Self::lock), but gives `None` after `timeout`, which may be zero.
     pub fn lock_timeout(&self, timeout: Duration) -> Result<Option<Locked<'_>>> {
-        let (word, ours) = (self.0.get(), self.our_id() << 1);
+        let (word, ours) = (self.0.get(), self.our_id()? << 1);
         let replace = |old, new| {
             word.compare_exchange(old, new, Ordering::Acquire, Ordering::Relaxed)
                 .is_ok()
         };
         if replace(0, ours) {
-            return Ok(Some(Locked::Clean(MutexGuard(self))));
+            return Ok(Some(Locked::Clean(MutexGuard(self, Owner::this()))));
         }
         let start = Instant::now();
         let (mut nap, mut next_check) = (FIRST_NAP, FIRST_NAP.min(timeout));
@@ -120,7 +121,7 @@ impl Mutex {
                 } else {
                     Locked::Clean
                 };
-                return Ok(Some(locked(MutexGuard(self))));
+                return Ok(Some(locked(MutexGuard(self, Owner::this()))));
             }
             // Flagged before giving up, too: this thread may have used up another's wake-up.
             let flagged = holder != 0 && replace(seen, seen | WAITERS);
@@ -137,19 +138,20 @@ impl Mutex {
         }
     }
 
-    /// The guard of a mutex that this instance has locked, for the C library.
+    /// The guard of a mutex that this process has locked, for the C library.
     #[doc(hidden)]
     pub fn held(&self) -> Option<MutexGuard<'_>> {
-        (self.0.get().load(Ordering::Relaxed) >> 1 == self.our_id()).then(|| MutexGuard(self))
+        (self.0.get().load(Ordering::Relaxed) >> 1 == self.our_id().ok()?)
+            .then(|| MutexGuard(self, Owner::this()))
     }
 
-    fn our_id(&self) -> u64 {
-        self.0.0.region().control().instance
+    fn our_id(&self) -> Result<u64> {
+        self.0.0.region().control().process()
     }
 
     fn is_alive(&self, instance: u64) -> Result<bool> {
         let region = self.0.0.region();
-        if instance == self.our_id() {
+        if instance == self.our_id()? {
             return Ok(true);
         }
         match region
@@ -168,6 +170,10 @@ impl Mutex {
 
 impl Drop for MutexGuard<'_> {
     fn drop(&mut self) {
+        // A fork has a copy of the guard, and its parent still has the mutex.
+        if self.1.has_forked() {
+            return;
+        }
         let word = self.0.0.get();
         let next = if thread::panicking() {
             PANICKED << 1

@@ -7,6 +7,7 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use difc_guest_sys::sys::forks::PerProcess;
 use difc_guest_sys::sys::memory::Mapping;
 use difc_guest_sys::wire::{Label, RegionInfo, Reply, Request, Right};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
@@ -38,7 +39,7 @@ struct Shared {
     info: RegionInfo,
     mapping: Option<Mapping>,
     /// Unlocked by a plain store. It is held for a few instructions, and never while the monitor is asked.
-    heap: SpinMutex<Heap, spin::Yield>,
+    heap: PerProcess<SpinMutex<Heap, spin::Yield>>,
     control: Arc<Control>,
     /// Declared after `mapping`, and so dropped after it.
     tenure: Option<Arc<Tenure>>,
@@ -124,9 +125,15 @@ impl Region {
             info,
             mapping,
             tenure,
-            heap: SpinMutex::default(),
+            heap: PerProcess::default(),
             control,
         }))
+    }
+
+    /// A fork starts with an empty one, so that it hands out none of its parent's blocks.
+    #[inline]
+    fn heap(&self) -> SpinMutexGuard<'_, Heap> {
+        self.0.heap.get().lock()
     }
 
     pub(super) fn tenure(&self) -> Option<&Arc<Tenure>> {
@@ -197,7 +204,7 @@ impl Region {
 
     /// Allocates `len` bytes, aligned to 16, that hold whatever was last stored there.
     ///
-    /// Each instance allocates from its own arena in the region, and keeps the arena's records in
+    /// Each process allocates from its own arena in the region, and keeps the arena's records in
     /// private memory, so a peer can spoil what a block holds but not the heap.
     #[inline]
     pub fn alloc(&self, len: usize) -> Result<Block> {
@@ -208,7 +215,7 @@ impl Region {
     #[inline]
     fn allocate(&self, len: usize) -> Result<(SpinMutexGuard<'_, Heap>, usize)> {
         let attempt = || {
-            let mut heap = self.0.heap.lock();
+            let mut heap = self.heap();
             match heap.alloc(len, self, self) {
                 Ok(offset) => Ok((heap, offset)),
                 Err(_) => {
@@ -219,14 +226,14 @@ impl Region {
         };
         let control = self.control();
         control.check_owner()?;
-        if !control.abandoned.exist() {
+        if !control.abandoned().exist() {
             return attempt();
         }
         control
-            .abandoned
+            .abandoned()
             .review_if_due(&|it| control.is_at_work(it));
         attempt().or_else(|_| {
-            control.abandoned.review(&|it| control.is_at_work(it));
+            control.abandoned().review(&|it| control.is_at_work(it));
             attempt()
         })
     }
@@ -236,7 +243,7 @@ impl Region {
     fn grow(&self, len: usize) -> Result<(SpinMutexGuard<'_, Heap>, usize)> {
         let mut claims = Claims::new(self);
         loop {
-            let mut heap = self.0.heap.lock();
+            let mut heap = self.heap();
             match heap.alloc(len, self, &claims) {
                 Ok(offset) => return Ok((heap, offset)),
                 Err(error) => {
@@ -268,7 +275,7 @@ impl Region {
     /// rounded up to what the heap set aside for it.
     pub fn reclaim(&self, offset: usize) -> Result<Block> {
         let len = self.room_at(offset).ok_or(Error::BadAddress)?;
-        Ok(self.0.heap.lock().block(self, offset, len))
+        Ok(self.heap().block(self, offset, len))
     }
 
     /// `malloc`, for the C library.
@@ -282,14 +289,14 @@ impl Region {
     #[doc(hidden)]
     #[inline]
     pub fn free_offset(&self, offset: usize) -> Result<()> {
-        let freed = self.0.heap.lock().free(offset, self);
+        let freed = self.heap().free(offset, self);
         freed.ok_or(Error::BadAddress)
     }
 
     /// Counts a block less, and frees its memory if given its offset. True if it was the last.
     #[inline]
     pub(super) fn end_block(&self, offset: Option<usize>) -> bool {
-        let mut heap = self.0.heap.lock();
+        let mut heap = self.heap();
         // It fails only for the second of two blocks that reclaimed one offset.
         offset.and_then(|offset| heap.free(offset, self));
         heap.blocks -= 1;
@@ -297,19 +304,19 @@ impl Region {
     }
 
     pub(super) fn room_at(&self, offset: usize) -> Option<usize> {
-        let heap = self.0.heap.lock();
+        let heap = self.heap();
         let is_freed = heap.pins.get(&offset).is_some_and(|pins| pins.is_freed);
         heap.arena.as_ref()?.room_at(offset).filter(|_| !is_freed)
     }
 
     /// Keeps the block at `block` allocated, until it is [unpinned](Self::unpin).
     pub(super) fn pin(&self, block: usize) {
-        self.0.heap.lock().pin(block);
+        self.heap().pin(block);
     }
 
     /// Pins this instance's block that holds the byte at `offset`, if there is one.
     pub(super) fn pin_at(&self, offset: usize) -> Option<Buffer> {
-        let mut heap = self.0.heap.lock();
+        let mut heap = self.heap();
         let block = heap.arena.as_ref()?.block_at(offset)?;
         heap.pin(block);
         Some(Buffer::of_block(self.clone(), block, 0))
@@ -317,7 +324,7 @@ impl Region {
 
     /// Pins every block of this instance.
     pub(super) fn pin_all(&self) -> Vec<Buffer> {
-        let mut heap = self.0.heap.lock();
+        let mut heap = self.heap();
         let blocks = Vec::from_iter(heap.arena.iter().flat_map(|arena| arena.blocks()));
         let pin = |block| {
             heap.pin(block);
@@ -327,7 +334,7 @@ impl Region {
     }
 
     pub(super) fn unpin(&self, block: usize) {
-        let mut heap = self.0.heap.lock();
+        let mut heap = self.heap();
         if let Entry::Occupied(mut pins) = heap.pins.entry(block) {
             pins.get_mut().count -= 1;
             if pins.get().count == 0 && pins.remove().is_freed {

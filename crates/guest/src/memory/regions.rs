@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use difc_guest_sys::run;
+use difc_guest_sys::sys::forks::PerProcess;
 use difc_guest_sys::sys::memory::{Mapping, Window};
 use difc_guest_sys::wire::{Reply, Request, Right};
 
@@ -20,7 +21,7 @@ pub(crate) struct Regions {
     table: OnceLock<Table>,
     later: Mutex<Later>,
     /// Held from asking for a region until it is mapped, and while destroyed ones are forgotten.
-    fetching: Mutex<()>,
+    fetching: PerProcess<Mutex<()>>,
     /// The end of the highest region that is known.
     watched: AtomicUsize,
 }
@@ -52,7 +53,7 @@ impl Regions {
                 window: Some(window),
                 ..Later::default()
             }),
-            fetching: Mutex::default(),
+            fetching: PerProcess::default(),
             watched: control.window.end.into(),
             control,
         })
@@ -64,7 +65,7 @@ impl Regions {
             control: Arc::new(control),
             table: OnceLock::new(),
             later: Mutex::default(),
-            fetching: Mutex::default(),
+            fetching: PerProcess::default(),
             watched: 0.into(),
         }
     }
@@ -76,6 +77,11 @@ impl Regions {
         }
         let table = Table::map(&self.control, None)?;
         Ok(self.table.get_or_init(|| table))
+    }
+
+    /// Keeps what is mapped as it is, until the result is dropped.
+    pub(crate) fn hold_table(&self) -> impl Sized {
+        lock(&self.later)
     }
 
     /// The loan of a message whose pointers are not known: any memory that this instance has.
@@ -119,7 +125,7 @@ impl Regions {
     /// Asks for a region and maps it, unless it is mapped with that right already.
     pub(crate) fn fetch(&self, request: &Request) -> Result<Option<Region>> {
         background::may_wait()?;
-        let turn = lock(&self.fetching);
+        let turn = lock(self.fetching.get());
         let (Reply::Region(info), mut fds) = self.control.ask(request)? else {
             return Ok(None);
         };
@@ -170,7 +176,7 @@ impl Regions {
 
     /// Lets the destroyed regions be unmapped with their last handles.
     pub(crate) fn forget_destroyed(&self) -> Result<()> {
-        let _turn = lock(&self.fetching);
+        let _turn = lock(self.fetching.get());
         let (Reply::Destroyed(destroyed), _) = self.control.ask(&Request::Destroyed)? else {
             return Err(unexpected());
         };
@@ -215,7 +221,7 @@ impl Regions {
 impl Drop for Regions {
     fn drop(&mut self) {
         // The loans hold regions, which hold the control socket, which holds the loans.
-        self.control.abandoned.clear();
+        self.control.abandoned().clear();
     }
 }
 

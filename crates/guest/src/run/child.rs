@@ -9,11 +9,12 @@ use std::process::{ExitStatus, Output};
 use std::time::Duration;
 
 use difc_guest_sys::run::{Reply, Request};
+use difc_guest_sys::sys::forks::Owner;
 use difc_guest_sys::wire;
 use nix::sys::epoll::Epoll;
 
 use super::{Instance, only, wait};
-use crate::control::unexpected;
+use crate::control::{check_not_forked, unexpected};
 use crate::{Error, Result, StreamReader, StreamWriter};
 
 /// An [`Instance`] that this one has spawned. It is killed when this is dropped, and when its parent
@@ -23,6 +24,7 @@ use crate::{Error, Result, StreamReader, StreamWriter};
 pub struct Child {
     instance: Instance,
     bell: Epoll,
+    owner: Owner,
     /// By number, the far ends of its piped streams.
     piped: [Option<OwnedFd>; 3],
 }
@@ -38,6 +40,7 @@ impl Child {
         Ok(Self {
             instance,
             bell,
+            owner: Owner::this(),
             piped: [0, 1, 2].map(|number| is_piped(number).then(|| fds.next()).flatten()),
         })
     }
@@ -64,6 +67,7 @@ impl Child {
     /// [`Error::Limit`] if it was ended for its time, output or `limits`, and [`Error::Denied`] if
     /// its label does not let it send to this instance. It is killed then.
     pub fn join(mut self) -> Result<Output> {
+        check_not_forked(self.owner)?;
         self.piped = Default::default();
         wait(&self.bell, Duration::MAX, || result(&self.instance))?.ok_or_else(unexpected)
     }
@@ -71,6 +75,7 @@ impl Child {
     /// [`join`](Self::join) for a tokio runtime. If the future is dropped, the child is killed.
     #[cfg(feature = "tokio")]
     pub async fn join_async(mut self) -> Result<Output> {
+        check_not_forked(self.owner)?;
         self.piped = Default::default();
         // Shared, since to ask about a child that has been dropped is illegal.
         let this = std::sync::Arc::new(self);
@@ -118,6 +123,9 @@ impl Deref for Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
+        if self.owner.has_forked() {
+            return;
+        }
         self.runtime.regions().control.tell(&wire::Request::Forget {
             instance: self.id(),
         });

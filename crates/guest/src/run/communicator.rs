@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use difc_guest_sys::run::{Action, End, MAX_MESSAGE, Reply, Request};
+use difc_guest_sys::sys::forks::Owner;
 use difc_guest_sys::wire::{self, Label};
 use nix::sys::epoll::Epoll;
 
 use super::{Runtime, only, wait};
-use crate::control::unexpected;
+use crate::control::{check_not_forked, unexpected};
 use crate::{Error, Result, lock};
 
 /// One end of a queue of messages between two instances. Dropping it closes it.
@@ -29,6 +30,7 @@ struct Shared {
     runtime: Runtime,
     name: String,
     end: End,
+    owner: Owner,
     /// Held while the monitor is asked for a message, so that they keep their order.
     fetching: Mutex<()>,
     /// What the monitor has delivered, and nobody has taken yet.
@@ -45,6 +47,7 @@ impl Shared {
     }
 
     fn send(&self, message: Vec<u8>) -> Result<()> {
+        check_not_forked(self.owner)?;
         match message.len() {
             size if size > MAX_MESSAGE => Err(Error::too_large(size, MAX_MESSAGE)),
             _ => self.runtime.order(self.request(Action::Send(message))),
@@ -52,6 +55,7 @@ impl Shared {
     }
 
     fn fetch(&self) -> Result<()> {
+        check_not_forked(self.owner)?;
         let _turn = lock(&self.fetching);
         if lock(&self.delivered).is_none() {
             let delivered = match self.runtime.ask(self.request(Action::Receive))?.0 {
@@ -87,6 +91,7 @@ impl Communicator {
                 runtime,
                 name,
                 end,
+                owner: Owner::this(),
                 fetching: Mutex::default(),
                 delivered: Mutex::default(),
             }),
@@ -155,6 +160,9 @@ impl Communicator {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        if self.owner.has_forked() {
+            return;
+        }
         self.runtime.regions().control.tell(&wire::Request::Close {
             name: self.name.clone(),
             end: self.end,

@@ -70,6 +70,11 @@ impl Runtime {
         &self.0.regions
     }
 
+    /// Keeps its table of pools as it is, until the result is dropped.
+    pub(crate) fn hold_pools(&self) -> impl Sized {
+        lock(&self.0.pools)
+    }
+
     pub(crate) fn pool_of(&self, instance: u64) -> Option<Arc<Pool>> {
         lock(&self.0.pools).get(&instance).cloned()
     }

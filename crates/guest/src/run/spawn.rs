@@ -4,7 +4,6 @@ use std::ffi::OsStr;
 use std::io;
 use std::process::Output;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use difc_guest_sys::run::{MAX_MESSAGE, Reply, Request, SpawnOption};
@@ -12,7 +11,7 @@ use difc_guest_sys::wire::Label;
 
 use super::{Child, Runtime, bytes};
 use crate::Result;
-use crate::control::unexpected;
+use crate::control::{new_key, unexpected};
 
 const OUTPUT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -139,8 +138,7 @@ impl Spawn {
     }
 
     fn start_with(&self, timeout: Option<Duration>) -> Result<Child> {
-        static LAST_KEY: AtomicU64 = AtomicU64::new(0);
-        let (runtime, key) = (&self.runtime, LAST_KEY.fetch_add(1, Ordering::Relaxed) + 1);
+        let (runtime, key) = (&self.runtime, new_key());
         let input = (!self.input.is_empty()).then_some(SpawnOption::InputOf(key));
         let defaults = timeout.map(SpawnOption::Timeout).into_iter().chain(input);
         let request = Request::Spawn {

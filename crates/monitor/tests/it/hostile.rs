@@ -52,6 +52,7 @@ fn a_malformed_request_ends_its_sender_and_nothing_else() {
             instance: 2,
         },
         Request::Label { region: 2 },
+        Request::Fork { version: VERSION },
         Request::PeerRight { peer: 3, region: 1 },
         Request::Run(run::Request::Join { instance: 3 }),
         Request::Run(run::Request::Abandon { instance: 3 }),

@@ -15,6 +15,8 @@ mod commands;
 mod compartments;
 mod delays;
 mod failures;
+#[expect(unsafe_code, reason = "guests fork")]
+mod forks;
 #[expect(unsafe_code, reason = "the host forks")]
 mod host_changes;
 mod hostile;

@@ -367,11 +367,16 @@ impl Sandbox {
             program: &c_string(program)?,
             argv: &pointers(&args),
             envp: &Vec::from_iter(
-                std::iter::once(std::ptr::null())
+                [std::ptr::null(); 2]
+                    .into_iter()
                     .chain(pointers(&env))
                     .map(Cell::new),
             ),
-            listen_pid: matches!(self.domain().stream(3), Stream::Systemd(_)),
+            pid_variables: [
+                matches!(self.domain().stream(3), Stream::Systemd(_)).then_some("LISTEN_PID="),
+                // By this the guest library tells the first process from its descendants.
+                launch.control.is_some().then_some("DIFC_PID="),
+            ],
             view,
             cwd: self
                 .cwd

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use difc_guest_sys::bell::Lookout;
 use difc_guest_sys::run::{self, SpawnOption};
+use difc_guest_sys::sys::forks::{Owner, PerProcess};
 use difc_guest_sys::wait::now;
 use difc_guest_sys::wire::{Ending, Entry, Reply, Request};
 
@@ -43,7 +44,7 @@ impl<C: From<Client>> KeyedPool<C> {
     /// A key may come straight from a request: unless it is a plain name, of letters, digits and `_-.@+`, calls fail with
     /// [`Error::Denied`].
     pub fn get(&self, key: &str) -> C {
-        let (keyed, mut keys) = (&self.0, lock(&self.0.keys));
+        let (keyed, mut keys) = (&self.0, lock(self.0.keys.get()));
         let pool = keys
             .all
             .get(key)
@@ -55,6 +56,7 @@ impl<C: From<Client>> KeyedPool<C> {
                     keyed.entries.clone(),
                     1,
                 );
+                pool.owner = Some(keyed.owner);
                 pool.keyed = Some(Member {
                     keyed: Arc::downgrade(keyed),
                     key: key.into(),
@@ -78,7 +80,8 @@ pub(crate) struct Keyed {
     entries: Vec<Entry>,
     idle: Duration,
     max_instances: usize,
-    keys: Mutex<Keys>,
+    owner: Owner,
+    keys: PerProcess<Mutex<Keys>>,
     /// Dropping it ends the thread that stops idle instances.
     _reaper: mpsc::Sender<()>,
 }
@@ -134,7 +137,8 @@ impl Keyed {
             entries,
             idle,
             max_instances,
-            keys: Mutex::default(),
+            owner: Owner::this(),
+            keys: PerProcess::default(),
             _reaper,
         });
         let (weak, mut pause) = (Arc::downgrade(&this), idle);
@@ -158,7 +162,7 @@ impl Keyed {
                 Arc::clone(pool),
             ))
         };
-        let mut pools = Vec::from_iter(lock(&self.keys).warm.values().filter_map(age));
+        let mut pools = Vec::from_iter(lock(self.keys.get()).warm.values().filter_map(age));
         pools.sort_unstable_by_key(|(age, _)| std::cmp::Reverse(*age));
         pools
     }
@@ -181,7 +185,7 @@ impl Keyed {
             .keyed
             .as_ref()
             .is_some_and(|member| lock(&member.worker).has_ended);
-        let mut lanes = lock(&pool.lanes);
+        let mut lanes = pool.lanes();
         let is_idle = lanes.queue.is_empty()
             && !lanes.is_looking
             && lanes.free.len() + lanes.owed.len() + lanes.vacant.len() == 1
@@ -216,13 +220,13 @@ impl Keyed {
                 .tell(&Request::Retire { instance });
             self.runtime.forget_pool(instance);
         }
-        lock(&self.keys).warm.remove(&member.key);
+        lock(self.keys.get()).warm.remove(&member.key);
     }
 
     /// Counts a key among the warm ones. False if all that are have calls.
     fn reserve(&self, key: &str, pool: &Arc<Pool>) -> bool {
         let take_room = || {
-            let warm = &mut lock(&self.keys).warm;
+            let warm = &mut lock(self.keys.get()).warm;
             let has_room = warm.len() < self.max_instances || warm.contains_key(key);
             warm.extend(has_room.then(|| (key.to_owned(), Arc::clone(pool))));
             has_room
@@ -362,7 +366,7 @@ impl Pool {
 impl Drop for Member {
     fn drop(&mut self) {
         if let Some(keyed) = self.keyed.upgrade() {
-            let all = &mut lock(&keyed.keys).all;
+            let all = &mut lock(keyed.keys.get()).all;
             if all
                 .get(&self.key)
                 .is_some_and(|pool| pool.strong_count() == 0)

@@ -6,7 +6,6 @@ use difc_guest_sys::wire::{Recycle, Request};
 
 use super::Pool;
 use crate::calls::lane::{Lane, State};
-use crate::lock;
 
 /// The sole use of a lane, which goes back to its pool in whatever state it is dropped.
 pub(in crate::calls) struct Lease<'a> {
@@ -49,7 +48,7 @@ impl Drop for Lease<'_> {
             member.touch();
         }
         let answered = lane.state == State::Answered;
-        let mut lanes = lock(&self.pool.lanes);
+        let mut lanes = self.pool.lanes();
         lanes.put(lane);
         if answered {
             lanes.wake_head()

@@ -14,7 +14,7 @@ use super::{Lease, Pool};
 use crate::calls::Peer;
 use crate::calls::lane::Lane;
 use crate::control::unexpected;
-use crate::{Error, Result, lock};
+use crate::{Error, Result};
 
 /// Once the looks are this far apart, each also asks whether the pool keeps failing.
 const SUSPICIOUS: Duration = Duration::from_millis(10);
@@ -38,7 +38,7 @@ impl Look {
         self.found = self
             .pool
             .look_around()
-            .inspect_err(|_| lock(&self.pool.lanes).next_look = Duration::ZERO)?;
+            .inspect_err(|_| self.pool.lanes().next_look = Duration::ZERO)?;
         Ok(self)
     }
 
@@ -50,7 +50,7 @@ impl Look {
 impl Drop for Look {
     fn drop(&mut self) {
         drop(self.found.take().map(|lane| self.pool.lease(lane)));
-        let mut lanes = lock(&self.pool.lanes);
+        let mut lanes = self.pool.lanes();
         lanes.is_looking = false;
         lanes.wake_head();
     }
@@ -58,12 +58,12 @@ impl Drop for Look {
 
 impl Pool {
     fn look_around(self: &Arc<Self>) -> Result<Option<Box<Lane>>> {
-        let mut owed = mem::take(&mut lock(&self.lanes).owed);
+        let mut owed = mem::take(&mut self.lanes().owed);
         let updated = owed
             .iter_mut()
             .try_for_each(|lane| lane.update(Duration::ZERO));
         let (slots, is_suspicious) = {
-            let mut lanes = lock(&self.lanes);
+            let mut lanes = self.lanes();
             owed.into_iter().for_each(|lane| lanes.put(lane));
             updated?;
             if !lanes.free.is_empty() || lanes.vacant.is_empty() {
@@ -98,7 +98,7 @@ impl Pool {
                     .or(self.hold.as_ref().map(|hold| hold.instance));
                 let ending = control
                     .ending(&instance.map_or(failure, |instance| Request::Ending { instance }));
-                let mut lanes = lock(&self.lanes);
+                let mut lanes = self.lanes();
                 lanes.vacant.retain(|vacant| !slots.contains(vacant));
                 lanes.gone += u32::try_from(slots.len()).map_err(|_| unexpected())?;
                 lanes.ending = ending;
@@ -117,8 +117,12 @@ impl Pool {
 
     pub(super) fn link(&self, slot: u32, instance: u64, fds: Vec<OwnedFd>) -> Result<Box<Lane>> {
         let end = CallerEnd::open(fds, channel::capacity(&self.entries))?;
-        let peer = Peer::new(self.regions.clone(), instance, Some(self.domain.clone()));
-        let mut lanes = lock(&self.lanes);
+        let peer = Peer::new(
+            self.regions.clone(),
+            (instance, 0),
+            Some(self.domain.clone()),
+        );
+        let mut lanes = self.lanes();
         lanes.vacant.retain(|vacant| *vacant != slot);
         lanes.next_look = Duration::ZERO;
         Ok(Box::new(Lane::new(end, peer, slot)))

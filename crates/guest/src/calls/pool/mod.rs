@@ -7,10 +7,11 @@ mod queue;
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Waker;
 use std::time::Duration;
 
+use difc_guest_sys::sys::forks::{Owner, PerProcess};
 use difc_guest_sys::wait::now;
 use difc_guest_sys::wire::{Ending, Entry, Recycle, Reply, Request};
 
@@ -22,7 +23,7 @@ pub(super) use self::queue::Step;
 
 use super::hold::Hold;
 use super::lane::{Lane, State};
-use crate::control::unexpected;
+use crate::control::{check_not_forked, unexpected};
 use crate::memory::Regions;
 use crate::{Error, Result, lock};
 
@@ -41,7 +42,9 @@ pub(crate) struct Pool {
     /// Unless it is `Never`, an instance is finished when its lane comes back.
     recycle: Recycle,
     pub(super) hold: Option<Hold>,
-    lanes: Mutex<Lanes>,
+    /// Present if a fork cannot use it, because it is a session or keyed.
+    owner: Option<Owner>,
+    lanes: PerProcess<Mutex<Lanes>>,
 }
 
 #[derive(Debug, Default)]
@@ -98,11 +101,11 @@ impl Pool {
         if parent.recycle == Recycle::Call {
             pool.recycle = Recycle::Call;
         }
-        pool.hold = Some(hold);
-        pool.lanes = Mutex::new(Lanes {
+        (pool.hold, pool.owner) = (Some(hold), Some(Owner::this()));
+        *pool.lanes() = Lanes {
             free,
             ..Lanes::default()
-        });
+        };
         pool
     }
 
@@ -118,10 +121,6 @@ impl Pool {
     }
 
     fn with_slots(regions: Arc<Regions>, domain: String, entries: Vec<Entry>, slots: u32) -> Self {
-        let lanes = Lanes {
-            vacant: (0..slots).collect(),
-            ..Lanes::default()
-        };
         Self {
             domain,
             entries,
@@ -131,14 +130,28 @@ impl Pool {
             keyed: None,
             recycle: Recycle::Never,
             hold: None,
-            lanes: lanes.into(),
+            owner: None,
+            lanes: PerProcess::new(Lanes::vacant(slots)),
         }
+    }
+
+    /// A fork starts with none, and so gets channels of its own.
+    #[inline]
+    fn lanes(&self) -> MutexGuard<'_, Lanes> {
+        lock(self.lanes.get_or(|| Lanes::vacant(self.slots)))
+    }
+
+    /// Whether a call may begin.
+    #[inline]
+    pub(super) fn check_open(&self) -> Result<()> {
+        self.owner.map_or(Ok(()), check_not_forked)?;
+        self.regions.control.check_open()
     }
 
     /// A free lane, unless calls have been queueing for one.
     #[inline]
     pub(super) fn try_lease(&self) -> Option<Lease<'_>> {
-        let mut lanes = lock(&self.lanes);
+        let mut lanes = self.lanes();
         if lanes
             .queue
             .front()
@@ -150,13 +163,13 @@ impl Pool {
     }
 
     fn vacate(&self, slot: u32) {
-        let mut lanes = lock(&self.lanes);
+        let mut lanes = self.lanes();
         lanes.vacant.push(slot);
         lanes.look_again();
     }
 
     pub(crate) fn nudge(&self) {
-        lock(&self.lanes).look_again();
+        self.lanes().look_again();
     }
 
     #[inline]
@@ -182,7 +195,7 @@ impl Pool {
 
     /// Whether it has no lane to an instance that runs.
     pub(crate) fn is_unlinked(&self) -> bool {
-        let lanes = lock(&self.lanes);
+        let lanes = self.lanes();
         self.keyed.is_none()
             && lanes
                 .free
@@ -194,20 +207,21 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        let Some(mut hold) = self.hold.take() else {
+        let Some(mut hold) = self
+            .hold
+            .take()
+            .filter(|_| !self.owner.is_some_and(Owner::has_forked))
+        else {
             return;
         };
-        // In a fork the lanes may be locked for good, and the instance is still the parent's.
-        if self.regions.control.check_owner().is_err() {
-            return;
-        }
+        // In a fork, the instance is still the parent's.
         if *hold.has_passed.get_mut() && hold.parent.recycle == Recycle::Never {
             // Or the instance's next call could take a connection that was meant for this session.
             self.regions.control.tell(&Request::Unpass {
                 instance: hold.instance,
             });
         }
-        let mut lanes = mem::take(&mut *lock(&self.lanes));
+        let mut lanes = mem::take(&mut *self.lanes());
         match lanes.free.pop().or(lanes.owed.pop()) {
             Some(lane) => drop(hold.parent.lease(lane)),
             None => hold.parent.vacate(hold.slot),
@@ -216,6 +230,13 @@ impl Drop for Pool {
 }
 
 impl Lanes {
+    fn vacant(slots: u32) -> Mutex<Self> {
+        Mutex::new(Self {
+            vacant: (0..slots).collect(),
+            ..Self::default()
+        })
+    }
+
     #[inline]
     fn put(&mut self, lane: Box<Lane>) {
         match lane.state {

@@ -8,7 +8,7 @@ use difc_guest_sys::wait::now;
 
 use super::look::Look;
 use super::{Lease, Pool, Queued};
-use crate::{Error, Result, lock};
+use crate::{Error, Result};
 
 /// How often the head of the queue looks for an instance that has started or caught up, at first
 /// and at least. Nothing wakes a guest for either.
@@ -22,7 +22,7 @@ impl Pool {
         patience: Duration,
         waker: Waker,
     ) -> Place<'a> {
-        let (mut lanes, since) = (lock(&self.lanes), now());
+        let (mut lanes, since) = (self.lanes(), now());
         lanes.tickets += 1;
         let ticket = lanes.tickets;
         lanes.queue.push_back(Queued {
@@ -58,8 +58,8 @@ pub(in crate::calls) enum Step<'a> {
 impl<'a> Place<'a> {
     pub(in crate::calls) fn advance(&mut self) -> Result<Step<'a>> {
         let (pool, now) = (self.pool, now());
-        pool.regions.control.check_open()?;
-        let mut lanes = lock(&pool.lanes);
+        pool.check_open()?;
+        let mut lanes = pool.lanes();
         let mut until = self.give_up;
         if lanes
             .queue
@@ -91,7 +91,7 @@ impl<'a> Place<'a> {
     /// Replaces the waker, as a task that has moved must.
     #[cfg(feature = "tokio")]
     pub(in crate::calls) fn set_waker(&self, waker: &Waker) {
-        let queue = &mut lock(&self.pool.lanes).queue;
+        let queue = &mut self.pool.lanes().queue;
         if let Ok(index) = queue.binary_search_by_key(&self.ticket, |queued| queued.ticket) {
             queue[index].waker.clone_from(waker);
         }
@@ -100,7 +100,7 @@ impl<'a> Place<'a> {
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        let mut lanes = lock(&self.pool.lanes);
+        let mut lanes = self.pool.lanes();
         if let Ok(index) = lanes
             .queue
             .binary_search_by_key(&self.ticket, |queued| queued.ticket)
