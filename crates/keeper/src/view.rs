@@ -79,7 +79,7 @@ pub enum Op {
         flags: i32,
         slot: Slot,
     },
-    /// Binds a socket of the host's under a Landlock ruleset, which then stays in force.
+    /// Binds a socket of the host's with no umask, and under a Landlock ruleset. Both stay in force.
     Bind {
         socket: RawFd,
         address: Text,
@@ -183,7 +183,10 @@ impl Script<'_> {
                     let remove = || call!(umount2, name.as_ptr(), how);
                     call!(fchdir, folder.0)?;
                     match put(libc::MOVE_MOUNT_BENEATH) {
-                        Err(Errno::EINVAL) => remove().and_then(|_| put(0)),
+                        Err(Errno::EINVAL) => {
+                            let _ = remove();
+                            put(0)
+                        }
                         beneath => beneath.and_then(|_| remove()),
                     }
                 }
@@ -208,6 +211,7 @@ impl Script<'_> {
                 } => {
                     let address = self.bytes(address)?;
                     landlock::restrict(ruleset)?;
+                    call!(umask, 0)?;
                     call!(bind, socket, address.as_ptr(), address.len())
                 }
                 Op::Enter(path) => call!(fchdir, locate(HERE, self.string(path)?)?.0),

@@ -1,9 +1,10 @@
 //! What this kernel, and whatever already confines difc, lets difc enforce.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::Path;
 
 use nix::errno::Errno;
+use nix::sys::socket::{SockType, UnixAddr, getpeername, getsockname, getsockopt, sockopt};
 use nix::unistd::Pid;
 
 use crate::error::{Error, ErrorKind, reason};
@@ -124,4 +125,15 @@ pub fn can_inspect_guests() -> bool {
 pub fn can_borrow_descriptors() -> bool {
     let copy = |own: std::os::fd::OwnedFd| process::copy_descriptor(own.as_fd(), own.as_raw_fd());
     can_inspect_guests() && process::open(Pid::this()).and_then(copy).is_ok()
+}
+
+/// What `fd` is, if it is a Unix socket that its holder can aim at any address.
+pub fn steerable_unix_socket(fd: BorrowedFd<'_>) -> Option<&'static str> {
+    getsockname::<UnixAddr>(fd.as_raw_fd()).ok()?;
+    if getsockopt(&fd, sockopt::SockType) == Ok(SockType::Datagram) {
+        return Some("a Unix datagram socket");
+    }
+    let is_in_use = getpeername::<UnixAddr>(fd.as_raw_fd()).is_ok()
+        || getsockopt(&fd, sockopt::AcceptConn) == Ok(true);
+    (!is_in_use).then_some("a Unix socket that neither listens nor is connected")
 }

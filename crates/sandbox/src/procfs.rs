@@ -82,6 +82,8 @@ pub struct Mount {
     /// The folder of its file system that it shows.
     pub root: PathBuf,
     pub point: PathBuf,
+    /// The type of its file system.
+    pub kind: String,
 }
 
 /// This process's mounts, in the order in which they were made.
@@ -106,6 +108,7 @@ pub fn mounts() -> Vec<Mount> {
             device: fields.next()?.into(),
             root: path(fields.next()?),
             point: path(fields.next()?),
+            kind: fields.skip_while(|field| *field != "-").nth(1)?.into(),
         })
     };
     String::from_utf8_lossy(&table)

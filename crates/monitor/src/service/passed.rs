@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 use std::env;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
 use difc_core::spec::{Domain, Resource, Spec, Stream};
 use difc_policy::Diagnostic;
-use nix::sys::socket::{SockType, UnixAddr, getpeername, getsockname, getsockopt, sockopt};
 
 use crate::error::{Error, ErrorKind};
 use difc_sandbox::deferred_close;
-use difc_sandbox::kernel::Kernel;
+use difc_sandbox::kernel::{Kernel, steerable_unix_socket};
 
 use difc_sandbox::sys::process;
 
@@ -134,15 +133,9 @@ fn copy(original: RawFd, kernel: Kernel) -> Result<OwnedFd, Diagnostic> {
             "open it without close-on-exec, as `{original}<file` does in a shell"
         ))
     })?;
-    let number = copy.as_raw_fd();
-    if getsockname::<UnixAddr>(number).is_ok() && !kernel.limits_unix_sockets() {
-        let is_in_use = getpeername::<UnixAddr>(number).is_ok()
-            || getsockopt(&copy, sockopt::AcceptConn) == Ok(true);
-        let what = match getsockopt(&copy, sockopt::SockType) {
-            Ok(SockType::Datagram) => "a Unix datagram socket",
-            _ if is_in_use => return Ok(copy),
-            _ => "a Unix socket that neither listens nor is connected",
-        };
+    if let Some(what) =
+        steerable_unix_socket(copy.as_fd()).filter(|_| !kernel.limits_unix_sockets())
+    {
         return Err(
             Diagnostic::error(format!("descriptor {original} is {what}"))
                 .note("before Landlock ABI 9, it could send to any socket of the user's"),

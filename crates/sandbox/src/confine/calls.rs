@@ -242,6 +242,7 @@ pub const IOCTL_INTERFACES: &[i32] = requests![
 ];
 
 pub const FIOASYNC: i32 = requests![libc::FIOASYNC][0];
+pub const TIOCSPGRP: i32 = requests![libc::TIOCSPGRP][0];
 
 /// The ioctls that change a terminal for all who hold it. TIOCSTI and TIOCLINUX, which type into it, are never allowed.
 pub const IOCTL_TERMINAL_MODES: &[i32] = requests![

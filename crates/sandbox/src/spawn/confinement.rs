@@ -1,7 +1,9 @@
 //! The ruleset and the filter that a sandbox comes to, with its descriptors, on this kernel.
 
+use std::cell::LazyCell;
 use std::io::IsTerminal;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::path::Path;
 
 use difc_core::labels::Direction;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -14,6 +16,7 @@ use crate::confine::ruleset::{Access, Ruleset};
 use crate::files::{FileTree, Piece};
 use crate::kernel::{self, Kernel};
 use crate::observe::Watch;
+use crate::procfs::{self, Mount};
 use crate::sandbox::Sandbox;
 use crate::sys::keeper::Placement;
 use crate::sys::process::find_terminal;
@@ -124,14 +127,25 @@ fn stand_ins(
                 .chain(controlling),
         )
     };
-    let may_hold_terminals = |trees: &[FileTree]| trees.iter().any(FileTree::may_hold_devices);
-    let sets_terminals = filter.terminal_control && may_hold_terminals(&sandbox.readable);
+    let may_hold_terminals = |trees: &[FileTree]| {
+        let mounts = LazyCell::new(procfs::mounts);
+        let overlaps = |root: &Path, mount: &Mount| {
+            ["devpts", "devtmpfs"].contains(&&*mount.kind) && mount.point.starts_with(root)
+        };
+        trees.iter().any(|tree| {
+            tree.may_hold_devices() || mounts.iter().any(|mount| overlaps(&tree.root.real, mount))
+        })
+    };
+    let sets_terminals = !kernel.limits_device_ioctls
+        && is_confined
+        && filter.terminal_control
+        && may_hold_terminals(&sandbox.readable);
     StandIns {
         truncation: !kernel.limits_truncation && is_confined,
         ports: lacks_port_rules(sandbox, launch)
             && holdings.is_none_or(|holdings| holdings.sockets || sandbox.network.has_tcp()),
-        terminals: (!kernel.limits_device_ioctls && is_confined && sets_terminals)
-            .then(own_terminals),
+        terminals: sets_terminals.then(own_terminals),
+        foreground: sets_terminals && filter.shares_terminal && !sandbox.filter.terminal_control,
         signals: !kernel.has_scopes,
         terminal_signals: !kernel.has_scopes
             && (sandbox.network.has_unix()

@@ -33,6 +33,7 @@ use crate::confine::shadow::ShadowRuleset;
 use crate::error::{Error, ErrorKind};
 use crate::files::{FileTree, PathFd};
 
+use crate::kernel::steerable_unix_socket;
 use crate::net::Gateway;
 use crate::observe::Watch;
 use crate::sandbox::Sandbox;
@@ -189,6 +190,16 @@ impl Sandbox {
             (
                 ErrorKind::Unsupported,
                 "has sockets that this kernel cannot limit",
+            )
+        } else if !kernel.has_scopes
+            && launch
+                .stdio
+                .iter()
+                .any(|stream| steerable_unix_socket(stream.as_fd()).is_some())
+        {
+            (
+                ErrorKind::Unsupported,
+                "has a Unix socket for a standard stream, which before Landlock ABI 6 could be aimed at any other",
             )
         } else {
             return Ok(());

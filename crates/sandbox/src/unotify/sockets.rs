@@ -80,7 +80,11 @@ pub(super) fn connect(caller: &Caller<'_>, grants: &Grants, state: &State) -> ni
     let given = match Where::given(caller)? {
         Where::Internet(address) if !is_udp(caller) => address,
         Where::Internet(address) if !grants.landlock_sees_connect => {
-            return connect_own_udp(caller, state, address);
+            return connect_own_udp(caller, state, Some(address));
+        }
+        // glibc's resolver frees a socket in this way, and aborts if it cannot.
+        Where::Other if !grants.landlock_sees_connect && is_udp(caller) => {
+            return connect_own_udp(caller, state, None);
         }
         Where::Internet(_) | Where::Other => return leave_to_landlock(grants),
         unix => return grants.sockets.connect(caller, grants, state, &unix),
@@ -160,14 +164,22 @@ pub(super) fn connect(caller: &Caller<'_>, grants: &Grants, state: &State) -> ni
     }
 }
 
-fn connect_own_udp(caller: &Caller<'_>, state: &State, address: SocketAddr) -> nix::Result<Answer> {
+fn connect_own_udp(
+    caller: &Caller<'_>,
+    state: &State,
+    address: Option<SocketAddr>,
+) -> nix::Result<Answer> {
     let socket = state.copies.get(caller)?;
     if !is_own(caller, &socket)?
         || socket::getsockopt(&*socket, sockopt::SockType)? != SockType::Datagram
     {
         return Err(Errno::EACCES);
     }
-    socket::connect(socket.as_raw_fd(), &SockaddrStorage::from(address)).map(|()| Answer::Value(0))
+    match address {
+        Some(address) => socket::connect(socket.as_raw_fd(), &SockaddrStorage::from(address)),
+        None => rustix::net::connect_unspec(&*socket).map_err(from_rustix),
+    }
+    .map(|()| Answer::Value(0))
 }
 
 /// Whether it is a socket of the caller's view.

@@ -39,8 +39,8 @@ pub(super) fn admit(caller: &Caller<'_>, target: i32, grants: &Grants) -> nix::R
 /// `None` if a process on the way has just ended.
 pub(super) fn descends(proc: &str, mut process: Pid, root: Pid) -> Option<bool> {
     for _ in 0..DEPTH_LIMIT {
-        process = procfs::parent_in(proc, process)?;
-        if process == root || process.as_raw() <= 1 {
+        process = procfs::parent_in(proc, process).filter(|parent| parent.as_raw() != 0)?;
+        if process == root || process.as_raw() == 1 {
             return Some(process == root);
         }
     }

@@ -109,6 +109,7 @@ fn bind_as_named(
     }
     namespaces::on_a_thread(|| {
         nix::sched::unshare(nix::sched::CloneFlags::CLONE_FS)?;
+        stat::umask(Mode::empty());
         if path.is_relative() {
             nix::unistd::chdir(cwd)?;
         }

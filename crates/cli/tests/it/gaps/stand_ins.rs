@@ -228,6 +228,8 @@ os.execvp(\"env\", sys.argv)' {command}"
         }
         with("AF_UNIX", &format!("{} app.toml", LAUNCHERS[0]))
             .failed(125, &["neither listens nor is connected"]);
+        let on_input = format!("sh -c '{} -- true <&3'", LAUNCHERS[0]);
+        with("AF_UNIX", &on_input).failed(125, &["a Unix socket for a standard stream"]);
     });
 }
 
@@ -236,8 +238,9 @@ fn its_own_sockets_keep_their_names_beside_a_port_grant() {
     as_each_user(|bench| {
         let grants = "--connect 9 --connect unix:absent --write . --read ../outside";
         let own = crate::views::by_mode("os.getcwd()", "'/tmp'");
-        allowed(bench, grants, &format!("for path in [{own} + '/a', 'b']:
-    s = socket.socket(socket.AF_UNIX); s.bind(path); assert s.getsockname() == path; os.unlink(path)"));
+        allowed(bench, grants, &format!("os.umask(0)
+for path in [{own} + '/a', 'b']:
+    s = socket.socket(socket.AF_UNIX); s.bind(path); assert (s.getsockname(), os.stat(path).st_mode & 0o777) == (path, 0o777); os.unlink(path)"));
         refused(
             bench,
             grants,
@@ -245,6 +248,11 @@ fn its_own_sockets_keep_their_names_beside_a_port_grant() {
             "EACCES",
         );
     });
+}
+
+#[test]
+fn glibc_can_sort_addresses() {
+    allowed(&Bench::new(None), "", "assert socket.getaddrinfo(None, 80)");
 }
 
 super::without_a_view! {
@@ -265,6 +273,25 @@ subprocess.run(sys.argv[1:], env=dict(os.environ, TERM=os.ttyname(os.openpty()[1
         for launcher in LAUNCHERS {
             assert_eq!(attempt(&format!("{launcher} --read /dev/pts --"), "O_RDONLY"), "EACCES");
             assert_eq!(attempt(&format!("{launcher} --read /dev/zero --write /dev/pts --"), "O_RDWR"), "ok");
+        }
+    });
+}
+
+#[test]
+fn a_read_grant_does_not_give_the_foreground() {
+    as_each_user(|bench| {
+        bench.file("try.py", include_str!("../attempt.py"));
+        bench.file("take.py", "fd = os.open(os.environ['TERM'], os.O_RDONLY); signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+old = os.getpgrp(); os.setpgid(0, 0); os.tcsetpgrp(fd, os.getpid()); os.tcsetpgrp(fd, old)");
+        bench.policy("[domains.a]\nexec = ['python3', 'try.py', 'exec(open(\"take.py\").read())']\nread = ['.', '/dev/pts']\nstdin = 'null'");
+        let attempt = |command: &str| {
+            bench.file("inner.sh", format!("TERM=$(tty) && {command} </dev/null 2>&1 | cat >found"));
+            bench.sh("TERM=dumb script -qec 'sh inner.sh' /dev/null").printed("");
+            bench.read("found")
+        };
+        assert_eq!(attempt("python3 try.py \"$(cat take.py)\""), "ok\n");
+        for launcher in LAUNCHERS {
+            assert_eq!(attempt(&format!("{launcher} app.toml")), "EACCES\n", "{launcher}");
         }
     });
 }

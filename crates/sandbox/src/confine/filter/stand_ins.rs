@@ -17,6 +17,8 @@ pub struct StandIns {
     pub ports: bool,
     /// It may set terminals, and can open others through a read grant. These are the device numbers of its own.
     pub terminals: Option<Vec<u64>>,
+    /// One of those may be its controlling terminal, whose foreground it was not granted.
+    pub foreground: bool,
     pub signals: bool,
     /// It can also hold a terminal, which would signal its foreground group for it.
     pub terminal_signals: bool,
@@ -45,6 +47,13 @@ impl Filter {
         if self.stand_ins.terminals.is_some() {
             let setting = Test::one_of(1, calls::IOCTL_TERMINAL_MODES);
             rules.except(Sysno::ioctl, [setting], route(EACCES));
+        }
+        if self.stand_ins.foreground {
+            rules.except(
+                Sysno::ioctl,
+                [Test::one_of(1, &[calls::TIOCSPGRP])],
+                Fail(EACCES),
+            );
         }
         if !self.stand_ins.signals {
             return;

@@ -53,7 +53,15 @@ pub(in super::super) fn signal(caller: &Caller<'_>, grants: &Grants) -> nix::Res
     let sender = Sender::new(caller, grants, own[0])?;
     match caller.call {
         Sysno::kill if target <= 0 => sender.to_group(target.saturating_neg()),
-        Sysno::kill | Sysno::rt_sigqueueinfo => sender.to_process(sender.find(target)?.0),
+        Sysno::kill | Sysno::rt_sigqueueinfo => {
+            let (process, _) = sender.find(target)?;
+            sender.to_process(process)?;
+            // The SIGCHLD for its end would interrupt the next call, as in a shell's `kill $children`.
+            if sender.signal != 0 && procfs::parent(process) == Some(sender.process) {
+                let_settle(process);
+            }
+            Ok(())
+        }
         Sysno::pidfd_send_signal if caller.int(3) != 0 => Err(Errno::EINVAL),
         Sysno::pidfd_send_signal => sender.to_process(sender.behind_pidfd(target)?),
         Sysno::tkill => sender.to_thread(sender.find(target)?),
@@ -66,12 +74,16 @@ pub(in super::super) fn signal(caller: &Caller<'_>, grants: &Grants) -> nix::Res
         }
     }?;
     // Before Linux 6.17, a caller that a signal has woken takes an early answer for none, and calls again.
-    let is_awake =
-        || procfs::status(caller.thread, "State").is_some_and(|state| state.starts_with('R'));
+    let_settle(caller.thread);
+    Ok(Answer::Value(0))
+}
+
+/// Waits, for some 25 ms at most, until a thread that a signal has woken sleeps again or has ended.
+fn let_settle(thread: Pid) {
+    let is_awake = || procfs::status(thread, "State").is_some_and(|state| state.starts_with('R'));
     for _ in (0..100).take_while(|_| is_awake()) {
         std::thread::sleep(Duration::from_micros(200));
     }
-    Ok(Answer::Value(0))
 }
 
 impl<'a> Sender<'a> {
@@ -116,7 +128,19 @@ impl<'a> Sender<'a> {
             Some(_) => {
                 let inside = format!("/proc/{}/root/proc/{id}", self.caller.thread);
                 let is_there = id.as_raw() == 1 || std::path::Path::new(&inside).exists();
-                let own = procfs::ids_in("/proc").filter(|process| self.is_own(*process));
+                // A template asks for its child, once for each copy.
+                let children = std::fs::read_to_string(format!(
+                    "/proc/{0}/task/{0}/children",
+                    self.caller.thread
+                ))
+                .unwrap_or_default();
+                let children = children
+                    .split_whitespace()
+                    .flat_map(str::parse)
+                    .map(Pid::from_raw);
+                let own = children
+                    .chain(procfs::ids_in("/proc"))
+                    .filter(|process| self.is_own(*process));
                 own.flat_map(|process| {
                     procfs::ids_in(&format!("/proc/{process}/task"))
                         .map(move |thread| (process, thread))
@@ -188,27 +212,27 @@ impl<'a> Sender<'a> {
         } else {
             1
         };
-        let (mut seen, mut result) = (HashSet::from([self.process]), Err(Errno::ESRCH));
-        let mut send = |process: Pid| match self.to_process(process) {
-            Err(Errno::ESRCH) => {}
-            sent => result = result.or(sent),
+        let (mut reached, mut result) = (HashSet::new(), Err(Errno::ESRCH));
+        let mut send = |process: &Pid| {
+            let sent = self.to_process(*process);
+            if sent != Err(Errno::ESRCH) {
+                result = result.or(sent);
+            }
+            sent.is_ok()
         };
         for _ in 0..rounds {
-            let new = Vec::from_iter(
-                procfs::ids_in("/proc")
-                    .filter(is_member)
-                    .filter(|process| seen.insert(*process)),
-            );
+            let others = procfs::ids_in("/proc")
+                .filter(|process| *process != self.process && !reached.contains(process));
+            let new = Vec::from_iter(others.filter(is_member).filter(&mut send));
             if new.is_empty() {
                 break;
             }
-            new.into_iter().for_each(&mut send);
+            reached.extend(new);
         }
         // Last, since its end would withdraw the call.
-        Some(self.process)
-            .filter(is_member)
-            .into_iter()
-            .for_each(send);
+        if is_member(&self.process) {
+            send(&self.process);
+        }
         result.or_else(|errno| {
             (group == 1 && errno == Errno::EPERM)
                 .then_some(())
