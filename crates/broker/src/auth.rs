@@ -20,6 +20,7 @@ use nix::sys::socket::{
 use crate::answer::{Granted, Refusal, denied, legal, plain};
 use crate::findings::{Authentication, Finding};
 use crate::instances::Instances;
+use crate::later::ProcessId;
 use crate::rights::{Requester, Rights};
 
 /// For each domain, so that starting more instances brings no more threads or guesses.
@@ -82,6 +83,7 @@ pub(crate) struct Permits {
 #[derive(Debug)]
 struct Attempt {
     caller: (InstanceId, Requester),
+    process: ProcessId,
     entry: (usize, usize),
     record: Authentication,
     verdict: Arc<OnceLock<Result<String, String>>>,
@@ -92,6 +94,8 @@ struct Attempt {
 #[derive(Debug)]
 struct Permit {
     caller: InstanceId,
+    /// Two workers of one instance may act for different users.
+    process: ProcessId,
     entry: (usize, usize),
     user: String,
     given: Instant,
@@ -125,6 +129,7 @@ impl Permits {
     pub(crate) fn authenticate(
         &mut self,
         caller: (InstanceId, Requester),
+        process: ProcessId,
         (domain, entry): (String, String),
         (user, secret): (String, Vec<u8>),
     ) -> Granted {
@@ -171,6 +176,7 @@ impl Permits {
         })?;
         self.undecided.push(Attempt {
             caller,
+            process,
             entry: place,
             record,
             verdict,
@@ -192,6 +198,7 @@ impl Permits {
                     let (entry, given) = (attempt.entry, Instant::now());
                     self.permit(Permit {
                         caller,
+                        process: attempt.process,
                         entry,
                         user,
                         given,
@@ -211,16 +218,20 @@ impl Permits {
         &mut self,
         instances: &Instances,
         (id, callee): (InstanceId, usize),
-        caller: InstanceId,
+        (caller, channel): (InstanceId, u16),
         entry: &str,
     ) -> Granted {
         let entry = self.rights.entry(callee, entry)?;
-        if !instances.has_channel(caller, id) {
+        let Some(process) = instances
+            .server(id)
+            .and_then(|server| server.process_on(caller, channel.into()))
+        else {
             return plain(Reply::Permit(None));
-        }
+        };
         let permits = &mut self.permits;
         let fits = |permit: &Permit| {
-            (permit.caller, permit.entry) == (caller, entry) && permit.given.elapsed() < PERMIT_LIFE
+            (permit.process, permit.entry) == (process, entry)
+                && permit.given.elapsed() < PERMIT_LIFE
         };
         let permit = permits.iter().position(fits).map(|at| permits.remove(at));
         plain(Reply::Permit(permit.map(|permit| permit.user)))

@@ -118,6 +118,17 @@ impl Server {
         self.callers.get(&caller)?.number_of(process)
     }
 
+    pub(crate) fn process_on(&self, caller: InstanceId, number: usize) -> Option<ProcessId> {
+        Some(
+            self.callers
+                .get(&caller)?
+                .channels
+                .get(number)?
+                .as_ref()?
+                .process,
+        )
+    }
+
     /// If this process would need a further channel, how many of those its domain has already.
     pub(crate) fn further_channels(&self, caller: InstanceId, process: ProcessId) -> Option<usize> {
         let own = self

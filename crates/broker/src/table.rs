@@ -348,9 +348,12 @@ impl<B: Bind> Dispatcher<B> {
                 entry,
                 user,
                 secret,
-            } => self
-                .permits
-                .authenticate((id, party), (domain, entry), (user, secret)),
+            } => self.permits.authenticate(
+                (id, party),
+                asker.process,
+                (domain, entry),
+                (user, secret),
+            ),
             Request::Overdue { instance } => {
                 self.calls().on_overdue(id, InstanceId(instance));
                 plain(Reply::Noted)
@@ -385,10 +388,22 @@ impl<B: Bind> Dispatcher<B> {
                 (InstanceId(caller), channel),
                 connection,
             ),
-            Request::Redeem { caller, entry } => {
-                self.permits
-                    .redeem(&self.instances, (id, domain?), InstanceId(caller), &entry)
-            }
+            Request::Redeem { caller, entry } => self.permits.redeem(
+                &self.instances,
+                (id, domain?),
+                (InstanceId(caller), 0),
+                &entry,
+            ),
+            Request::RedeemFurther {
+                caller,
+                channel,
+                entry,
+            } => self.permits.redeem(
+                &self.instances,
+                (id, domain?),
+                (InstanceId(caller), channel),
+                &entry,
+            ),
             Request::ExpectLevel { entry, level } => {
                 auth::expect_level(&self.rights, domain?, &entry, &level)
             }

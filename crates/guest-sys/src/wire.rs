@@ -159,6 +159,12 @@ pub enum Request {
     ServeForks { entries: Vec<String>, room: u32 },
     /// As [`Request::Take`], for a further channel.
     TakeFurther { caller: u64, channel: u16 },
+    /// As [`Request::Redeem`], for a further channel.
+    RedeemFurther {
+        caller: u64,
+        channel: u16,
+        entry: String,
+    },
 }
 
 /// The monitor's frame.

@@ -85,6 +85,14 @@ fn the_frames_of_version_4_are_frozen() {
         b"\x2e\x02\x03",
     );
     frozen(
+        Request::RedeemFurther {
+            caller: 2,
+            channel: 3,
+            entry: "a".into(),
+        },
+        b"\x2f\x02\x03\x01a",
+    );
+    frozen(
         Reply::Forked {
             instance: 1,
             process: 2,

@@ -83,9 +83,15 @@ impl Peer {
     #[cold]
     pub(super) fn redeem(&self, entry: &str) -> bool {
         let (caller, entry) = (self.instance, entry.to_owned());
-        let Ok((Reply::Permit(user @ Some(_)), _)) =
-            self.regions.control.ask(&Request::Redeem { caller, entry })
-        else {
+        let request = match self.channel {
+            0 => Request::Redeem { caller, entry },
+            channel => Request::RedeemFurther {
+                caller,
+                channel,
+                entry,
+            },
+        };
+        let Ok((Reply::Permit(user @ Some(_)), _)) = self.regions.control.ask(&request) else {
             return false;
         };
         *lock(&self.user) = user;

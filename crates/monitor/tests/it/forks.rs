@@ -91,6 +91,7 @@ fn forker() {
         "memory" => memory(),
         "handles" => handles(),
         "connections" => connections(),
+        "users" => users(),
         "room" => room(),
         "quota" => quota(),
         other => panic!("{other}"),
@@ -285,6 +286,10 @@ trait Usher {
             .port()
     }
 
+    fn user(&mut self) -> Option<String> {
+        difc_guest::caller().unwrap().user()
+    }
+
     /// Returns in a fork too.
     fn split(&mut self) -> bool {
         // SAFETY: the domain has one thread.
@@ -344,9 +349,40 @@ fn a_passed_connection_and_a_reply_stay_with_their_channel() {
         "connections",
         &keys,
         &format!(
-            "[domains.usher]\nexec = 'self'\nstderr = 'terminal'\naccept = [{port}]\nentries = {{ port = {{}}, split = {{}} }}"
+            "[domains.usher]\nexec = 'self'\naccept = [{port}]\nentries = {{ port = {{}}, split = {{}} }}"
         ),
     );
+}
+
+fn users() {
+    let usher: Client = difc_guest::client("usher").unwrap();
+    let _channel = usher.session().unwrap();
+    // The master leaves a permit unused, as if its call were still on its way.
+    let request = Request::Authenticate {
+        domain: "usher".into(),
+        entry: "user".into(),
+        user: "ada".into(),
+        secret: Vec::new(),
+    };
+    UnixStream::from(acts::ask(&request).unwrap().1.remove(0))
+        .read_exact(&mut [0])
+        .unwrap();
+    fork(|| {
+        assert_eq!(
+            UsherClient::from(usher.clone().with_credentials("bob", ""))
+                .user()
+                .unwrap()
+                .unwrap(),
+            "bob"
+        )
+    })
+    .succeeds();
+}
+
+#[test]
+fn a_permit_is_for_the_worker_that_asked() {
+    let usher = "[levels]\norder = ['low', 'high']\n[domains.usher]\nexec = 'self'\nlevel = 'high'\nentries.user.auth.exec = ['true']";
+    play("users", "calls = ['usher']\nlevel = 'low'", usher);
 }
 
 /// Begins to serve as a library of version 3 does.
