@@ -379,6 +379,39 @@ typedef struct difc_output {
 difc_status difc_child_join(difc_child *child, difc_output *output);
 void difc_child_kill(difc_child *child);
 
+/* ---- Labelled threads ----
+ * A function that runs in a child with a label of its own, and is started and joined as a thread is.
+ * The child is a new process of this program, in an on-demand domain. It shares no globals, stack or
+ * descriptors: only labelled memory. What it prints goes to its standard error. */
+
+typedef struct difc_thread difc_thread;
+
+typedef struct difc_routine {
+    const char *domain;
+    void *(*function)(void *argument);
+} difc_routine;
+
+/* Call this first in main, with each function that can be a thread. In a process of one of those
+ * domains it runs the thread and does not return. The parent chooses among that domain's functions. */
+difc_status difc_threads_init(const difc_routine *routines, size_t count);
+
+/* The thread has its domain's label and privileges, and those given here. It starts with the memory
+ * from difc_label_malloc of this instance, and of the threads that this one has joined, as far as
+ * its label allows. For any other pointer, call difc_region_of before following it. */
+difc_thread *difc_thread_create(void *(*function)(void *), void *argument, const difc_label *label,
+                                const char *const *privileges);
+/* Waits for the function to return, once. DIFC_CRASHED if the thread ended in any other way. */
+difc_status difc_thread_join(difc_thread *thread, void **result);
+/* What the thread may itself do to all of a range. Ask before you follow a pointer from it. */
+difc_right difc_thread_right(const difc_thread *thread, const void *address, size_t size);
+/* Ends the thread, joined or not. All that it allocated by label goes with it, so copy that first. */
+void difc_thread_free(difc_thread *thread);
+
+/* Like difc_malloc and difc_calloc, in regions that are made for each label as they are needed. This
+ * instance has to be able to read and write under the label. Use difc_realloc and difc_free as usual. */
+void *difc_label_malloc(size_t size, const difc_label *label);
+void *difc_label_calloc(size_t count, size_t size, const difc_label *label);
+
 /* ---- Streams and files ----
  * A stream's end, or an open file, goes with a message. Attach it, which gives a key or else 0, and put
  * the key in the message. The peer then receives it by that key and by the sender's instance: that of

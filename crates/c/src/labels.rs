@@ -23,7 +23,7 @@ pub(crate) struct CLabel {
 
 /// # Safety
 /// `list` must be null, or strings that end with a null.
-unsafe fn names_from(list: *const *const c_char) -> Outcome<Vec<String>> {
+pub(crate) unsafe fn names_from(list: *const *const c_char) -> Outcome<Vec<String>> {
     // SAFETY: as required; nothing is read past the null.
     let items = (0..).map_while(|at| (!list.is_null()).then(|| unsafe { *list.add(at) }));
     // SAFETY: as required.

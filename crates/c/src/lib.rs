@@ -6,6 +6,7 @@
 mod calls;
 mod communicators;
 mod compartment;
+mod heaps;
 #[doc(hidden)]
 pub mod hosting;
 mod labels;
@@ -15,6 +16,7 @@ mod restore;
 mod spawn;
 mod status;
 mod streams;
+mod threads;
 mod tiles;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};

@@ -124,6 +124,10 @@ fn status_of(error: &Error) -> c_int {
     }
 }
 
+pub(crate) fn last_error() -> String {
+    LAST.with_borrow(|(_, text)| text.to_string_lossy().into_owned())
+}
+
 /// The body of a function that returns a status.
 pub fn status(body: impl FnOnce() -> Outcome<()>) -> c_int {
     body().map_or_else(Failure::record, |()| 0)

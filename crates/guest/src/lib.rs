@@ -131,6 +131,18 @@ pub mod __private {
     pub use difc_guest_sys::run::Attached;
     pub use difc_guest_sys::sys::forks::HeldAcrossForks;
 
+    pub use difc_guest_sys::wire::DOMAIN_VAR;
+
+    /// Maps the region at these addresses if this instance may read it, and else takes a fault there for a violation.
+    pub fn expect_region(addresses: &std::ops::Range<usize>) -> crate::Result<()> {
+        Session::of_guest()?.regions.expect(addresses)
+    }
+
+    /// Unmaps the destroyed regions that have no handle.
+    pub fn forget_destroyed() -> crate::Result<()> {
+        Session::of_guest()?.regions.forget_destroyed()
+    }
+
     /// What a peer has attached to its message, for the C library.
     pub fn receive(peer: u64, key: u64, kind: Attached) -> crate::Result<std::os::fd::OwnedFd> {
         crate::calls::attachments::receive(&Session::of_guest()?.regions.control, peer, key, kind)

@@ -6,6 +6,7 @@ mod compartment;
 mod forks;
 mod run_time;
 mod serving;
+mod threads;
 
 use std::collections::BTreeSet;
 use std::process::Command;

@@ -104,6 +104,16 @@ impl Regions {
         (self.control.window.start..self.watched.load(Ordering::Relaxed)).contains(&address)
     }
 
+    /// For a region that a peer has told of.
+    pub(crate) fn expect(&self, addresses: &std::ops::Range<usize>) -> Result<()> {
+        report_violations()?;
+        self.watched.fetch_max(addresses.end, Ordering::Relaxed);
+        match self.at(addresses.start) {
+            Err(Error::BadAddress) => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
     pub(crate) fn named(&self, name: &str) -> Result<Region> {
         // Only the monitor knows whether a lesser right has grown with a change of label, or a region has been destroyed.
         if let Some(region) = self

@@ -15,7 +15,7 @@ use nix::sys::epoll::Epoll;
 
 use super::{Instance, only, wait};
 use crate::control::{check_not_forked, unexpected};
-use crate::{Error, Result, StreamReader, StreamWriter};
+use crate::{Error, Result, Right, StreamReader, StreamWriter};
 
 /// An [`Instance`] that this one has spawned. It is killed when this is dropped, and when its parent
 /// ends.
@@ -43,6 +43,33 @@ impl Child {
             owner: Owner::this(),
             piped: [0, 1, 2].map(|number| is_piped(number).then(|| fds.next()).flatten()),
         })
+    }
+
+    /// Fails in a fork of the process that spawned it, for the C library.
+    #[doc(hidden)]
+    pub fn check_owner(&self) -> Result<()> {
+        check_not_forked(self.owner)
+    }
+
+    /// What a child with a piped stream may do to all of a range, for the C library.
+    #[doc(hidden)]
+    pub fn right_to(&self, address: usize, len: usize) -> Result<Right> {
+        let regions = self.runtime.regions();
+        let region = regions.at(address)?;
+        if len > region.size() - (address - region.info().address) {
+            return Ok(Right::None);
+        }
+        match regions
+            .control
+            .ask(&wire::Request::PeerRight {
+                peer: self.id(),
+                region: region.info().index,
+            })?
+            .0
+        {
+            wire::Reply::Right(right) => Ok(right),
+            _ => Err(unexpected()),
+        }
     }
 
     /// Its [piped](super::Spawn::pipe_stdin) input, once. The program sees its end when that is finished or dropped.

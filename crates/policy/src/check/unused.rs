@@ -87,7 +87,13 @@ fn uses(analysis: &Analysis) -> HashSet<(usize, Member)> {
                 let tags = differs
                     .map(Crossing::member)
                     .chain(child.tags.capabilities().iter().map(|it| it.tag()));
-                let members = child
+                // A child that declares no ownership gets it when it is spawned, as a labelled thread does.
+                let giver = if child.categories.owns().iter().next().is_some() {
+                    child
+                } else {
+                    subject
+                };
+                let members = giver
                     .categories
                     .owns()
                     .iter()

@@ -83,6 +83,7 @@ fn regions_spawns_and_delegation_use_privileges() {
         NONE
     );
     assert_eq!(warnings(&app("caps = ['s+']\ndelegates = ['b']")), NONE);
+    assert_eq!(warnings(&app("owns = ['c']\nspawns = ['b']")), NONE);
     let parent = app("caps = ['s+', 's-']\nspawns = ['b']");
     assert_eq!(warnings(&parent).len(), 1);
     assert_eq!(
