@@ -2,6 +2,7 @@
 
 mod calls;
 mod domain;
+mod keyless;
 mod memory;
 mod peers;
 mod programs;
@@ -63,6 +64,8 @@ pub const ROWS: &[Row] = &[
     row("zlib-curl", Some(1.1), || zlib::curl(128 << 20, true), "the system's zlib", || zlib::curl(128 << 20, false)),
     row("kv-cache", Some(1.05), || servers::cache("kv-cache"), "unpartitioned", || servers::cache("kv-cache --unpartitioned")),
     row("https", Some(1.07), || servers::https(true, true), "unpartitioned", || servers::https(false, true)),
+    row("nginx-keyless", Some(1.1), || keyless::handshakes("rsa", true), "the key in process", || keyless::handshakes("rsa", false)),
+    row("nginx-keyless-ecdsa", Some(1.1), || keyless::handshakes("ecdsa", true), "the key in process", || keyless::handshakes("ecdsa", false)),
     row("gateway", Some(1.0), || servers::gateway(true), "nginx", || servers::gateway(false)),
 
     row("start-sandlock", None, starts::difc, "sandlock", starts::sandlock),

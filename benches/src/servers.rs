@@ -14,19 +14,23 @@ use nix::unistd::Pid;
 use crate::starts::command;
 use crate::{Subject, time};
 
-const CONNECTIONS: u64 = 8;
+pub const CONNECTIONS: u64 = 8;
 const KEYS: u64 = 10_000;
 const VALUE: [u8; 256] = [b'v'; 256];
 
-struct Server {
+pub struct Server {
     process: Child,
-    port: u16,
+    pub port: u16,
 }
 
 impl Server {
     fn start(command: impl FnOnce(u16) -> Command) -> Result<Self> {
+        Self::try_start(|port| Ok(command(port)))
+    }
+
+    pub fn try_start(command: impl FnOnce(u16) -> Result<Command>) -> Result<Self> {
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-        let process = command(port)
+        let process = command(port)?
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
@@ -143,7 +147,7 @@ pub fn https(partitioned: bool, keep_alive: bool) -> Result<Subject> {
     Ok(by_rate(wrk, (server, folder)))
 }
 
-fn by_rate(mut wrk: Command, running: impl Sized + 'static) -> Subject {
+pub fn by_rate(mut wrk: Command, running: impl Sized + 'static) -> Subject {
     Box::new(move |count| {
         let _running = &running;
         let report = String::from_utf8(wrk.output()?.stdout)?;

@@ -15,6 +15,7 @@ mod gaps;
 mod gateway;
 mod growth;
 mod island;
+mod keyless;
 mod learn;
 mod lifecycle;
 mod limits;
