@@ -10,12 +10,10 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 
 use difc_broker::AuthRequest;
-use difc_core::flows::Flows;
-use difc_core::spec::{Files, Grant, Opened, Resource, Spec, Stream};
-use difc_core::{Verified, verify};
+use difc_core::spec::{Files, Opened};
 use difc_policy::{
     Action, Analysis, Claim, Diagnostic, Diagnostics, MAX_POLICY_BYTES, Never, Policy, Question,
-    Resolved, Source, Span, Vars, Via, claim_warnings, look_alikes,
+    Resolved, Source, Vars, claim_warnings, look_alikes,
 };
 use serde_json::Value;
 
@@ -23,7 +21,7 @@ use crate::auth::{self, Callback};
 use crate::claims;
 use crate::error::{Error, ErrorKind, reason};
 use crate::job::{self, RunOptions};
-use crate::plan::Blueprint;
+use crate::plan::{Blueprint, Origin};
 use crate::resolve::{Resolution, is_own_stream, walk};
 use crate::support::{self, unenforced};
 use difc_sandbox::files::{FileTree, PathFd};
@@ -411,31 +409,15 @@ impl Application {
             .map_err(|problem| Error::new(ErrorKind::Unsupported, problem))?;
         let resolution = self.resolution.for_launch(self.analysis.policy());
         let resolution = resolution.map_err(|problem| Error::new(ErrorKind::System, problem))?;
-        let spec = self.verified(kept).ok_or_else(|| {
-            Error::new(
-                ErrorKind::Policy,
-                Diagnostic::error("the policy is unsound with the descriptors that are kept"),
-            )
-        })?;
-        let mut blueprint = Blueprint::new(&spec, &self.analysis, &resolution, self.auth.as_ref())?;
+        let origin = Origin {
+            analysis: Arc::clone(&self.analysis),
+            resolution,
+            claims: self.claims.clone(),
+            kept: kept.collect(),
+        };
+        let mut blueprint = Blueprint::new(origin, self.auth.as_ref())?;
         blueprint.gateway.clone_from(&self.gateway);
         Ok(blueprint)
-    }
-
-    /// The `Spec` that runs: the policy's, with the `kept` descriptors for its first domain.
-    fn verified(&self, kept: impl Iterator<Item = RawFd>) -> Option<Verified> {
-        let (verified, mut kept) = (self.analysis.verified()?, kept.peekable());
-        if kept.peek().is_none() {
-            return Some(verified.clone());
-        }
-        let mut spec = Spec::clone(verified);
-        let grant = |fd| Grant {
-            resource: Resource::Descriptor(fd, Stream::Inherited),
-            via: Via::Descriptor,
-            origin: Span::NONE,
-        };
-        spec.domains.first_mut()?.grants.extend(kept.map(grant));
-        verify(&Arc::new(Flows::new(spec)), None).ok()
     }
 }
 

@@ -94,7 +94,7 @@ impl Observer for Denials {
 impl Denials {
     /// The grant of the folder, once that has had its share of messages.
     fn overflows(&mut self, domain: usize, decision: &Decision) -> Option<String> {
-        let (key, path) = decision.act.grant()?;
+        let (key, path) = decision.act.grant().filter(|_| decision.reason.is_none())?;
         let is_entry = matches!(decision.act, Act::CreateOrRemove(_));
         let line = grant_line(key, if is_entry { path } else { path.parent()? });
         let count = self.by_folder.entry((domain, line.clone())).or_default();

@@ -42,5 +42,5 @@ mod sandbox;
 mod spawn;
 
 pub use error::{Error, ErrorKind, reason};
-pub use sandbox::{Bindings, Sandbox};
+pub use sandbox::{Bindings, Latest, Sandbox};
 pub use spawn::{Host, Launch, Spawned};

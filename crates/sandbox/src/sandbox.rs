@@ -24,7 +24,7 @@ pub struct Bindings {
     spec: Verified,
     /// By real path, which is how the `Spec` names them.
     files: HashMap<PathBuf, Arc<PathFd>>,
-    system: Arc<[FileTree]>,
+    pub(crate) system: Arc<[FileTree]>,
     /// The launcher's variables.
     env: Arc<BTreeMap<OsString, OsString>>,
     pub(crate) forbids_fifos: bool,
@@ -51,6 +51,14 @@ impl Bindings {
             files,
             env: Arc::new(std::env::vars_os().collect()),
             forbids_fifos: spec.forbids_fifos(),
+        }
+    }
+
+    /// The same run, under a `Spec` that was verified again because files had been replaced.
+    pub fn renewed(&self, spec: &Verified, files: impl IntoIterator<Item = Arc<PathFd>>) -> Self {
+        Self {
+            env: Arc::clone(&self.env),
+            ..Self::new(spec, files)
         }
     }
 
@@ -90,6 +98,11 @@ impl Bindings {
             Err(errno) => Err(Error::cannot(format!("open `{}`", shown.display()), errno)),
         }
     }
+}
+
+/// Where a running instance gets the system set that a new one would have.
+pub trait Latest: std::fmt::Debug + Send + Sync {
+    fn bindings(&self) -> Arc<Bindings>;
 }
 
 /// All that is needed to start instances of one domain.
@@ -181,6 +194,18 @@ impl Sandbox {
         this.filter.view = domain.view.as_ref().map(|_| view);
         this.network = Arc::new(network.fenced_from(|| bindings.spec.fenced_endpoints(index)));
         Ok(this)
+    }
+
+    /// The same domain, on [renewed](Bindings::renewed) bindings.
+    ///
+    /// # Errors
+    /// If a file that the domain needs was not opened.
+    pub fn rebound(&self, bindings: &Arc<Bindings>) -> Result<Self, Error> {
+        Ok(Self {
+            network: Arc::clone(&self.network),
+            watch: self.watch,
+            ..Self::new(bindings, self.index)?
+        })
     }
 
     fn add(&mut self, files: &Files, root: &Arc<PathFd>) {

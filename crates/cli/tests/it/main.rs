@@ -33,6 +33,7 @@ mod paths;
 mod pipelines;
 mod policies;
 mod refusals;
+mod replaced;
 mod restore;
 mod review;
 mod run_time;
@@ -80,6 +81,7 @@ mod in_a_view {
     mod outputs;
     mod paths;
     mod pipelines;
+    mod replaced;
     mod restore;
     mod run_time;
     mod servers;

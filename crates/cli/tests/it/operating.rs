@@ -10,7 +10,7 @@ use crate::servers::Running;
 use crate::support::{Bench, as_each_user, eventually, is_root};
 
 /// Starts app.toml under a name that no other test has, with its output in `out`.
-fn start(bench: &Bench) -> (Running, String) {
+pub fn start(bench: &Bench) -> (Running, String) {
     let name = format!(
         "t{}",
         bench

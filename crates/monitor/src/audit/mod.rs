@@ -138,6 +138,12 @@ impl Observer for Audit {
                 who,
                 json!({ "message": violation.to_string() }),
             ),
+            Event::Outdated(who, warning) => ("outdated", who, json!({ "message": warning })),
+            Event::Reverified(who, hash, program) => (
+                "reverified",
+                who,
+                json!({ "spec_hash": **hash, "program": program.to_string_lossy() }),
+            ),
             Event::NotReplaced(who, error) => {
                 ("not_replaced", who, json!({ "message": message(error) }))
             }

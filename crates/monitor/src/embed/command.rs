@@ -123,7 +123,7 @@ impl Command {
             };
             Error::new(ErrorKind::Denied, problem)
         })?;
-        let bound = self.remote.blueprint.plans[domain].for_params(&params, None)?;
+        let bound = self.remote.blueprint.for_params(domain, &params, None)?;
         let streams = capture::file_of(&[&self.input]).and_then(capture::streams);
         let (stdio, pipes) = streams.map_err(failed)?;
         let demand = Demand {

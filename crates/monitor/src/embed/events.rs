@@ -10,6 +10,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use difc_guest_sys::sys::forks::Owner;
+use difc_policy::printable;
 
 use crate::{Authentication, Decision, Error, Limit, Offence, Violation};
 
@@ -63,6 +64,8 @@ pub enum EventKind {
     Restored,
     /// Its replacement could not be started, and will be tried again.
     NotReplaced(Arc<Error>),
+    /// It lacks a file that has been replaced since the launch. The text says which, and why.
+    Outdated(String),
     /// It has printed a line to a stream that is `"host"`.
     Printed(crate::Line),
 }
@@ -87,6 +90,7 @@ impl fmt::Display for Event {
                 ..
             } => write!(f, "was ended: it {offence}"),
             EventKind::Ended { status, .. } => write!(f, "ended with {status}"),
+            EventKind::Outdated(warning) => f.write_str(&printable(warning)),
             EventKind::NotReplaced(error) => write!(f, "was not replaced: {error}"),
         }
     }

@@ -218,6 +218,8 @@ impl Run {
                     .remove(&who.instance)
                     .map(|waiting| waiting.send(exit));
             }
+            Event::Outdated(who, warning) => self.publish(who, EventKind::Outdated(warning)),
+            Event::Reverified(..) => {}
             Event::NotReplaced(who, error) => {
                 self.publish(who, EventKind::NotReplaced(Arc::new(error)))
             }

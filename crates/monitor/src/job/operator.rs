@@ -136,6 +136,9 @@ impl Operator {
                     Ok((domain, _)) if self.restarts.iter().any(|it| it.domain == domain) => {
                         Err(format!("`{name}` is being restarted already"))
                     }
+                    Ok((domain, _)) if let Some(why) = supervisor.obstacle_to_restart(domain) => {
+                        Err(format!("`{name}` is left running, since {why}"))
+                    }
                     Ok((domain, all)) => {
                         let old =
                             VecDeque::from_iter(all.iter().map(|instance| instance.who().instance));

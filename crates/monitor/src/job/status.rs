@@ -70,7 +70,8 @@ pub(super) fn remarks(event: &Event, blueprint: &Blueprint, is_ending: bool) -> 
             "domain `{}` {violation}",
             name(who.domain)
         ))),
-        Event::NotReplaced(_, error) => return error.diagnostics().iter().cloned().collect(),
+        Event::Outdated(who, warning) if !is_ending => Some(Diagnostic::warning(format!("domain `{}` {warning}", name(who.domain))).help("a new instance gets a replaced file if difc can verify that, and a grant on its folder covers it at once")),
+Event::NotReplaced(_, error) => return error.diagnostics().iter().cloned().collect(),
         _ => None,
     };
     Vec::from_iter(remark)

@@ -1,6 +1,8 @@
 //! What the supervisor starts: each domain's sandbox, with its program and its life cycle.
 
+mod inputs;
 mod plug_in;
+mod renewal;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +15,10 @@ use difc_guest_sys::wire::Provenance;
 use difc_policy::{Analysis, Diagnostic, DomainView, Exec, Name, Restart, Sink};
 use difc_sandbox::{Bindings, Sandbox, limits};
 
+pub(crate) use self::inputs::Inputs;
 use self::plug_in::PlugIn;
+pub(crate) use self::renewal::Origin;
+use self::renewal::{Renewal, Unfollowed};
 use crate::auth::{self, Callback};
 use crate::error::{Error, ErrorKind};
 
@@ -37,14 +42,18 @@ pub(crate) struct Plan {
     pub instances: usize,
     pub restart: bool,
     pub is_host_binary: bool,
+    pub inputs: Arc<Inputs>,
+    /// That of its `Spec`, if that was verified after the launch.
+    pub spec_hash: Option<Arc<str>>,
 }
 
 /// All that a run is made from.
 #[derive(Debug)]
 pub(crate) struct Blueprint {
     pub spec: Verified,
-    /// By the domain's position.
+    /// By the domain's position, as they were at the launch.
     pub plans: Vec<Plan>,
+    pub renewal: Arc<Renewal>,
     pub main: Option<usize>,
     pub pipefail: bool,
     pub bindings: Arc<Bindings>,
@@ -57,17 +66,25 @@ pub(crate) struct Blueprint {
 }
 
 impl Blueprint {
-    pub(crate) fn new(
-        spec: &Verified,
-        analysis: &Arc<Analysis>,
-        resolution: &Resolution,
-        host: Option<&Callback>,
-    ) -> Result<Self, Error> {
+    pub(crate) fn new(origin: Origin, host: Option<&Callback>) -> Result<Self, Error> {
+        let Origin {
+            analysis,
+            resolution,
+            kept,
+            ..
+        } = &origin;
+        let spec = &renewal::verified(analysis, kept).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Policy,
+                Diagnostic::error("the policy is unsound with the descriptors that are kept"),
+            )
+        })?;
         let (policy, rights) = (analysis.policy(), Rights::new(spec));
         let bindings = Arc::new(Bindings::new(spec, resolution.files()));
         let plan = |(index, view): (usize, DomainView<'_>)| {
             let sandbox = Sandbox::new(&bindings, index)?;
-            Plan::new(view, sandbox, analysis, resolution, &|name| {
+            let inputs = Inputs::new(spec, index, view.stated(), resolution);
+            Plan::new(view, sandbox, inputs, analysis, resolution, &|name| {
                 rights.position(name)
             })
             .ok_or_else(|| {
@@ -91,13 +108,42 @@ impl Blueprint {
                 .map(plan)
                 .collect::<Result<_, _>>()?,
             main: policy.main.as_ref().and_then(|main| rights.position(main)),
-            bindings,
             rooms: spec.domains.iter().map(|_| Arc::default()).collect(),
             rights: Arc::new(rights),
             gateway: None,
             pipefail: *policy.pipefail,
             authenticators,
+            renewal: Arc::new(Renewal::new(origin, &bindings)),
+            bindings,
         })
+    }
+
+    /// What an instance starts from now that files may have been replaced, unless that is its plan of the
+    /// launch. With it come the changes that are not followed.
+    pub(crate) fn current(
+        &self,
+        domain: usize,
+    ) -> Result<(Option<Arc<Plan>>, Vec<Unfollowed>), Error> {
+        self.renewal.current(domain, &self.plans[domain])
+    }
+
+    /// A domain's plan with its parameters filled in and their paths opened, if it has any. A guest can
+    /// make that slow. [`ErrorKind::Limit`] means that a plug-in does not fit the `room`.
+    pub(crate) fn for_params(
+        &self,
+        domain: usize,
+        params: &Params,
+        room: Option<Arc<Room>>,
+    ) -> Result<Option<Plan>, Error> {
+        if *params == Params::default() {
+            return Ok(None);
+        }
+        let current = self.current(domain)?.0;
+        current
+            .as_deref()
+            .unwrap_or(&self.plans[domain])
+            .for_params(params, room)
+            .map(Some)
     }
 
     /// About how many descriptors the monitor may come to hold.
@@ -126,8 +172,11 @@ impl Bind for Blueprint {
         domain: usize,
         params: &Params,
     ) -> Result<Option<Plan>, NotBound> {
-        let bound = self.plans[domain]
-            .for_params(params, parent.map(|parent| Arc::clone(&self.rooms[parent])));
+        let bound = self.for_params(
+            domain,
+            params,
+            parent.map(|parent| Arc::clone(&self.rooms[parent])),
+        );
         bound.map_err(|error| {
             if error.kind() == ErrorKind::Limit {
                 NotBound::Quota
@@ -143,6 +192,7 @@ impl Plan {
     fn new(
         view: DomainView<'_>,
         sandbox: Sandbox,
+        inputs: Inputs,
         analysis: &Analysis,
         resolution: &Resolution,
         position: &dyn Fn(&str) -> Option<usize>,
@@ -168,6 +218,8 @@ impl Plan {
             instances: sandbox.domain().instances,
             restart: *domain.restart != Restart::Never,
             is_host_binary: *domain.exec == Exec::HostBinary,
+            inputs: Arc::new(inputs),
+            spec_hash: None,
             sandbox,
         })
     }
@@ -198,16 +250,7 @@ impl Plan {
         self.domain().readers()
     }
 
-    /// This plan with its parameters filled in and their paths opened, if it has any. A guest can
-    /// make that slow. [`ErrorKind::Limit`] means that a plug-in does not fit the `room`.
-    pub(crate) fn for_params(
-        &self,
-        params: &Params,
-        room: Option<Arc<Room>>,
-    ) -> Result<Option<Self>, Error> {
-        if *params == Params::default() {
-            return Ok(None);
-        }
+    fn for_params(&self, params: &Params, room: Option<Arc<Room>>) -> Result<Self, Error> {
         let mut plan = Self {
             sandbox: self.sandbox.for_tenant(params)?,
             ..self.clone()
@@ -215,6 +258,6 @@ impl Plan {
         if let Some(plug_in) = &self.plug_in {
             plug_in.load(params, &mut plan, room)?;
         }
-        Ok(Some(plan))
+        Ok(plan)
     }
 }

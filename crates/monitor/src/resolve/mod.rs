@@ -4,12 +4,14 @@ mod absent;
 
 mod conffiles;
 mod exceptions;
+mod inputs;
 mod ld_cache;
 mod libraries;
 
 mod problems;
 mod program;
 mod quota;
+mod renew;
 mod system;
 
 use std::collections::HashMap;
@@ -24,9 +26,11 @@ use difc_policy::{
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
+pub(crate) use self::inputs::{Input, Stamp};
 pub(crate) use self::problems::{explain_missing, is_own_stream};
 pub(crate) use self::program::Program;
-use self::program::Search;
+use self::program::{HOST_BINARY, Search};
+pub(crate) use self::renew::Refusals;
 pub(crate) use self::system::System;
 use crate::attest::{Attestation, Attester};
 use crate::error::{Error, ErrorKind};
@@ -35,7 +39,7 @@ use difc_sandbox::kernel::Kernel;
 use difc_sandbox::limits::make_room;
 
 /// About how many places the `system` set has.
-const SYSTEM_PLACES: usize = 100;
+pub(crate) const SYSTEM_PLACES: usize = 100;
 
 /// A policy's paths: as data for the analysis, and held open for the launch.
 #[derive(Clone, Debug)]
@@ -78,42 +82,48 @@ impl Resolution {
             program_errors: Vec::new(),
         };
         resolution.paths(&named);
-        let wants_view = policy
-            .domains
-            .iter()
-            .any(|domain| *domain.private != Private::Never);
-        if policy.domains.iter().any(Domain::has_system) {
-            use PathRole::{Except, Label, Never, Output, Region, Tenants, Write};
-            let withheld = resolution.real_paths(
-                &named,
-                &[Except, Label, Never, Output, Region, Tenants, Write],
-            );
-            resolution.system = Arc::new(System::find(withheld, wants_view));
-        }
-        resolution.layout.system = resolution
-            .system
-            .readable
-            .iter()
-            .map(|place| place.real.clone())
-            .collect();
-        resolution
-            .layout
-            .system_holes
-            .clone_from(&resolution.system.private);
+        resolution.set_system(resolution.find_system(policy, &named));
         resolution.layout.machine = machine(&resolution.system);
-        if wants_view {
+        if wants_view(policy) {
             resolution.for_views(policy, &named);
         }
         resolution.doubt_exceptions(policy);
-        if !(policy.files.is_empty() && policy.never.is_empty() && policy.secrets.is_empty()) {
-            resolution.aliases(&named);
-        }
+        resolution.look_for_aliases(policy, &named);
         resolution.layout.scratch = resolution.scratch_base(&named);
         resolution.programs(policy);
         resolution.attest(policy);
         // With none left, what could not be opened would seem to be missing.
         make_room(0).map_err(|error| room.err().unwrap_or(error))?;
         Ok(resolution)
+    }
+
+    fn find_system(&self, policy: &Policy, named: &[NamedPath<'_>]) -> System {
+        use PathRole::{Except, Label, Never, Output, Region, Tenants, Write};
+        if !policy.domains.iter().any(Domain::has_system) {
+            return System::default();
+        }
+        let withheld = self.real_paths(
+            named,
+            &[Except, Label, Never, Output, Region, Tenants, Write],
+        );
+        System::find(withheld, wants_view(policy))
+    }
+
+    fn set_system(&mut self, system: System) {
+        self.layout.system = system
+            .readable
+            .iter()
+            .map(|place| place.real.clone())
+            .collect();
+        self.layout.system_holes.clone_from(&system.private);
+        self.layout.system_links.clone_from(&system.links);
+        self.system = Arc::new(system);
+    }
+
+    fn look_for_aliases(&mut self, policy: &Policy, named: &[NamedPath<'_>]) {
+        if !(policy.files.is_empty() && policy.never.is_empty() && policy.secrets.is_empty()) {
+            self.aliases(named);
+        }
     }
 
     /// Adds what only private views depend on.
@@ -129,7 +139,7 @@ impl Resolution {
                 && real.symlink_metadata().is_err()
         });
         self.layout.absent = absent.map(Into::into).collect();
-        self.layout.system_links.clone_from(&self.system.links);
+
         let home = std::env::var_os("HOME")
             .map(PathBuf::from)
             .filter(|home| home.is_absolute() && (home.is_dir() || !home.exists()));
@@ -304,7 +314,7 @@ impl Resolution {
                     Some(word) => (word.value.clone(), word.span),
                     None => continue,
                 },
-                _ => ("/proc/self/exe".into(), domain.exec.span),
+                _ => (HOST_BINARY.into(), domain.exec.span),
             };
             let search = Search {
                 name,
@@ -359,6 +369,13 @@ impl Resolution {
             }
         }
     }
+}
+
+fn wants_view(policy: &Policy) -> bool {
+    policy
+        .domains
+        .iter()
+        .any(|domain| *domain.private != Private::Never)
 }
 
 /// Follows an absolute path step by step. What is missing is taken as written.

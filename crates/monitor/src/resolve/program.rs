@@ -8,15 +8,20 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use difc_core::spec::Spec;
 use difc_policy::{Diagnostic, Resolved};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
 use super::conffiles;
+use super::inputs::Input;
 use super::libraries::Loader;
 use super::system::System;
 use crate::error::{ErrorKind, reason};
 use difc_sandbox::files::{PathFd, own_link};
+
+/// The program of a domain with `exec = "self"`.
+pub(super) const HOST_BINARY: &str = "/proc/self/exe";
 
 /// How much of a `#!` line the kernel reads.
 const SHEBANG_BYTES: u64 = 256;
@@ -35,6 +40,43 @@ pub(crate) struct Program {
     pub library_folders: Vec<PathBuf>,
     /// Its files in /etc that are left out, because they are not as its package has them.
     pub changed_settings: Vec<PathBuf>,
+    /// The path by which each of `files` was found.
+    named: Vec<PathBuf>,
+    pub(super) search: Option<Search>,
+}
+
+impl Program {
+    /// The files that can be replaced. The host's own binary stays the one that runs.
+    pub(super) fn inputs(&self) -> impl Iterator<Item = Input> {
+        let all = self.named.iter().zip(&self.resolved).zip(&self.files);
+        all.filter(|((named, _), _)| *named != Path::new(HOST_BINARY))
+            .map(|((named, way), file)| Input::new(named.clone(), way.clone(), Some(file), true))
+    }
+
+    /// What `search` finds now, unless a domain could have had a hand in what is new.
+    pub(super) fn successor(
+        &self,
+        search: &Search,
+        system: &System,
+        spec: &Spec,
+    ) -> Result<Self, String> {
+        let mut new = search
+            .run(system)
+            .map_err(|missing| missing.problem.message)?;
+        if search.name == HOST_BINARY {
+            (new.files[0], new.resolved[0]) =
+                (Arc::clone(&self.files[0]), self.resolved[0].clone());
+        }
+        let known = Vec::from_iter(self.inputs());
+        let mut changed = known.iter().filter(|input| input.has_changed());
+        changed
+            .find_map(|input| input.distrust(spec))
+            .map_or(Ok(()), Err)?;
+        new.inputs()
+            .filter(|input| !known.contains(input))
+            .try_for_each(|input| input.may_follow(spec))?;
+        Ok(new)
+    }
 }
 
 /// All that finding a program depends on.
@@ -104,6 +146,8 @@ impl Search {
             .collect();
         Ok(Program {
             path,
+            named: chain.iter().map(|(named, _)| named.clone()).collect(),
+            search: Some(self.clone()),
             files: chain
                 .into_iter()
                 .map(|(_, place)| Arc::new(place))

@@ -5,8 +5,13 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
-use super::ld_cache;
+use difc_core::spec::Spec;
+use difc_policy::Resolved;
+
+use super::inputs::Input;
+use super::ld_cache::{self, LOADER_CACHE};
 use super::quota::Quota;
 use difc_sandbox::files::{PathFd, walk};
 
@@ -49,6 +54,11 @@ const MACHINE: &str = "
 const WAYS: [&str; 1] = ["/etc/alternatives"];
 const LINKS: [&str; 3] = ["/etc/mtab", "/var/run", "/var/lock"];
 
+const RESOLV_CONF: &str = "/etc/resolv.conf";
+
+/// File times come from a clock that ticks at least this often.
+const TICK: Duration = Duration::from_millis(10);
+
 /// The members of the set that this machine has.
 #[derive(Debug, Default)]
 pub(crate) struct System {
@@ -65,10 +75,15 @@ pub(crate) struct System {
     pub(super) cached_elsewhere: Vec<PathBuf>,
     /// The real paths for which the policy has another use.
     withheld: Vec<PathBuf>,
+    /// Each member, by the path that names it. Their ways leave out the links.
+    pub members: Vec<Input>,
+    /// The few paths at which a replacement of any member shows.
+    pub watched: Vec<Input>,
 }
 
 impl System {
     pub(super) fn find(withheld: Vec<PathBuf>, for_views: bool) -> Self {
+        let mut watched = vec![etc()];
         let cache = ld_cache::read_cache();
         let is_usual = |path: &&Path| {
             let bytes = path.as_os_str().as_encoded_bytes();
@@ -94,9 +109,24 @@ impl System {
         let always = software
             .chain(set.in_etc(CONFIGURATION))
             .chain(MACHINE.split_whitespace().map(Into::into));
-        let mut links = Vec::new();
+        let (mut links, mut members) = (Vec::new(), Vec::new());
         let mut public = |path: &Path| {
             let place = public(path)?;
+            members.push(Input::new(
+                path.into(),
+                Resolved::new(&place.real, Vec::new()),
+                Some(&place),
+                false,
+            ));
+            // A file that lies directly in /etc cannot be replaced without a change to /etc.
+            let is_in_etc = place.real == path && path.parent() == Some(Path::new("/etc"));
+            if place.is_file()
+                && path.starts_with("/etc")
+                && !is_in_etc
+                && !place.real.starts_with("/usr")
+            {
+                watched.extend(members.last().cloned());
+            }
             if for_views && place.real != path {
                 links.extend(walk(path).1);
             }
@@ -122,7 +152,20 @@ impl System {
                 .filter(|place| !set.withholds(&place.real)),
         );
         links.extend(LINKS.iter().filter(|_| for_views).map(PathBuf::from));
-        set.links = links;
+        // This link often leads to a file that appears later in the boot.
+        if members
+            .iter()
+            .all(|member| member.named != Path::new(RESOLV_CONF))
+            && !Path::new(RESOLV_CONF).exists()
+        {
+            watched.push(Input::new(
+                RESOLV_CONF.into(),
+                Resolved::new(RESOLV_CONF, Vec::new()),
+                None,
+                false,
+            ));
+        }
+        (set.links, set.members, set.watched) = (links, members, watched);
         let readable = &mut set.readable;
         readable.extend(more);
         // By bytes, which is much faster than by components. It may leave in a redundant path.
@@ -140,6 +183,38 @@ impl System {
             find_private(&folder.real, &mut set.private);
         }
         set
+    }
+
+    /// Checks that no domain could have had a hand in what this has and `old` has not.
+    pub(super) fn may_follow(&self, old: &Self, spec: &Spec) -> Result<(), String> {
+        let mut new = self
+            .members
+            .iter()
+            .filter(|member| !old.members.contains(member));
+        new.try_for_each(|member| member.may_follow(spec))?;
+        // Whoever writes the loader's cache chooses the libraries.
+        let cache = Input::new(
+            LOADER_CACHE.into(),
+            super::walk(Path::new(LOADER_CACHE)),
+            None,
+            true,
+        );
+        cache
+            .distrust(spec)
+            .filter(|_| self.cached_elsewhere != old.cached_elsewhere)
+            .map_or(Ok(()), Err)
+    }
+
+    /// Takes the descriptors of `old` for what has not changed, so that each is held once.
+    pub(super) fn share_with(&mut self, old: &Self) {
+        for place in &mut self.readable {
+            let is_same = |other: &&Arc<PathFd>| {
+                other.identity() == place.identity() && other.real == place.real
+            };
+            if let Some(same) = old.readable.iter().find(is_same) {
+                *place = Arc::clone(same);
+            }
+        }
     }
 
     /// The paths in /etc that a list names, as far as their first part exists.
@@ -179,6 +254,26 @@ impl System {
             .iter()
             .any(|place| real.starts_with(&place.real))
     }
+}
+
+/// /etc as it is now. If it has only just changed, a second change might leave its time as it is, so it counts as changed.
+fn etc() -> Input {
+    let is_settled = |etc: &PathFd| {
+        let changed = Duration::new(
+            etc.stat().st_ctime.unsigned_abs(),
+            etc.stat().st_ctime_nsec.try_into().unwrap_or(0),
+        );
+        UNIX_EPOCH
+            .elapsed()
+            .is_ok_and(|now| now.abs_diff(changed) > TICK)
+    };
+    let found = PathFd::open(Path::new("/etc")).ok().filter(is_settled);
+    Input::new(
+        "/etc".into(),
+        Resolved::new("/etc", Vec::new()),
+        found.as_ref(),
+        true,
+    )
 }
 
 fn names_in(folder: &Path) -> BTreeSet<String> {

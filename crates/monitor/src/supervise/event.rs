@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::Duration;
+use std::sync::Arc;
 
 use difc_broker::{Authentication, Ending, Fault, Violation};
 use difc_guest_sys::wire;
@@ -130,6 +132,10 @@ pub(crate) enum Event {
     Retired(Who, Exit),
     /// The instance's replacement could not be started, and will be tried again.
     NotReplaced(Who, Error),
+    /// It lacks a file that has been replaced. The text follows its name.
+    Outdated(Who, String),
+    /// It is about to start under the `Spec` with this hash, which is not the launch's, and with this program.
+    Reverified(Who, Arc<str>, PathBuf),
     /// Part of difc's own work failed, so the run cannot be trusted to have done its job.
     Failed(Error),
     /// The descriptor given to `Supervisor::watch` can be read.

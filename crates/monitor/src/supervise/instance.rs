@@ -1,5 +1,6 @@
 //! One running copy of a domain, from its start until its keeper is gone.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -10,16 +11,16 @@ use difc_core::run::InstanceId;
 use difc_policy::{Diagnostic, Name};
 use nix::unistd::{self, Pid};
 
-use super::event::{Offence, Usage};
+use super::event::{Event, Offence, Usage};
 use super::poller::Token;
 use super::readiness::Readiness;
 use super::resources::LimitResources;
 use super::slots::Slot;
 use super::template::{News, Template};
 use crate::attest::Attestation;
-use crate::decision::{Reporter, Who};
+use crate::decision::{Decision, Reporter, Who};
 use crate::error::{Error, ErrorKind};
-use crate::plan::Plan;
+use crate::plan::{Inputs, Plan};
 
 use crate::service::Service;
 use difc_sandbox::Spawned;
@@ -80,6 +81,9 @@ pub(crate) struct Instance {
     pub(super) readiness: Readiness,
     /// The copy of a plug-in counts against a quota for as long as this is held.
     _attestation: Option<Arc<Attestation>>,
+    inputs: Arc<Inputs>,
+    /// Whether it has been sent a signal on which programs read their files again, and we have yet to look at those.
+    pub(super) was_told_to_reload: Cell<bool>,
 }
 
 /// What a launch has made.
@@ -128,6 +132,8 @@ impl Instance {
             resources,
             readiness,
             _attestation: plan.attestation.clone(),
+            inputs: Arc::clone(&plan.inputs),
+            was_told_to_reload: Cell::new(false),
         }
     }
 
@@ -210,7 +216,30 @@ impl Instance {
 
     /// Signals its first process.
     pub(crate) fn signal(&self, signal: i32) {
+        if [libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2].contains(&signal) {
+            self.was_told_to_reload.set(true);
+        }
         self.spawned.keeper.signal(signal);
+    }
+
+    /// A warning, if a file that it was granted has been replaced since it started.
+    pub(super) fn outdated(&self) -> Option<Event> {
+        let warning = format!(
+            "cannot open the new `{}`, since its grant is on the one that was replaced",
+            self.inputs.lost()?
+        );
+        Some(Event::Outdated(self.who(), warning))
+    }
+
+    /// Mends the advice on a denial that no further grant would prevent.
+    pub(super) fn explain(&self, decision: &mut Decision) {
+        if let Some((key, path)) = decision.act.grant().filter(|_| !decision.allowed)
+            && self.inputs.has_replaced(path, key == "write")
+        {
+            decision.remedy = None;
+            decision.reason =
+                Some("it has been replaced, and this instance's grant is on the old one".into());
+        }
     }
 
     /// Sends its `stop` signal after `delay`, and SIGKILL if that is not enough.

@@ -271,6 +271,7 @@ impl Launcher {
             cgroup: resources.cgroup(),
             own_folder_bytes: resources.own_folder_bytes(),
             hooks: resources.hooks(plan, &descriptors),
+            latest: Arc::clone(&self.blueprint.renewal) as _,
             gateway: way_out.as_ref().map(AsFd::as_fd),
             certificates: gateway.map(|gateway| &gateway.certificates),
         };

@@ -46,7 +46,22 @@ impl Supervisor {
             .as_mut()
             .map(|demand| (demand.params.clone(), demand.bound.take()))
             .unwrap_or_default();
-        let plan = bound.as_ref().unwrap_or(&blueprint.plans[slot.domain]);
+        let current = match bound.is_none() && self.has_launched {
+            true => blueprint.current(slot.domain)?.0,
+            false => None,
+        };
+        let plan = bound
+            .as_ref()
+            .or(current.as_deref())
+            .unwrap_or(&blueprint.plans[slot.domain]);
+        let warnings = blueprint.renewal.take_warnings(slot.domain).into_iter();
+        self.events
+            .extend(warnings.map(|warning| Event::Outdated(who, warning)));
+        self.events.extend(
+            plan.spec_hash
+                .clone()
+                .map(|hash| Event::Reverified(who, hash, plan.program.clone())),
+        );
         self.broker.enter(
             who.instance,
             (Some(slot.domain), slot.index),
@@ -245,6 +260,8 @@ impl Supervisor {
         let (instance, exit) = (&self.instances[index], self.judge(index, status));
         let (who, slot) = (instance.who(), instance.slot());
         self.events.push(Event::Exited(who, exit));
+        self.events
+            .extend(exit.failed.then(|| instance.outdated()).flatten());
         self.broker
             .on_exit(who.instance, exit.ending(), exit.cause(who), exit.failed);
         let restarts = self.is_replaced(index, exit);

@@ -62,6 +62,8 @@ pub(crate) struct Supervisor {
     poller: Poller,
     packet: Vec<u8>,
     events: Vec<Event>,
+    /// The first instances start from the very files that the launcher checked.
+    has_launched: bool,
 }
 
 impl Supervisor {
@@ -93,9 +95,11 @@ impl Supervisor {
             poller,
             packet: Vec::new(),
             events: Vec::new(),
+            has_launched: false,
             blueprint,
         };
         this.start_due().map_err(|(_, error)| error)?;
+        this.has_launched = true;
         this.launcher.truncate_outputs()?;
         this.trim_wiring();
         this.stop_unspawnable();
@@ -215,6 +219,18 @@ impl Supervisor {
         self.broker.busy().any(|busy| busy == id)
     }
 
+    /// Why new instances of a domain would not get the files that have been put there for them.
+    pub(crate) fn obstacle_to_restart(&self, domain: usize) -> Option<String> {
+        self.blueprint.renewal.forget_refusals();
+        match self.blueprint.current(domain) {
+            Ok((_, unfollowed)) => unfollowed
+                .into_iter()
+                .find(|change| !change.is_distrusted)
+                .map(|change| format!("a new instance {}", change.message)),
+            Err(error) => Some(error.summary()),
+        }
+    }
+
     /// Stops an instance as its `stop` says, for a new one to take its slot.
     pub(crate) fn restart(&mut self, id: InstanceId) {
         if let Some(instance) = self
@@ -316,6 +332,11 @@ impl Supervisor {
     fn tick(&mut self) -> Option<Duration> {
         let review = self.broker.tick();
         self.take_findings();
+        let reloading = self
+            .instances
+            .iter()
+            .filter(|instance| instance.was_told_to_reload.take());
+        self.events.extend(reloading.filter_map(Instance::outdated));
         let settling = self.start_late();
         let now = Instant::now();
         let restart = self.restart_due(now);
@@ -370,7 +391,9 @@ impl Supervisor {
 
     /// Passes on what the threads that answer system calls have decided.
     fn on_decisions(&mut self) {
-        for (who, decision) in self.workers.decisions() {
+        for (who, mut decision) in self.workers.decisions() {
+            self.index(who.instance)
+                .inspect(|index| self.instances[*index].explain(&mut decision));
             let plan = &self.blueprint.plans[who.domain];
             let listens_everywhere = match (&decision.act, self.index(who.instance)) {
                 (Act::Listen(address), Some(index)) if decision.allowed => self.instances[index]

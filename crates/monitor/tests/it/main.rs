@@ -29,6 +29,7 @@ mod not_run;
 mod ordinary_user;
 mod plug_ins;
 mod regions;
+mod replaced;
 mod restore;
 mod run_time;
 mod scale;
@@ -67,6 +68,7 @@ mod in_a_view {
     mod loans;
     mod plug_ins;
     mod regions;
+    mod replaced;
     mod restore;
     #[expect(unsafe_code, reason = "guests misbehave on purpose")]
     mod serving;

@@ -116,6 +116,16 @@ impl PathFd {
         (self.file.st_dev, self.file.st_ino)
     }
 
+    /// Whether its real path still leads to it.
+    pub fn is_in_place(&self) -> bool {
+        stat::lstat(&self.real).is_ok_and(|now| (now.st_dev, now.st_ino) == self.identity())
+    }
+
+    /// Its state when it was opened.
+    pub fn stat(&self) -> &FileStat {
+        &self.file
+    }
+
     /// Opens a real path, which fails if a symbolic link has been planted in it since.
     pub fn at_real_path(real: &Path, create: bool) -> nix::Result<Self> {
         Self::open(Path::new("/"))?.reach(real, create)

@@ -184,9 +184,7 @@ impl FileTree {
         let holds_in_place = |tree: &Self| {
             let place = &tree.root;
             if place.is_folder() {
-                is_beneath(tree, &place.real)
-                    && stat::lstat(&place.real)
-                        .is_ok_and(|stat| (stat.st_dev, stat.st_ino) == place.identity())
+                is_beneath(tree, &place.real) && place.is_in_place()
             } else {
                 (file.st_dev, file.st_ino) == place.identity()
             }

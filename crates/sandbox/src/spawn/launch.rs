@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use crate::files::PathFd;
 use crate::kernel::Kernel;
+use crate::sandbox::Latest;
 use crate::sys::keeper::Placement;
 use crate::sys::signals::SignalState;
 use crate::unotify::Hooks;
@@ -43,6 +44,7 @@ pub struct Launch<'a> {
     /// In bytes. The folders of its own in a view hold no more.
     pub own_folder_bytes: Option<u64>,
     pub hooks: Hooks,
+    pub latest: Arc<dyn Latest>,
     /// This instance's socket to its domain's gateway.
     pub gateway: Option<BorrowedFd<'a>>,
     /// The folder of the certificates by which it trusts that.

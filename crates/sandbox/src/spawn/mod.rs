@@ -268,6 +268,7 @@ impl Sandbox {
             closed: Default::default(),
             readable: self.readable.clone(),
             system: self.system.clone(),
+            latest: Arc::clone(&launch.latest),
             writable: self.writable.iter().cloned().chain(own).collect(),
             watch: self.watch,
             scratch,

@@ -55,6 +55,7 @@ use crate::files::{ClosedTree, FileTree, PathFd};
 use crate::limits;
 use crate::net::{Gateway, Network};
 use crate::observe::{Attempt, Observer, Watch};
+use crate::sandbox::Latest;
 use crate::sys::notify::{Answer, Listener};
 use crate::sys::process;
 use crate::view::View;
@@ -70,6 +71,7 @@ const STACK_BYTES: usize = 256 << 10;
 pub struct Grants {
     pub(crate) readable: Vec<FileTree>,
     pub(crate) system: Option<Arc<[FileTree]>>,
+    pub(crate) latest: Arc<dyn Latest>,
     pub(crate) writable: Vec<FileTree>,
     pub(crate) watch: Watch,
     pub scratch: Option<Arc<PathFd>>,
@@ -263,11 +265,7 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<
         Sysno::bind => sockets::bind(caller, grants, state),
         Sysno::connect => sockets::connect(caller, grants, state),
         Sysno::listen => sockets::listen(caller, grants, state),
-        Sysno::openat if caller.int(2) & libc::O_ACCMODE == libc::O_RDONLY => {
-            hosts::open(caller, grants, 1)
-        }
-        #[cfg(target_arch = "x86_64")]
-        Sysno::open => hosts::open(caller, grants, 0),
+        _ if let Some(index) = hosts::path_index(caller) => hosts::open(caller, grants, index),
         Sysno::openat => {
             let reopened = || Some(grants.closed[2].first()?.open()?.root);
             tmpfile::open(caller, grants.scratch.clone().or_else(reopened).as_deref())

@@ -97,7 +97,7 @@ impl Contents<'_> {
     /// A grant for reading, on the file that has taken its place since the launch if that may be followed.
     fn current(&self, tree: &FileTree, is_system: bool) -> Option<FileTree> {
         let mut tree = tree.clone();
-        if !is_in_place(&tree.root) && !tree.root.real.starts_with("/proc") {
+        if !tree.root.is_in_place() && !tree.root.real.starts_with("/proc") {
             let new = Followed::successor(&tree.root).filter(|_| self.may_follow(&tree.root));
             // A member of the system set goes with its package.
             tree.root = new
@@ -361,10 +361,6 @@ impl Contents<'_> {
             script.allow(SPARE, Access::Write.rights());
         }
     }
-}
-
-fn is_in_place(file: &PathFd) -> bool {
-    lstat(&file.real).is_ok_and(|now| (now.st_dev, now.st_ino) == file.identity())
 }
 
 fn clone_source(script: &mut Script, mount: &Mount) {

@@ -18,7 +18,7 @@ use super::calls::{self, Named};
 use crate::error::{Error, ErrorKind};
 
 /// The kernel's O_LARGEFILE, which musl passes and glibc defines as 0.
-const LARGE_FILE: i32 = if cfg!(target_arch = "x86_64") {
+pub(crate) const LARGE_FILE: i32 = if cfg!(target_arch = "x86_64") {
     0o100_000
 } else {
     0o400_000
@@ -61,6 +61,8 @@ pub struct Filter {
     pub connects_by_port: bool,
     /// The monitor serves it /etc/hosts, and the like.
     pub hosts: bool,
+    /// The monitor opens /etc/resolv.conf and the like for it, if there is a listener.
+    pub name_files: bool,
     /// The monitor makes the files of C's `tmpfile`, in its scratch folder.
     pub serves_tmpfile: bool,
     /// The monitor is to see what is denied.
@@ -267,7 +269,7 @@ impl Filter {
             rules.except(call, [Test::lacks(flags, CREATES)], Allow);
             // This mode asks Landlock for no right, yet opens the file for ioctl, lseek and poll.
             rules.except(call, [Test::masked(flags, 3, &[3])], Fail(EACCES));
-            if self.hosts {
+            if self.hosts || self.name_files && listener {
                 // As resolvers open it: for reading, and with no other flags but these.
                 let plain = Test::lacks(flags, !(libc::O_CLOEXEC | LARGE_FILE));
                 rules.except(call, [plain], Route);

@@ -19,7 +19,7 @@ use crate::confine::shadow::ShadowRuleset;
 use crate::net::Names;
 use crate::observe::{Attempt, Denial, NETLINK, SyscallRemedy, UDP};
 use crate::sys::notify::Answer;
-use crate::unotify::Caller;
+use crate::unotify::{Caller, hosts};
 
 /// What an instance is confined by, in a form that can be asked.
 #[derive(Debug)]
@@ -56,8 +56,15 @@ impl Tracer {
         if let Some(answer) = self.decoys.intercept(caller, names) {
             return Some(answer);
         }
-        files::observe(caller, &self.shadow, self.first);
+        // The monitor may serve such a file itself, and asks us if it does not.
+        if !(action == Action::Route && hosts::path_index(caller).is_some()) {
+            self.observe_files(caller);
+        }
         (action == Action::Allow).then_some(Ok(Answer::Continue))
+    }
+
+    pub(super) fn observe_files(&self, caller: &Caller<'_>) {
+        files::observe(caller, &self.shadow, self.first);
     }
 
     fn refuse(&self, caller: &Caller<'_>, errno: Errno) -> nix::Result<Answer> {
