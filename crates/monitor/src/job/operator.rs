@@ -129,16 +129,19 @@ impl Operator {
                     all.iter().for_each(|instance| instance.signal(signal));
                     Vec::new()
                 }),
-                Order::Restart(name) => match running(&name) {
+                Order::Restart(name) => match running(&name).and_then(|found| {
+                    let obstacle = supervisor.obstacle_to_restart(found.0);
+                    obstacle.map_or(Ok(found), |why| {
+                        Err(format!("`{name}` is left running, since {why}"))
+                    })
+                }) {
                     Ok((domain, _)) if plans[domain].is_on_demand() => {
                         Err(format!("`{name}` starts on demand, so its spawner decides"))
                     }
                     Ok((domain, _)) if self.restarts.iter().any(|it| it.domain == domain) => {
                         Err(format!("`{name}` is being restarted already"))
                     }
-                    Ok((domain, _)) if let Some(why) = supervisor.obstacle_to_restart(domain) => {
-                        Err(format!("`{name}` is left running, since {why}"))
-                    }
+
                     Ok((domain, all)) => {
                         let old =
                             VecDeque::from_iter(all.iter().map(|instance| instance.who().instance));

@@ -251,6 +251,9 @@ pub fn serve(
 }
 
 fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<Answer> {
+    if let Some(index) = hosts::path_index(caller) {
+        return hosts::open(caller, grants, index);
+    }
     let on_another = |answer: nix::Result<Answer>| match answer {
         Err(Errno::EPERM) => {
             let act = Attempt::Syscall(format!("{}, on another's process", caller.call.name()));
@@ -265,7 +268,7 @@ fn dispatch(caller: &Caller<'_>, grants: &Grants, state: &State) -> nix::Result<
         Sysno::bind => sockets::bind(caller, grants, state),
         Sysno::connect => sockets::connect(caller, grants, state),
         Sysno::listen => sockets::listen(caller, grants, state),
-        _ if let Some(index) = hosts::path_index(caller) => hosts::open(caller, grants, index),
+
         Sysno::openat => {
             let reopened = || Some(grants.closed[2].first()?.open()?.root);
             tmpfile::open(caller, grants.scratch.clone().or_else(reopened).as_deref())

@@ -10,7 +10,7 @@ use difc_core::net::DNS_PORT;
 use difc_core::spec::{self, Domain, MASKED_PROC, Own, Resource, Spec};
 use libc::{MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY, S_IFDIR, S_IFREG};
 use nix::errno::Errno;
-use nix::sys::stat::lstat;
+
 use nix::unistd::{AccessFlags, eaccess};
 
 use super::follow::Followed;
