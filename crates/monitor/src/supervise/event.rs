@@ -4,8 +4,8 @@ use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::time::Duration;
 use std::sync::Arc;
+use std::time::Duration;
 
 use difc_broker::{Authentication, Ending, Fault, Violation};
 use difc_guest_sys::wire;
