@@ -237,6 +237,16 @@ fn logs_and_modes_work_without_openat2_and_a_view_is_refused_by_name() {
 }
 
 #[test]
+fn routed_calls_work_without_process_vm_readv() {
+    as_each_user(|bench| {
+        bench.file("restrict.py", include_str!("../cases/restrict.py"));
+        bench.file("file", "");
+        let refusing = format!("python3 restrict.py 1 {}", nix::libc::SYS_process_vm_readv);
+        bench.sh(&format!("{refusing} difc run --write . -- chmod 604 file; stat -c %a file")).printed("604\n");
+    });
+}
+
+#[test]
 fn as_process_1_it_reaps_orphans_and_passes_none_of_that_on() {
     let bench = Bench::new(None);
     bench.file("confined.sh", "touch up; until [ -e done ]; do sleep 0.02; done; exit 7");

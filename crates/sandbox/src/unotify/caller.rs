@@ -148,7 +148,21 @@ impl<'a> Caller<'a> {
             base,
             len: buffer.len(),
         }];
-        process_vm_readv(self.thread, &mut [IoSliceMut::new(buffer)], &remote)
+        match process_vm_readv(self.thread, &mut [IoSliceMut::new(buffer)], &remote) {
+            // Docker 20.10 and its contemporaries refuse that call. This file takes the same right.
+            Err(Errno::EPERM | Errno::ENOSYS) => {
+                let path = format!("/proc/{}/mem", self.thread);
+                let memory = fcntl::open(
+                    path.as_str(),
+                    OFlag::O_RDONLY | OFlag::O_CLOEXEC,
+                    Mode::empty(),
+                )
+                .map_err(|_| Errno::EPERM)?;
+                let offset = address.try_into().map_err(|_| Errno::EFAULT)?;
+                nix::sys::uio::pread(memory, buffer, offset).map_err(|_| Errno::EFAULT)
+            }
+            read => read,
+        }
     }
 
     pub(crate) fn bytes(&self, address: u64, length: usize) -> nix::Result<Vec<u8>> {
