@@ -334,7 +334,11 @@ fn abstract_unix_sockets_of_others() {
 fn its_own_unix_sockets_where_the_kernel_can_tell() {
     let serve = "a = socket.socket(socket.AF_UNIX); a.bind(os.environ['TMPDIR'] + '/s'); a.listen()
 socket.socket(socket.AF_UNIX).connect(a.getsockname()); a.accept()";
-    let expected = if landlock_abi() >= 9 { "ok" } else { "EACCES" };
+    let expected = if landlock_abi() >= 9 || in_view() {
+        "ok"
+    } else {
+        "EACCES"
+    };
     as_each_user(|bench| assert_eq!(bench.attempt("difc run --", serve), expected));
 }
 

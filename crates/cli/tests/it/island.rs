@@ -1,7 +1,7 @@
 //! A network of a test's own, with a name server, from which no packet can leave.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -82,38 +82,65 @@ pub fn on_an_island(test: impl FnOnce(&Island) + Send) {
             UdpSocket::bind("127.0.0.53:53").unwrap(),
             Arc::clone(&asked),
         );
-        thread::spawn(move || answer(&socket, &log));
+        thread::spawn(move || answer_datagrams(&socket, &log));
+        // Before Landlock ABI 10, a gateway asks over TCP.
+        let (listener, log) = (
+            TcpListener::bind("127.0.0.53:53").unwrap(),
+            Arc::clone(&asked),
+        );
+        thread::spawn(move || {
+            listener
+                .incoming()
+                .flatten()
+                .for_each(|client| drop(answer_stream(client, &log)))
+        });
         test(&Island { asked });
     };
     let named = thread::Builder::new().name(thread::current().name().unwrap().into());
     thread::scope(|scope| named.spawn_scoped(scope, settle).unwrap().join().unwrap());
 }
 
-fn answer(socket: &UdpSocket, asked: &Mutex<Vec<String>>) {
+fn answer_datagrams(socket: &UdpSocket, asked: &Mutex<Vec<String>>) {
     let mut buffer = [0; 512];
     while let Ok((length, client)) = socket.recv_from(&mut buffer) {
-        let query = Packet::parse(&buffer[..length]).unwrap();
-        let question = query.questions[0].clone();
-        let name = question.qname.to_string();
-        let mut reply = Packet::new_reply(query.id());
-        reply.set_flags(PacketFlag::RECURSION_AVAILABLE);
-        let known = ZONE.iter().find(|(known, _)| *known == name);
-        let data = match (known.map(|(_, ip)| ip.parse().unwrap()), question.qtype) {
-            (Some(IpAddr::V4(ip)), QTYPE::TYPE(TYPE::A)) => Some(RData::A(ip.into())),
-            (Some(IpAddr::V6(ip)), QTYPE::TYPE(TYPE::AAAA)) => Some(RData::AAAA(ip.into())),
-            _ => None,
-        };
-        if known.is_none() {
-            *reply.rcode_mut() = RCODE::NameError;
-        }
-        let record = |data| ResourceRecord::new(question.qname.clone(), CLASS::IN, 60, data);
-        reply.answers.extend(data.map(record));
-        reply.questions.push(question);
-        asked.lock().unwrap().push(name);
         socket
-            .send_to(&reply.build_bytes_vec().unwrap(), client)
+            .send_to(&answer(&buffer[..length], asked), client)
             .unwrap();
     }
+}
+
+fn answer_stream(mut client: TcpStream, asked: &Mutex<Vec<String>>) -> std::io::Result<()> {
+    loop {
+        let mut length = [0; 2];
+        client.read_exact(&mut length)?;
+        let mut query = vec![0; u16::from_be_bytes(length).into()];
+        client.read_exact(&mut query)?;
+        let reply = answer(&query, asked);
+        client
+            .write_all(&[&u16::try_from(reply.len()).unwrap().to_be_bytes(), &*reply].concat())?;
+    }
+}
+
+fn answer(query: &[u8], asked: &Mutex<Vec<String>>) -> Vec<u8> {
+    let query = Packet::parse(query).unwrap();
+    let question = query.questions[0].clone();
+    let name = question.qname.to_string();
+    let mut reply = Packet::new_reply(query.id());
+    reply.set_flags(PacketFlag::RECURSION_AVAILABLE);
+    let known = ZONE.iter().find(|(known, _)| *known == name);
+    let data = match (known.map(|(_, ip)| ip.parse().unwrap()), question.qtype) {
+        (Some(IpAddr::V4(ip)), QTYPE::TYPE(TYPE::A)) => Some(RData::A(ip.into())),
+        (Some(IpAddr::V6(ip)), QTYPE::TYPE(TYPE::AAAA)) => Some(RData::AAAA(ip.into())),
+        _ => None,
+    };
+    if known.is_none() {
+        *reply.rcode_mut() = RCODE::NameError;
+    }
+    let record = |data| ResourceRecord::new(question.qname.clone(), CLASS::IN, 60, data);
+    reply.answers.extend(data.map(record));
+    reply.questions.push(question);
+    asked.lock().unwrap().push(name);
+    reply.build_bytes_vec().unwrap()
 }
 
 /// Serves `body` over HTTP at `address`, and keeps each request's first line.
