@@ -145,7 +145,8 @@ static void *finish(difc_thread *thread, size_t size) {
     void *result;
     if (difc_thread_join(thread, &result) != DIFC_OK) die(difc_last_error());
     /* Otherwise a thread could pass off another's data as its own. */
-    if (difc_thread_right(thread, result, size) != DIFC_READ_WRITE || (uintptr_t)result % 16) die("a thread gave no result of its own");
+    if (difc_thread_right(thread, result, size) != DIFC_READ_WRITE || (uintptr_t)result % 16)
+        die("a thread gave no result of its own");
     return result;
 }
 

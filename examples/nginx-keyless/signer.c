@@ -194,7 +194,7 @@ static struct key load(const char *path) {
         die(path, "only ECDSA, and RSA of up to 8192 bits, are supported");
     unsigned char *der = NULL, hash[EVP_MAX_MD_SIZE];
     int size = i2d_PUBKEY(pair, &der);
-    if (size <= 0 || !EVP_Digest(der, (size_t)size, hash, NULL, EVP_sha256(), NULL)) die(path, "cannot hash its public key");
+    if (size <= 0 || !EVP_Digest(der, (size_t)size, hash, NULL, EVP_sha256(), NULL)) die(path, "cannot hash it");
     OPENSSL_free(der);
     uint32_t id;
     memcpy(&id, hash, sizeof id);
