@@ -208,6 +208,13 @@ impl Cgroup {
             home.check_delegation()?;
             // A process can move only within a cgroup whose own list it may write.
             control(&home.folder, "cgroup.procs")?;
+            // It becomes threaded if a process is put there after an earlier run has enabled `pids`.
+            if fs::read_to_string(home.folder.join("cgroup.type"))
+                .is_ok_and(|kind| kind == "domain threaded\n")
+            {
+                set(&home.folder, "cgroup.subtree_control", "-pids")?;
+                home.vacate()?;
+            }
         }
         let folder = Folder(nix::unistd::mkdtemp(&home.folder.join("difc.XXXXXX"))?);
         Ok(Self {

@@ -121,6 +121,11 @@ impl SharedMemory {
         Answer::Continue
     }
 
+    /// Whether every memfd that it has closed is known to be gone.
+    pub fn is_settled(&self) -> bool {
+        self.account().released.is_empty()
+    }
+
     /// The most that it can be holding. `count_mappings` says how many shared anonymous mappings it still has.
     /// Which ones those are is unknown, so they count as the longest.
     pub fn bytes(&self, count_mappings: impl FnOnce() -> Option<usize>) -> u64 {

@@ -25,8 +25,11 @@ pub(crate) use self::reading::{Meter, Peaks};
 const STACK_BYTES: usize = 256 << 10;
 /// The next reading is due when a limit could have been reached, but no sooner than this.
 const SOONEST: Duration = Duration::from_millis(5);
+/// Instances that have not run for `DOZING` are looked at together, and no more often than this.
+const IDLE_BEAT: Duration = Duration::from_millis(25);
+const DOZING: Duration = Duration::from_millis(250);
 /// How long a reading can stand for an instance that has hardly run.
-const STALE: Duration = Duration::from_secs(5);
+const STALE: Duration = Duration::from_secs(20);
 
 /// The one thread that reads all the meters of a monitor. It starts with the first.
 #[derive(Debug, Default)]
@@ -63,7 +66,7 @@ impl Meters {
 }
 
 fn run(new: &mpsc::Receiver<Meter>) {
-    let mut all = Vec::<Running>::new();
+    let (mut all, mut next_beat) = (Vec::<Running>::new(), Instant::now());
     loop {
         let next = all.iter().map(|running| running.due).min();
         let pause = next.map_or(Duration::MAX, |due| {
@@ -86,7 +89,12 @@ fn run(new: &mpsc::Receiver<Meter>) {
                 // A little early for some, so that they share a wake-up.
                 let now = Instant::now();
                 let soon = now + SOONEST / 2;
-                all.retain_mut(|running| running.due > soon || running.check(now).is_some());
+                if next_beat <= soon {
+                    next_beat = now + IDLE_BEAT;
+                }
+                all.retain_mut(|running| {
+                    running.due > soon || running.check(now, next_beat).is_some()
+                });
             }
             Err(mpsc::RecvTimeoutError::Disconnected) => return,
         }
@@ -95,10 +103,18 @@ fn run(new: &mpsc::Receiver<Meter>) {
 
 impl Running {
     /// `None` once the instance is gone.
-    fn check(&mut self, woken: Instant) -> Option<()> {
+    fn check(&mut self, woken: Instant, next_beat: Instant) -> Option<()> {
         let alarm = self.reader.meter.alarm.upgrade()?;
         if let Some(pause) = self.spare_reading(woken) {
             (self.due, self.held_at) = (woken + pause.max(SOONEST), woken);
+            if pause == self.headroom && woken > self.read_at + DOZING {
+                self.due = next_beat
+                    + IDLE_BEAT
+                        * (pause.as_millis() / IDLE_BEAT.as_millis())
+                            .saturating_sub(1)
+                            .try_into()
+                            .unwrap_or(0);
+            }
             return Some(());
         }
         let clocks = |census: &Census| {
@@ -115,7 +131,12 @@ impl Running {
             .reader
             .read(&alarm, now - self.held_at, age < Duration::from_secs(1));
         let Reader { census, meter, .. } = &self.reader;
-        self.is_complete = headroom.is_some()
+        let is_settled = meter
+            .shared_memory
+            .as_ref()
+            .is_none_or(|shared| shared.is_settled());
+        self.is_complete = is_settled
+            && headroom.is_some()
             && census.missed == 0
             && (meter.is_alone || clocks(census) == before);
         (self.headroom, self.read_at, self.held_at) = (headroom.unwrap_or(SOONEST), now, now);
