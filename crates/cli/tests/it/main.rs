@@ -42,6 +42,7 @@ mod servers;
 mod shell;
 mod signals;
 mod signing;
+mod soak;
 mod support;
 mod systemd;
 mod totals;
