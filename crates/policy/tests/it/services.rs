@@ -217,3 +217,18 @@ fn mistakes_are_underlined() {
         ["`a` would never start"]
     );
 }
+
+#[test]
+fn the_limits_on_a_whole_instance_are_printed_as_they_were_read() {
+    let parse = |text: &str| difc_policy::Policy::parse(text, &Default::default()).unwrap();
+    let limits = "total_memory = '1GiB', total_cpu = '90s', disk = 1001, file_size = '2MB'";
+    let policy = parse(&format!(
+        "version = 1\n[domains.a]\nexec = ['true']\nlimits = {{ {limits} }}"
+    ));
+    let again = parse(&policy.to_toml().unwrap()).domains[0].limits;
+    let sizes = [again.total_memory, again.disk, again.file_size].map(|bytes| *bytes.unwrap());
+    assert_eq!(
+        (sizes, again.total_cpu.unwrap().as_secs()),
+        ([1 << 30, 1001, 2_000_000], 90)
+    );
+}
