@@ -300,7 +300,7 @@ fn names_are_looked_up_in_the_new_files_by_an_instance_that_runs() {
          step 2 moved 1; step 3 private 0; until [ -e talk/done ]; do sleep 0.02; done; cat /etc/passwd 2>&- || echo denied",
     );
     let script = format!(
-        "difc run --listen {} --write talk -- sh talk/look.sh {} &
+        "difc run --connect {} --write talk -- sh talk/look.sh {} &
          after() {{ until [ -e talk/$1 ] || ! kill -0 $! 2>&-; do sleep 0.02; done; }}
          after 1; sed -i s/old/new/ etc/passwd etc/group etc/hosts etc/nsswitch.conf etc/shadow run/resolv.conf
          after 2; echo '# moved' >etc/new; mv etc/new etc/resolv.conf

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::path::Path;
 
 use difc_core::labels::Direction;
-use difc_core::spec::{Resource, Stream};
+
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::{fstat, makedev};
 
@@ -190,17 +190,6 @@ fn with_holdings(sandbox: &Sandbox, launch: &Launch<'_>, holdings: Option<&Holdi
     }
 }
 
-/// Only the domains that have such a grant pay for having their `open` calls routed.
-fn is_network(resource: &Resource) -> bool {
-    matches!(
-        resource,
-        Resource::Connect(_)
-            | Resource::Http(_)
-            | Resource::Listen(_)
-            | Resource::Descriptor(_, Stream::Systemd(_))
-    )
-}
-
 fn without_view(sandbox: &Sandbox, launch: &Launch<'_>) -> Filter {
     let network = &sandbox.network;
     let traced = sandbox.watch >= Watch::Denials;
@@ -216,7 +205,8 @@ fn without_view(sandbox: &Sandbox, launch: &Launch<'_>) -> Filter {
         unix_grants: network.has_unix(),
         by_address,
         hosts: network.hosts || network.interfaces,
-        name_files: sandbox.system.is_some() && sandbox.domain().resources().any(is_network),
+        // Only a domain that can look hosts up pays for having its `open` calls routed.
+        name_files: sandbox.system.is_some() && (network.name_servers || network.hosts),
         serves_tmpfile: sandbox.scratch,
         meters_memory: launch.hooks.shared_memory.is_some(),
         limits_file_size: launch

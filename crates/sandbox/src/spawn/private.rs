@@ -44,7 +44,8 @@ pub(super) fn prepare(
     if filter.by_address && !kernel::can_borrow_descriptors() {
         return Err(refuse(
             "with its sockets checked that takes `pidfd_getfd`, which is refused here",
-        ));
+        )
+        .help("allow `pidfd_getfd` in the container's seccomp profile, or do without the view"));
     }
     // With no terminal but its own, /dev/tty can lead to no other.
     let has_own_tty = domain.has(&Resource::Own(Own::Terminals)) && !filter.shares_terminal;

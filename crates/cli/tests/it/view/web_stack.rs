@@ -56,7 +56,9 @@ fn a_row_is_written_and_read_through_nginx() {
     run.signal(Signal::SIGQUIT);
     assert_eq!(run.status(), Some(0));
     // A slow machine has that much to say.
-    let errors = bench.read("errors").replace("warning: difc is still waiting", "");
+    let errors = bench
+        .read("errors")
+        .replace("warning: difc is still waiting", "");
     assert!(
         !["Traceback", "warning", "emerg", "alert"]
             .iter()
