@@ -80,12 +80,10 @@ impl Message {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn difc_threads_init(routines: *const CRoutine, count: usize) -> c_int {
     status(|| {
-        // SAFETY: difc.h asks for a string in each routine.
         let copy = |routine: &CRoutine| {
-            Ok((
-                unsafe { str_from(routine.domain) }?.to_owned(),
-                required(routine.function)?,
-            ))
+            // SAFETY: difc.h asks for a string in each routine.
+            let domain = unsafe { str_from(routine.domain) }?;
+            Ok((domain.to_owned(), required(routine.function)?))
         };
         // SAFETY: difc.h asks for an array.
         let routines = unsafe { slice_from(routines, count) }?
