@@ -1,5 +1,6 @@
 //! Calling and serving, with messages as raw bytes.
 
+use std::cell::RefCell;
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::{io, ptr};
@@ -48,7 +49,8 @@ unsafe extern "C" fn difc_call(
 ) -> c_int {
     let reply = reply.map(|reply| reply.write(ptr::null_mut()));
     let reply_size = reply_size.map(|size| size.write(0));
-    let attached = crate::streams::ATTACHED.take();
+    // An `atexit` handler runs after its thread's variables are gone.
+    let attached = (crate::streams::ATTACHED.try_with(RefCell::take)).unwrap_or_default();
     status(|| {
         // SAFETY: difc.h asks for a string and an array.
         let (entry, request) = unsafe { (str_from(entry)?, slice_from(request, request_size)?) };

@@ -211,6 +211,22 @@ static void forks(void) {
     stop();
 }
 
+static void last_words(void) {
+    CHECK(call("crash") == DIFC_CRASHED);
+    answers(worker, "echo", "late", "late");
+    stop();
+    start();
+    answers(worker, "echo", "later", "later");
+    stop();
+    puts("done");
+}
+
+static void leaving(void) {
+    start();
+    CHECK(call("hidden") == DIFC_DENIED && call("echo") == DIFC_OK);
+    atexit(last_words);
+}
+
 int main(int count, char **words) {
 #define SCENE(name) if (count == 2 && !strcmp(words[1], #name)) name(), puts("done")
     SCENE(calls);
@@ -219,4 +235,5 @@ int main(int count, char **words) {
     SCENE(mistakes);
     SCENE(process);
     SCENE(forks);
+    SCENE(leaving);
 }

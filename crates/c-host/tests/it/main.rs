@@ -47,7 +47,10 @@ fn a_c_host_has_calls_regions_events_and_errors() {
 
 #[test]
 fn the_hosts_signals_children_and_forks_stay_its_own() {
-    assert_eq!(built("./host process; ./host forks"), "done\n".repeat(2));
+    assert_eq!(
+        built("./host process; ./host forks; ./host leaving"),
+        "done\n".repeat(4)
+    );
 }
 
 #[test]

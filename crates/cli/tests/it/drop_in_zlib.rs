@@ -94,6 +94,12 @@ killed: Error -3 while decompressing data: the domain that inflates has failed
 z/preload/libz.so.1
 ",
     );
+    if is_root() {
+        let code = "import os, zlib; packed = zlib.compress(b'a'); zlib.decompress(packed)
+os.setuid(65534); print(zlib.decompress(packed))";
+        let mut as_root = Command::new(bench.path("z/with"));
+        outcome(as_root.args(["/usr/bin/python3", "-c", code])).printed("b'a'\n");
+    }
     let decoders = "nm z/preload/libz.so.1 | grep -c 'inflate_fast\\|inflate_table'";
     assert_eq!(bench.sh(decoders).stdout, "0\n");
 
