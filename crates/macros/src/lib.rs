@@ -55,6 +55,15 @@ pub fn service(options: TokenStream, item: TokenStream) -> TokenStream {
 ///
 /// The pool starts with the first call, and an instance that fails is replaced. What the function prints goes to
 /// `tracing`. `difc_monitor::isolated_policy()` gives the policy.
+///
+/// `#[level("manager")]`, after this attribute, makes the function an entry of that level in the domain `manager`, which all
+/// functions of the level share. `difc_monitor::partitioned_policy` adds those domains to a policy for `difc run`. In place of
+/// `memory`, `instances` and `recycle`, such a function has these options:
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `pam = "SERVICE"` | The entry's `auth`, for callers below its level. They use `difc_monitor::with_credentials`. |
+/// | `runs_at = "admin"` | It runs in that level's domain, though callers need only its own. |
 #[proc_macro_attribute]
 pub fn isolate(options: TokenStream, item: TokenStream) -> TokenStream {
     isolate::expand(options.into(), item.into())

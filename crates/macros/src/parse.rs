@@ -124,11 +124,11 @@ pub(crate) fn method(item: &TraitItem) -> Result<Method> {
     })
 }
 
-fn is_level(attribute: &Attribute) -> bool {
+pub(crate) fn is_level(attribute: &Attribute) -> bool {
     attribute.path().is_ident("level")
 }
 
-fn level(attributes: &[Attribute]) -> Result<Option<LitStr>> {
+pub(crate) fn level(attributes: &[Attribute]) -> Result<Option<LitStr>> {
     let mut stated = attributes.iter().filter(|attribute| is_level(attribute));
     match (stated.next(), stated.next()) {
         (_, Some(second)) => refuse(second, "an entry has one level"),

@@ -96,6 +96,7 @@ pub use difc_macros::isolate;
 pub use difc_policy::{Signal, Vars};
 pub use doctor::{KernelFeature, examine_kernel};
 pub use embed::isolate::isolated_policy;
+pub use embed::levels::{partitioned_policy, with_credentials};
 pub use embed::{Command, Event, EventKind, Events, Monitor};
 pub use error::{Error, ErrorKind};
 pub use job::RunOptions;
@@ -114,6 +115,7 @@ pub use supervise::{Line, Offence};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::embed::isolate::Isolated;
+    pub use crate::embed::levels::Levelled;
     pub use difc_guest as guest;
 }
 
@@ -122,9 +124,12 @@ pub mod __private {
 #[macro_export]
 macro_rules! __before_main {
     ($run:expr) => {
+        $crate::__before_main!(".init_array", $run);
+    };
+    ($section:literal, $run:expr) => {
         const _: () = {
             #[used]
-            #[unsafe(link_section = ".init_array")]
+            #[unsafe(link_section = $section)]
             static RUN: extern "C" fn() = {
                 extern "C" fn before_main() {
                     ($run)();

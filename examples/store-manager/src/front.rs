@@ -3,46 +3,41 @@
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Error, Result, bail};
-use difc_guest::Client;
+use difc_monitor::with_credentials;
 
-use crate::inventory::InventoryClient;
+use crate::inventory;
 
 const FOR_ALL: &str = "list | sell ITEM | login USER | logout | quit";
 const HIDDEN: &str = "stock ITEM COUNT | remove ITEM | history | wipe";
 
-struct Front {
-    anonymous: Client,
-    inventory: InventoryClient,
-    shows_all: bool,
-}
+/// A name and a password.
+type Login = Option<(String, String)>;
 
-impl Front {
-    fn obey(&mut self, words: &[&str]) -> Result<()> {
-        let inventory = &self.inventory;
-        let mut out = io::stdout();
-        match *words {
-            [] => {}
-            ["help"] if self.shows_all => writeln!(out, "{FOR_ALL} | {HIDDEN}")?,
-            ["help"] => writeln!(out, "{FOR_ALL}")?,
-            ["list"] => {
-                for (item, count) in inventory.list()? {
-                    writeln!(out, "{count:>6} {item}")?;
-                }
+fn obey(words: &[&str], login: &mut Login) -> Result<()> {
+    let mut out = io::stdout();
+    match *words {
+        [] => {}
+        ["help"] if login.is_some() => writeln!(out, "{FOR_ALL} | {HIDDEN}")?,
+        ["help"] => writeln!(out, "{FOR_ALL}")?,
+        ["list"] => {
+            for (item, count) in inventory::list()?.map_err(Error::msg)? {
+                writeln!(out, "{count:>6} {item}")?;
             }
-            ["sell", item] => inventory.sell(item)?.map_err(Error::msg)?,
-            ["stock", item, count] => inventory.stock(item, count.parse()?)?.map_err(Error::msg)?,
-            ["remove", item] => inventory.remove(item)?.map_err(Error::msg)?,
-            ["history"] => writeln!(out, "{}", inventory.history()?.join("\n"))?,
-            ["wipe"] => inventory.wipe()?.map_err(Error::msg)?,
-            ["login", user] => {
-                let client = self.anonymous.clone().with_credentials(user, password()?);
-                (self.inventory, self.shows_all) = (client.into(), true);
-            }
-            ["logout"] => (self.inventory, self.shows_all) = (self.anonymous.clone().into(), false),
-            _ => bail!("unknown command; try `help`"),
         }
-        Ok(())
+        ["sell", item] => inventory::sell(item)?.map_err(Error::msg)?,
+        ["stock", item, count] => inventory::stock(item, count.parse()?)?.map_err(Error::msg)?,
+        ["remove", item] => inventory::remove(item)?.map_err(Error::msg)?,
+        ["history"] => writeln!(
+            out,
+            "{}",
+            inventory::history()?.map_err(Error::msg)?.join("\n")
+        )?,
+        ["wipe"] => inventory::wipe()?.map_err(Error::msg)?,
+        ["login", user] => *login = Some((user.into(), password()?)),
+        ["logout"] => *login = None,
+        _ => bail!("unknown command; try `help`"),
     }
+    Ok(())
 }
 
 fn password() -> io::Result<String> {
@@ -57,12 +52,7 @@ fn read_line() -> io::Result<Option<String>> {
 }
 
 pub fn run() -> Result<()> {
-    let anonymous: Client = difc_guest::client("inventory")?;
-    let mut front = Front {
-        inventory: anonymous.clone().into(),
-        anonymous,
-        shows_all: false,
-    };
+    let mut login = Login::None;
     loop {
         if io::stdin().is_terminal() {
             eprint!("store> ");
@@ -70,7 +60,9 @@ pub fn run() -> Result<()> {
         let Some(line) = read_line()?.filter(|line| line.trim() != "quit") else {
             return Ok(());
         };
-        if let Err(error) = front.obey(&Vec::from_iter(line.split_whitespace())) {
+        let words = Vec::from_iter(line.split_whitespace());
+        let (user, password) = login.clone().unwrap_or_default();
+        if let Err(error) = with_credentials(&user, password, || obey(&words, &mut login)) {
             writeln!(io::stdout(), "error: {error}")?;
         }
     }

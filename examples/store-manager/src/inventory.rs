@@ -1,124 +1,111 @@
-//! The only code that touches the data. It has no checks of roles in it.
+//! The only code that touches the data. Each mark puts a function in the domain of its level, and it has no checks of roles.
 
 use std::collections::BTreeMap;
-use std::io::{ErrorKind, Write};
-use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Error, Result, ensure};
+use difc_monitor::isolate;
 
-#[difc_guest::service]
-pub trait Inventory {
-    #[level("employee")]
-    fn list(&mut self) -> BTreeMap<String, u32>;
-    #[level("employee")]
-    fn sell(&mut self, item: &str) -> Result<(), String>;
-    #[level("manager")]
-    fn stock(&mut self, item: &str, count: u32) -> Result<(), String>;
-    #[level("manager")]
-    fn remove(&mut self, item: &str) -> Result<(), String>;
-    #[level("admin")]
-    fn history(&mut self) -> Vec<String>;
-    #[level("admin")]
-    fn wipe(&mut self) -> Result<(), String>;
-}
+use crate::files::{load, save};
 
-const FILE: &str = "inventory.json";
+const STOCK: &str = "stock/items.json";
+const HISTORY: &str = "history/changes.json";
 const KEPT_CHANGES: usize = 1000;
 
 type Items = BTreeMap<String, u32>;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Books {
-    items: Items,
-    history: Vec<String>,
+#[isolate]
+#[level("employee")]
+pub fn list() -> Result<Items, String> {
+    load(STOCK).map_err(|error| error.to_string())
 }
 
-struct Store {
-    folder: PathBuf,
-    books: Books,
-}
-
-impl Store {
-    /// Makes a change and saves it, or does neither.
-    fn change(
-        &mut self,
-        what: String,
-        change: impl FnOnce(&mut Items) -> Result<()>,
-    ) -> Result<(), String> {
-        let attempt = || -> Result<Books> {
-            let mut books = self.books.clone();
-            change(&mut books.items)?;
-            let user = difc_guest::caller().and_then(|caller| caller.user());
-            books.history.push(format!(
-                "{} {what}",
-                user.as_deref().unwrap_or("an employee")
-            ));
-            books
-                .history
-                .drain(..books.history.len().saturating_sub(KEPT_CHANGES));
-
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(&serde_json::to_vec_pretty(&books)?)?;
-            file.as_file().sync_all()?;
-            file.persist(self.folder.join(FILE))?;
-            Ok(books)
-        };
-        self.books = attempt().map_err(|error| error.to_string())?;
+#[isolate]
+#[level("employee")]
+pub fn sell(item: &str) -> Result<(), String> {
+    change(&format!("sold one {item}"), |items| {
+        let count = items.get_mut(item).context("there is no such item")?;
+        *count = count.checked_sub(1).context("it is sold out")?;
         Ok(())
-    }
+    })
 }
 
-impl Inventory for Store {
-    fn list(&mut self) -> Items {
-        self.books.items.clone()
-    }
-
-    fn sell(&mut self, item: &str) -> Result<(), String> {
-        self.change(format!("sold one {item}"), |items| {
-            let count = items.get_mut(item).context("there is no such item")?;
-            *count = count.checked_sub(1).context("it is sold out")?;
-            Ok(())
-        })
-    }
-
-    fn stock(&mut self, item: &str, count: u32) -> Result<(), String> {
-        self.change(format!("set {item} to {count}"), |items| {
-            ensure!(
-                item.len() <= 80 && !item.contains(char::is_control),
-                "that is no name for an item"
-            );
-            items.insert(item.into(), count);
-            Ok(())
-        })
-    }
-
-    fn remove(&mut self, item: &str) -> Result<(), String> {
-        self.change(format!("removed {item}"), |items| {
-            items
-                .remove(item)
-                .map(drop)
-                .context("there is no such item")
-        })
-    }
-
-    fn history(&mut self) -> Vec<String> {
-        self.books.history.clone()
-    }
-
-    fn wipe(&mut self) -> Result<(), String> {
-        self.change("wiped the inventory".into(), |items| {
-            items.clear();
-            Ok(())
-        })
-    }
+#[isolate(pam = "store-manager")]
+#[level("manager")]
+pub fn stock(item: &str, count: u32) -> Result<(), String> {
+    change(&format!("set {item} to {count}"), |items| {
+        ensure!(
+            item.len() <= 80 && !item.contains(char::is_control),
+            "that is no name for an item"
+        );
+        items.insert(item.into(), count);
+        Ok(())
+    })
 }
 
-pub fn serve() -> Result<()> {
-    let folder = PathBuf::from(std::env::args_os().nth(1).context("no folder is given")?);
-    let books = match std::fs::read(folder.join(FILE)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Books::default(),
-        text => serde_json::from_slice(&text?).context("the inventory's file is damaged")?,
+#[isolate(pam = "store-manager")]
+#[level("manager")]
+pub fn remove(item: &str) -> Result<(), String> {
+    change(&format!("removed {item}"), |items| {
+        items
+            .remove(item)
+            .map(drop)
+            .context("there is no such item")
+    })
+}
+
+#[isolate(pam = "store-admin")]
+#[level("admin")]
+pub fn history() -> Result<Vec<String>, String> {
+    load(HISTORY).map_err(|error| error.to_string())
+}
+
+#[isolate(pam = "store-admin")]
+#[level("admin")]
+pub fn wipe() -> Result<(), String> {
+    let attempt = || {
+        append("admin", &signed("wiped the inventory"))?;
+        clear()?.map_err(Error::msg)
     };
-    Ok(difc_guest::serve(InventoryServer(Store { folder, books }))?)
+    attempt().map_err(|error| error.to_string())
+}
+
+/// The admin's domain has no access to the stock, so `wipe` calls down to this.
+#[isolate]
+#[level("manager")]
+fn clear() -> Result<(), String> {
+    save(STOCK, &Items::new(), || Ok(())).map_err(|error| error.to_string())
+}
+
+/// The lower levels add to the history through this, and cannot read it.
+#[isolate(runs_at = "admin", max_message = "4KiB")]
+#[level("employee")]
+fn record(line: &str) -> Result<(), String> {
+    let caller = difc_guest::caller();
+    let level = caller.as_ref().and_then(|caller| caller.domain());
+    append(level.unwrap_or_default(), line).map_err(|error| error.to_string())
+}
+
+// The rest have no mark, so they run where their callers do.
+
+fn append(level: &str, line: &str) -> Result<()> {
+    ensure!(!line.contains(char::is_control), "that is not one line");
+    let mut lines: Vec<String> = load(HISTORY)?;
+    lines.push(format!("[{level}] {line}"));
+    lines.drain(..lines.len().saturating_sub(KEPT_CHANGES));
+    save(HISTORY, &lines, || Ok(()))
+}
+
+fn signed(what: &str) -> String {
+    let user = difc_guest::caller().and_then(|caller| caller.user());
+    format!("{} {what}", user.as_deref().unwrap_or("an employee"))
+}
+
+/// Makes a change, which takes effect only once it is in the history.
+fn change(what: &str, change: impl FnOnce(&mut Items) -> Result<()>) -> Result<(), String> {
+    let attempt = || {
+        let mut items = load(STOCK)?;
+        change(&mut items)?;
+        save(STOCK, &items, || record(&signed(what))?.map_err(Error::msg))
+    };
+    attempt().map_err(|error| error.to_string())
 }

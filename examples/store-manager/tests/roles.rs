@@ -45,8 +45,16 @@ fn stocked() -> TempDir {
     folder
 }
 
+/// The policy with another value for one key of one table.
+fn changed(table: &str, key: &str, value: &str) -> String {
+    let table = POLICY.find(&format!("[{table}]")).unwrap();
+    let start = table + POLICY[table..].find(&format!("\n{key} = ")).unwrap() + 1;
+    let end = start + POLICY[start..].find('\n').unwrap();
+    format!("{}{key} = {value}{}", &POLICY[..start], &POLICY[end..])
+}
+
 fn refused(entry: &str) -> String {
-    format!("error: authentication for `inventory.{entry}` failed\n")
+    format!("error: authentication for `{entry}` failed\n")
 }
 
 #[test]
@@ -59,19 +67,23 @@ fn each_role_does_its_own_work_and_no_more() {
     );
     assert_eq!(
         typed("login manager\nwrong\nremove bolt\n"),
-        refused("remove")
+        refused("manager.remove")
     );
     assert_eq!(
         typed("login manager\npencil\nhistory\n"),
-        refused("history")
+        refused("admin.history")
     );
     assert_eq!(
         typed("login admin\nledger\nlogout\nremove bolt\n"),
-        refused("remove")
+        refused("manager.remove")
     );
     assert_eq!(
         typed("login admin\nledger\nremove bolt\nhistory\n"),
-        "manager set bolt to 2\nan employee sold one bolt\nadmin removed bolt\n"
+        "[manager] manager set bolt to 2\n[employee] an employee sold one bolt\n[manager] admin removed bolt\n"
+    );
+    assert!(
+        typed("login admin\nledger\nwipe\nhistory\n")
+            .ends_with("\n[admin] admin wiped the inventory\n")
     );
 }
 
@@ -81,18 +93,22 @@ fn a_hidden_command_that_is_typed_anyway_is_refused() {
     assert!(!session(&folder, POLICY, "help\n").contains("wipe"));
     assert_eq!(
         session(&folder, POLICY, "wipe\nlist\n"),
-        refused("wipe") + "     2 bolt\n"
+        refused("admin.wipe") + "     2 bolt\n"
     );
 
-    let all_admins = POLICY.replacen("level = \"employee\"", "level = \"admin\"", 1);
+    let all_admins = changed("domains.front", "level", "'admin'");
     assert_eq!(session(&folder, &all_admins, "wipe\nlist\n"), "");
 }
 
 #[test]
 fn a_front_end_that_is_taken_over_cannot_go_round_the_inventory() {
     let folder = stocked();
-    let script = "cat data/inventory.json";
-    let hostile = POLICY.replacen("[\"${program}\"]", &format!("['sh', '-c', '{script}']"), 1);
+    let script = "cat data/stock/items.json";
+    let hostile = changed(
+        "domains.front",
+        "exec",
+        &format!("['sh', '-c', '{script}']"),
+    );
     assert!(session(&folder, &hostile, "").contains("Permission denied"));
     let mut control = Command::new("sh");
     assert!(
@@ -109,14 +125,41 @@ fn a_front_end_that_is_taken_over_cannot_go_round_the_inventory() {
 #[test]
 fn a_policy_that_lowers_an_entry_gets_no_service() {
     let folder = stocked();
-    let lowered = POLICY.replace(
-        "wipe = { level = \"admin\"",
-        "wipe = { level = \"employee\"",
-    );
+    let lowered = changed("domains.admin.entries.wipe", "level", "'employee'");
     let printed = session(&folder, &lowered, "wipe\n");
     assert!(
-        printed.contains("the program gives `inventory.wipe` the level `admin`"),
+        printed.contains("the program gives `admin.wipe` the level `admin`"),
         "{printed}"
     );
     assert_eq!(session(&folder, POLICY, "list\n"), "     2 bolt\n");
+}
+
+#[test]
+fn an_employees_function_that_is_taken_over_cannot_read_the_history() {
+    let folder = stocked();
+    let script =
+        "grep -h bolt data/history/changes.json 2>&1 | tee data/stock/loot data/history/loot";
+    for (domain, loot, expected) in [
+        ("employee", "data/stock/loot", "Permission denied"),
+        ("admin", "data/history/loot", "set bolt to 2"),
+    ] {
+        let program = format!("['sh', '-c', '{script}; true']\nready = 'exit'");
+        let hostile = changed(&format!("domains.{domain}"), "exec", &program);
+        // The front end is kept from ending the run first.
+        let waiting = format!("[domains.front]\nafter = ['{domain}']");
+        session(&folder, &hostile.replace("[domains.front]", &waiting), "");
+        let loot = fs::read_to_string(folder.path().join(loot)).unwrap();
+        assert!(loot.contains(expected), "{loot}");
+    }
+}
+
+#[test]
+fn the_policy_is_what_the_marks_yield() {
+    let mut program = Command::new(env!("CARGO_BIN_EXE_store-manager"));
+    let printed = program.arg("policy").output().unwrap().stdout;
+    assert_eq!(
+        String::from_utf8(printed).unwrap(),
+        POLICY,
+        "run `store-manager policy >app.toml`"
+    );
 }

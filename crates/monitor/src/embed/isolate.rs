@@ -6,6 +6,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use difc_guest::{Client, Result};
 
 use super::Monitor;
+use super::levels::{self, CONFINED};
 use crate::{Application, Vars};
 
 static ALL: Mutex<Vec<&Isolated>> = Mutex::new(Vec::new());
@@ -61,7 +62,7 @@ impl Isolated {
         if let Some((_, client)) = self.running.get() {
             return Ok(client);
         }
-        let started = Application::parse(&policy(&[self]), "/", &Vars::new())
+        let started = Application::parse(&policy(&[self], false), "/", &Vars::new())
             .and_then(|application| Monitor::start(&application));
         let monitor = started.map_err(std::io::Error::other)?;
         let client = monitor.client(&self.domain())?;
@@ -78,17 +79,19 @@ impl Isolated {
     }
 }
 
-fn policy(functions: &[&Isolated]) -> String {
-    let calls = Vec::from_iter(functions.iter().map(|function| function.domain()));
+fn policy(functions: &[&Isolated], with_levels: bool) -> String {
+    let (levels, tables) = levels::for_host(|_| with_levels);
+    let calls = functions.iter().map(|function| function.domain());
+    let calls = Vec::from_iter(calls.chain(levels.into_iter().map(String::from)));
     let table = |(function, name): (&&Isolated, &String)| {
         let path = (function.path)().rsplit_once("::").unwrap_or_default().0;
         format!(
-            "\n# {path}\n[domains.{name:?}]\nexec = \"self\"\nsyscalls = \"compute\"\nrestart = \"on-failure\"\nstdout = \"host\"\nstderr = \"host\"\n{}",
+            "\n# {path}\n[domains.{name:?}]\nexec = \"self\"\n{CONFINED}stdout = \"host\"\nstderr = \"host\"\n{}",
             function.keys
         )
     };
     format!(
-        "version = 1\n\n[host]\ncalls = {calls:?}\n{}",
+        "version = 1\n\n[host]\ncalls = {calls:?}\n{}{tables}",
         String::from_iter(functions.iter().zip(&calls).map(table))
     )
 }
@@ -97,5 +100,5 @@ fn policy(functions: &[&Isolated]) -> String {
 pub fn isolated_policy() -> String {
     let mut all = ALL.lock().unwrap_or_else(PoisonError::into_inner).clone();
     all.sort_by_key(|function| (function.path)());
-    policy(&all)
+    policy(&all, true)
 }

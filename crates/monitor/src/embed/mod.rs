@@ -3,6 +3,7 @@
 mod command;
 mod events;
 pub(crate) mod isolate;
+pub(crate) mod levels;
 mod logging;
 mod restore;
 mod thread;

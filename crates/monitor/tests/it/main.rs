@@ -22,6 +22,7 @@ mod host_changes;
 mod hostile;
 mod hosting;
 mod layers;
+mod levels;
 mod loans;
 mod locks;
 #[path = "../../../../tests/not_run.rs"]

@@ -56,6 +56,16 @@ trait Inventory {
     fn remove(&mut self, item: &str) -> bool;
 }
 
+#[difc_monitor::isolate(pam = "store-manager")]
+#[level("manager")]
+fn remove(item: &str) -> bool {
+    std::fs::remove_file(format!("items/{item}")).is_ok()
+}
+
+fn front(user: &str, password: &str) -> difc_guest::Result<bool> {
+    difc_monitor::with_credentials(user, password, || remove("bolt"))
+}
+
 #[difc_guest::service]
 trait Renderer {
     fn render(&mut self, page: u32);
