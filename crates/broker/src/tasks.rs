@@ -74,7 +74,9 @@ impl<C: Send + 'static> BlockingTasks<C> {
             "slow requests of one instance",
         )?;
         let left_behind = self.running.iter().filter(|(asker, (owner, _))| {
-            *owner == party && instances.connected(asker.id).is_none()
+            *owner == party
+                && (instances.connected(asker.id).is_none()
+                    || instances.control(asker.process).is_none())
         });
         self.rules.within(
             party,

@@ -127,7 +127,7 @@ super::without_a_view! {
 #[test]
 fn a_name_server_is_out_of_reach() {
     on_an_island(|_| {
-        web_server("127.0.0.53:53", "");
+
         as_each_user(|bench| {
             for code in [
                 "socket.socket(type=socket.SOCK_DGRAM).connect(('127.0.0.53', 53))",

@@ -327,3 +327,28 @@ fn a_restarted_domain_gets_the_system_set_as_it_is_now() {
     with_own_etc(&bench, script).printed("old\nnew\nadded\n");
     assert!(bench.read("log").contains(r#""event":"reverified""#));
 }
+
+#[test]
+fn a_written_folder_that_is_moved_to_a_read_one_is_not_followed() {
+    let seen_after = |publish: &str| {
+        let bench = Bench::new(None);
+        bench.file("staging/note", "new\n");
+        bench.file("live/note", "old\n");
+        bench.folder("talk");
+        bench.policy(
+            "[domains.writer]\nexec = ['sleep', '99']\nwrite = ['staging']\nstdout = 'null'\nstderr = 'null'\nstdin = 'null'
+            [domains.reader]\nread = ['live', 'talk']\nrestart = 'on-failure'\nessential = true
+            exec = ['sh', '-c', 'if [ -e talk/go ]; then cat live/note 2>&-; exit 0; fi; echo up; until [ -e talk/go ]; do sleep 0.02; done; exit 1']",
+        );
+        bench.sh(&format!(
+            "difc run app.toml >out & until [ -s out ] || ! kill -0 $!; do sleep 0.02; done
+            mv live old; {publish}; touch talk/go; wait; cat out"
+        ))
+    };
+    assert_eq!(seen_after("cp -r staging live").stdout, "up\nnew\n");
+    let moved = seen_after("mv staging live; mkdir staging");
+    assert!(
+        moved.stdout == "up\n" && moved.stderr.contains("was moved there"),
+        "{moved:#?}"
+    );
+}

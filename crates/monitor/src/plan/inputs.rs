@@ -1,6 +1,6 @@
 //! The files that one domain starts from, and which of them a running instance has lost.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use difc_core::Verified;
@@ -38,9 +38,17 @@ impl Inputs {
         &self.spec.domains[self.domain]
     }
 
+    /// A path that a domain can change is not followed again, since it could be made slow to follow.
+    fn real_path(&self, input: &Input) -> PathBuf {
+        match input.distrust(&self.spec) {
+            Some(_) => input.way.real.clone(),
+            None => walk(&input.named).real,
+        }
+    }
+
     /// Whether an instance would be without what is at this path now, unless it is resolved again.
     pub(super) fn misses(&self, input: &Input) -> bool {
-        let (domain, real) = (self.domain(), walk(&input.named).real);
+        let (domain, real) = (self.domain(), self.real_path(input));
         let granted = domain
             .files()
             .filter(|files| files.opened == Opened::AtLaunch && files.passed_to.is_empty());
@@ -63,9 +71,9 @@ impl Inputs {
     pub(crate) fn lost(&self) -> Option<String> {
         let view_follows = |input: &Input| {
             self.domain().view.is_some()
+                && input.distrust(&self.spec).is_none()
                 && walk(&input.named) == input.way
                 && input.named.is_file()
-                && input.distrust(&self.spec).is_none()
         };
         let mut granted = self
             .own
@@ -84,7 +92,7 @@ impl Inputs {
             Direction::In
         };
         let was_granted = |input: &Input| {
-            let Ok(rest) = path.strip_prefix(walk(&input.named).real) else {
+            let Ok(rest) = path.strip_prefix(self.real_path(input)) else {
                 return false;
             };
             let old = input.way.real.join(rest);

@@ -50,6 +50,8 @@ pub(crate) struct Resolution {
     pub policy_file: Option<Resolved>,
     /// By the path as named. What need not exist yet may be absent.
     pub places: HashMap<PathBuf, Arc<PathFd>>,
+    /// Those that have been replaced, which running instances may still hold.
+    retired: Vec<std::sync::Weak<PathFd>>,
     /// By the domain's name.
     pub programs: HashMap<String, Arc<Program>>,
     /// By the domain's name, the programs that were measured and found right.
@@ -74,6 +76,7 @@ impl Resolution {
             folder: Arc::new(folder),
             policy_file: None,
             places: HashMap::new(),
+            retired: Vec::new(),
             programs: HashMap::new(),
             attested: HashMap::new(),
             system: Arc::default(),

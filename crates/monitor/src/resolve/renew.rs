@@ -5,12 +5,13 @@
 //! containing each other as they did. So data moves between instances by the same edges in both.
 
 use std::collections::{BTreeMap, HashMap};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use difc_core::spec::Spec;
 use difc_policy::{Diagnostics, Domain, NamedPath, PathRole, Policy};
-use difc_sandbox::files::PathFd;
+use difc_sandbox::files::{PathFd, own_link};
 use nix::errno::Errno;
 
 use super::program::Search;
@@ -53,6 +54,7 @@ impl Resolution {
     ) -> Result<Option<Self>, String> {
         let (mut new, named) = (self.clone(), policy.paths());
         new.found = Diagnostics::new();
+        new.retired.retain(|place| place.strong_count() > 0);
         let mut mentions = BTreeMap::<&Path, Vec<&NamedPath<'_>>>::new();
         named
             .iter()
@@ -140,9 +142,14 @@ impl Resolution {
                 .iter()
                 .all(|named| named.optional || named.role == PathRole::Except);
         match PathFd::at_real_path(&new.way.real, mentions.iter().any(|named| named.create)) {
-            Ok(place) => drop(self.places.insert(path.into(), Arc::new(place))),
+            Ok(place) => {
+                self.refuse_moved(&place, written)?;
+                let old = self.places.insert(path.into(), Arc::new(place));
+                self.retired.extend(old.as_ref().map(Arc::downgrade));
+            }
             Err(Errno::ENOENT) if may_be_absent => {
-                self.places.remove(path);
+                let old = self.places.remove(path);
+                self.retired.extend(old.as_ref().map(Arc::downgrade));
                 // None is ever taken out, as a view that runs may have started without it.
                 if spec.domains.iter().any(|domain| domain.view.is_some()) {
                     self.layout.absent.insert(new.way.real.clone());
@@ -152,6 +159,28 @@ impl Resolution {
         }
         self.layout.paths.insert(path.into(), new.way);
         Ok(())
+    }
+
+    /// A grant moves with its file. So `new` must not meet a place that was moved there, if either is written.
+    fn refuse_moved(&self, new: &PathFd, written: &[PathBuf]) -> Result<(), String> {
+        let is_written = |place: &PathFd| written.iter().any(|grant| place.real.starts_with(grant));
+        let meets = |old: &Arc<PathFd>| {
+            let now = own_link(old.as_fd()).read_link().unwrap_or_default();
+            let is_moved = now != old.real && now.exists();
+            is_moved && (now.starts_with(&new.real) || new.real.starts_with(&now))
+        };
+        let held = self
+            .places
+            .values()
+            .cloned()
+            .chain(self.retired.iter().filter_map(Weak::upgrade));
+        let mut exposed = held.filter(|old| is_written(old) || is_written(new));
+        exposed.find(meets).map_or(Ok(()), |old| {
+            Err(format!(
+                "`{}` was moved there, and a domain may still hold it",
+                old.real.display()
+            ))
+        })
     }
 
     fn restore(&mut self, path: &Path, old: &Self) {

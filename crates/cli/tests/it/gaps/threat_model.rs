@@ -18,7 +18,8 @@ fn every_test_that_the_threat_model_names_exists() {
         let words = String::from_iter(text.split_whitespace());
         words.contains(&format!("#[test]fn{function}("))
     };
-    let promises = Vec::from_iter(page.split("\n### ").skip(1));
+    let section = page.split("\n## ").find(|it| it.starts_with("Promises")).unwrap();
+ let promises = Vec::from_iter(section.split("\n### ").skip(1));
     assert_eq!(promises.len(), 5);
     for promise in promises {
         let quoted = promise.split('`').skip(1).step_by(2);

@@ -31,7 +31,10 @@ pub(super) fn exactly(processes: &[Process], with_shared: bool) -> u64 {
         None => at_most(std::slice::from_ref(process), with_shared),
     };
     let is_vfork = |process: &&Process| {
-        !process.has_executed && share(process.pid, process.parent, Shareable::Memory)
+        // Two first threads that have exited compare as equal.
+        !process.has_executed
+            && process.threads.len() == 1
+            && share(process.pid, process.parent, Shareable::Memory)
     };
     let sum = || {
         processes

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ use nix::unistd::Pid;
 /// The unit of times in /proc, on both architectures.
 pub(super) const TICK: Duration = Duration::from_millis(10);
 const PF_FORKNOEXEC: u64 = 0x40;
+/// A process can make its `maps` gigabytes long. Past this, it counts as hiding them.
+const LONGEST: u64 = 16 << 20;
 
 /// Whether this kernel lists the children of a process.
 pub(crate) fn is_possible() -> bool {
@@ -31,8 +34,10 @@ pub(crate) fn can_be_hidden_from() -> bool {
 }
 
 pub(super) fn text(path: impl AsRef<Path>) -> Option<String> {
+    let (file, mut bytes) = (fs::File::open(path).ok()?, Vec::new());
+    let length = file.take(LONGEST).read_to_end(&mut bytes).ok()?;
     // A process chooses its name, which need not be UTF-8.
-    Some(String::from_utf8_lossy(&fs::read(path).ok()?).into_owned())
+    ((length as u64) < LONGEST).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 pub(super) struct Process {
@@ -129,9 +134,9 @@ impl Process {
 
     /// The inode and the name of each mapping of a file, unless it hides them.
     pub(super) fn mapped_files(&self) -> Option<Vec<(u64, String)>> {
-        let read =
-            |thread: &Pid| text(self.folder_of(*thread) + "/maps").filter(|maps| !maps.is_empty());
-        let Some(maps) = self.threads.iter().find_map(read) else {
+        let read = |thread: &Pid| text(self.folder_of(*thread) + "/maps");
+        let mut each = self.threads.iter().map(read);
+        let Some(Some(maps)) = each.find(|maps| maps.as_deref() != Some("")) else {
             return (!self.is_alive()).then(Vec::new);
         };
         let file = |line: &str| {
