@@ -48,8 +48,13 @@ pub(crate) fn without_waiting<T>(act: impl FnOnce() -> T) -> T {
 pub fn unblock<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> + Send {
-    let task = tokio::task::spawn_blocking(work);
-    async { task.await.map_err(io::Error::from)? }
+    // tokio panics if it has no such thread and cannot start one. It keeps `work` for the next that it gets.
+    let runtime = tokio::runtime::Handle::current();
+    let task = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        runtime.spawn_blocking(work)
+    }));
+    let task = task.map_err(|_| io::Error::other("no thread can be started"));
+    async { task?.await.map_err(io::Error::from)? }
 }
 
 /// Registers a descriptor with the current runtime, until the result is dropped.
@@ -69,4 +74,20 @@ pub(crate) unsafe fn register(
             interest,
         )
     }?)
+}
+
+#[cfg(all(test, feature = "tokio"))]
+mod tests {
+    #[test]
+    fn a_shortage_of_threads_is_an_error() {
+        let with_stack = |bytes: usize| {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .thread_stack_size(bytes)
+                .build()
+                .unwrap();
+            runtime.block_on(async { super::unblock(|| Ok(7)).await })
+        };
+        assert!(matches!(with_stack(1 << 20), Ok(7)));
+        assert!(matches!(with_stack(1 << 60), Err(crate::Error::Os(_))));
+    }
 }

@@ -119,8 +119,12 @@ pub fn live() {
     // On any thread, the monitor's included.
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
-        report(info);
-        std::process::exit(101);
+        // The library turns this panic of tokio's into an error. If it escaped, joining its thread would panic.
+        let message = info.payload().downcast_ref::<String>();
+        if !message.is_some_and(|text| text.starts_with("OS can't spawn worker thread")) {
+            report(info);
+            std::process::exit(101);
+        }
     }));
     setrlimit(Resource::RLIMIT_NOFILE, 1024, 1024).unwrap();
     setrlimit(Resource::RLIMIT_CORE, 0, 0).unwrap();
