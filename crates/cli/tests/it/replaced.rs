@@ -347,8 +347,10 @@ fn a_written_folder_that_is_moved_to_a_read_one_is_not_followed() {
     };
     assert_eq!(seen_after("cp -r staging live").stdout, "up\nnew\n");
     let moved = seen_after("mv staging live; mkdir staging");
+    // A view still shows the old folder.
+    let kept = if in_view() { "up\nold\n" } else { "up\n" };
     assert!(
-        moved.stdout == "up\n" && moved.stderr.contains("was moved there"),
+        moved.stdout == kept && moved.stderr.contains("was moved there"),
         "{moved:#?}"
     );
 }
