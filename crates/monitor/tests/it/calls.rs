@@ -65,7 +65,8 @@ fn only_what_the_policy_lists_can_be_called() {
 #[test]
 fn a_service_that_lacks_a_declared_entry_does_not_serve() {
     let (_monitor, a) = single("entries.missing = {}", "");
-    assert!(matches!(a.add(1), Err(Error::Gone { .. })));
+    let outcome = a.add(1);
+    assert!(matches!(outcome, Err(Error::Gone { .. })), "{outcome:?}");
 }
 
 #[test]
