@@ -1,16 +1,19 @@
 //! Calls from the host into a confined domain.
 
 use std::hint::black_box;
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinSet;
 
 use crate::domain::{CalleeAsyncClient, CalleeClient, launch};
-use crate::{Subject, repeat, time};
+use crate::processes::Forked;
+use crate::{Subject, latency, repeat, time};
 
 pub fn round_trips(keys: &str) -> Result<impl FnMut() -> Result<()> + Send + use<>> {
     let monitor = launch("", keys)?;
@@ -31,20 +34,48 @@ pub fn busy() -> Result<Subject> {
 }
 
 pub fn from_tokio() -> Result<Subject> {
-    let monitor = launch("", "")?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let (monitor, runtime) = (launch("", "")?, runtime()?);
+    let client: CalleeAsyncClient = monitor.client("callee")?;
     Ok(Box::new(move |count| {
-        let client: CalleeAsyncClient = monitor.client("callee")?;
-        runtime.block_on(async {
-            let start = Instant::now();
-            for _ in 0..count {
-                ensure!(client.next(black_box(1)).await? == 2);
-            }
-            Ok(start.elapsed())
-        })
+        let (_running, client) = (&monitor, client.clone());
+        runtime.block_on(in_flight(count, move || {
+            let client = client.clone();
+            async move { Ok(client.next(black_box(1)).await?) }
+        }))
     }))
+}
+
+pub fn runtime() -> Result<Runtime> {
+    Ok(Builder::new_current_thread().enable_all().build()?)
+}
+
+/// Makes `count` calls from 64 tasks, each of which waits for its answer before it makes the next.
+pub async fn in_flight<F>(
+    count: u64,
+    call: impl Fn() -> F + Clone + Send + 'static,
+) -> Result<Duration>
+where
+    F: Future<Output = Result<u64>> + Send,
+{
+    const TASKS: u64 = 64;
+    let (each, start) = (count.div_ceil(TASKS), Instant::now());
+    let task = |_| {
+        let call = call.clone();
+        async move {
+            let mut times = Vec::new();
+            for _ in 0..each {
+                let start = latency::is_recording().then(Instant::now);
+                ensure!(call().await? == 2);
+                times.extend(start.map(|start| start.elapsed()));
+            }
+            latency::record(&times);
+            Ok(())
+        }
+    };
+    let results = JoinSet::from_iter((0..TASKS).map(task)).join_all().await;
+    let elapsed = start.elapsed();
+    results.into_iter().collect::<Result<()>>()?;
+    Ok(elapsed.mul_f64(count as f64 / (each * TASKS) as f64))
 }
 
 pub fn bulk() -> Result<Subject> {
@@ -65,17 +96,6 @@ pub fn request() -> Result<Subject> {
         ensure!(monitor.region("none").is_err());
         Ok(())
     })
-}
-
-/// As if every call took as long as the one at that percentile, reading the clock included.
-pub fn percentile(rank: usize) -> Result<Subject> {
-    let mut call = round_trips("")?;
-    Ok(Box::new(move |count| {
-        let times = (0..count).map(|_| time(1, &mut call));
-        let mut times = times.collect::<Result<Vec<_>>>()?;
-        let at = times.len() * rank / 100;
-        Ok(times.select_nth_unstable(at).1.mul_f64(count as f64))
-    }))
 }
 
 pub fn after_idling(set_up: fn() -> Result<Subject>) -> Result<Subject> {
@@ -106,7 +126,7 @@ fn pinned<T>(act: impl FnOnce() -> Result<T>) -> Result<T> {
     result
 }
 
-/// Eight pairs at once, beside a busy thread for each core. One operation is a round trip on each.
+/// Eight pairs at once, beside a busy process for each core. One operation is a round trip on each.
 pub fn crowded<F>(pair: impl Fn() -> Result<F>) -> Result<Subject>
 where
     F: FnMut() -> Result<()> + Send + 'static,
@@ -114,18 +134,23 @@ where
     let mut pairs = (0..8).map(|_| pair()).collect::<Result<Vec<F>>>()?;
     let cores = thread::available_parallelism()?.get();
     Ok(Box::new(move |count| {
-        let busy = AtomicBool::new(true);
+        // They last for one turn, so their CPU time is not counted as the calls'.
+        let spinner = |_| {
+            Forked::new(|| {
+                loop {
+                    black_box(())
+                }
+            })
+        };
+        let _busy = (0..cores).map(spinner).collect::<Result<Vec<_>>>()?;
         thread::scope(|scope| {
-            for _ in 0..cores {
-                scope.spawn(|| while black_box(&busy).load(Ordering::Relaxed) {});
-            }
             let start = Instant::now();
             let callers = pairs
                 .iter_mut()
                 .map(|pair| scope.spawn(move || time(count, pair)));
             let results = Vec::from_iter(Vec::from_iter(callers).into_iter().map(|it| it.join()));
             let elapsed = start.elapsed();
-            busy.store(false, Ordering::Relaxed);
+
             for result in results {
                 result.map_err(|_| anyhow!("a caller panicked"))??;
             }

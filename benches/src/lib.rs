@@ -3,9 +3,12 @@
 mod calls;
 mod domain;
 mod keyless;
+pub mod latency;
 mod memory;
 mod peers;
+pub mod processes;
 mod programs;
+mod rpc;
 pub mod scale;
 mod servers;
 mod starts;
@@ -46,24 +49,26 @@ const fn row(
 
 #[rustfmt::skip]
 pub const ROWS: &[Row] = &[
-    row("call-hot", Some(0.5), calls::hot, "iceoryx2, polling", peers::iceoryx2),
-    row("call-one-core", Some(1.2), || calls::on_one_core(calls::hot), "futex", || calls::on_one_core(peers::futex)),
-    row("call-busy", Some(1.2), calls::busy, "futex", peers::busy_futex),
-    row("call-async", Some(1.0), calls::from_tokio, "ipc-channel", peers::ipc_channel),
+    row("call-hot", Some(0.25), calls::hot, "iceoryx2, polling", peers::iceoryx2),
+    row("call-floor", Some(2.0), calls::hot, "one cache line", peers::cache_line),
+    row("call-one-core", Some(0.75), || calls::on_one_core(calls::hot), "futex", || calls::on_one_core(peers::futex)),
+    row("call-busy", Some(0.8), calls::busy, "futex", peers::busy_futex),
+    row("call-async", Some(0.5), calls::from_tokio, "tarpc", rpc::tarpc),
     row("call-bulk", Some(2.0), calls::bulk, "call-hot", calls::hot),
     row("start", Some(0.5), starts::difc, "bubblewrap", starts::bubblewrap),
     row("start-private", Some(0.8), starts::difc_private, "bubblewrap", starts::bubblewrap),
     row("spawn", Some(1.0), starts::spawn, "procspawn", starts::procspawn),
     row("restore", Some(2.0), || starts::restore("checkpoint = true"), "fork and wait", starts::fork),
-    row("alloc", Some(1.5), memory::labelled, "glibc malloc", memory::malloc),
+    row("alloc", Some(1.0), memory::labelled, "glibc malloc", memory::malloc),
     row("open", Some(1.35), || programs::open(true), "unconfined", || programs::open(false)),
-    row("tar", Some(2.0), || programs::tar("difc run --write . --"), "unconfined", || programs::tar("")),
+    row("tar", Some(2.5), || programs::tar("difc run --write . --"), "unconfined", || programs::tar("")),
     row("tar-private", Some(1.3), || programs::tar("difc run --private --write . --"), "unconfined", || programs::tar("")),
+    row("build-private", Some(1.03), || programs::build("difc run --private --write . --"), "unconfined", || programs::build("")),
     row("gunzip", Some(1.03), || programs::gunzip(64 << 20, true), "zlib in process", || programs::gunzip(64 << 20, false)),
     row("zlib-git", Some(1.1), || zlib::git(1, 128 << 20, true), "the system's zlib", || zlib::git(1, 128 << 20, false)),
     row("zlib-curl", Some(1.1), || zlib::curl(128 << 20, true), "the system's zlib", || zlib::curl(128 << 20, false)),
-    row("kv-cache", Some(1.05), || servers::cache("kv-cache"), "unpartitioned", || servers::cache("kv-cache --unpartitioned")),
-    row("https", Some(1.07), || servers::https(true, true), "unpartitioned", || servers::https(false, true)),
+    row("kv-cache", Some(1.02), || servers::cache("kv-cache"), "unpartitioned", || servers::cache("kv-cache --unpartitioned")),
+    row("https", Some(1.05), || servers::https(true, true), "unpartitioned", || servers::https(false, true)),
     row("nginx-keyless", Some(1.1), || keyless::handshakes("rsa", true), "the key in process", || keyless::handshakes("rsa", false)),
     row("nginx-keyless-ecdsa", Some(1.1), || keyless::handshakes("ecdsa", true), "the key in process", || keyless::handshakes("ecdsa", false)),
     row("gateway", Some(1.0), || servers::gateway(true), "nginx", || servers::gateway(false)),
@@ -76,7 +81,7 @@ pub const ROWS: &[Row] = &[
     row("https-close", None, || servers::https(true, false), "unpartitioned", || servers::https(false, false)),
     row("restore-compute", None, || starts::restore("checkpoint = true\nsyscalls = 'compute'"), "fork and wait", starts::fork),
     row("restore-pool", None, || starts::restore(""), "fork and wait", starts::fork),
-    row("call-p99", None, || calls::percentile(99), "its median", || calls::percentile(50)),
+    
     row("call-idle", None, || calls::after_idling(calls::hot), "futex", || calls::after_idling(peers::futex)),
     row("request", None, calls::request, "Unix socket", peers::socket),
     row("tile", None, memory::tile, "raw protection key", memory::raw_key),
@@ -92,6 +97,15 @@ pub fn dispatch() {
 }
 
 fn time(count: u64, mut step: impl FnMut() -> Result<()>) -> Result<Duration> {
+    if latency::is_recording() {
+        let once = |_| {
+            let start = Instant::now();
+            step().map(|()| start.elapsed())
+        };
+        let times = (0..count).map(once).collect::<Result<Vec<_>>>()?;
+        latency::record(&times);
+        return Ok(times.iter().sum());
+    }
     let start = Instant::now();
     (0..count).try_for_each(|_| step())?;
     Ok(start.elapsed())

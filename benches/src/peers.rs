@@ -10,10 +10,9 @@ use anyhow::{Context, Result, ensure};
 use difc_guest_sys::sys::futex;
 use difc_guest_sys::sys::memory::{self, Mapping};
 use iceoryx2::prelude::{LogLevel, NodeBuilder, ipc, set_log_level};
-use nix::sys::signal::{SIGKILL, kill};
-use nix::unistd::{ForkResult, Pid, fork};
 
 use crate::calls::crowded;
+use crate::processes::Forked;
 use crate::{Subject, repeat, time};
 
 /// Zero-copy request and response, with both sides polling. The server polls only during a turn.
@@ -63,15 +62,25 @@ fn poll<T>(look: impl Fn() -> Result<Option<T>>) -> Result<T> {
     }
 }
 
-pub fn ipc_channel() -> Result<Subject> {
-    use ipc_channel::ipc::channel;
-    let ((ask, requests), (answer, replies)) = (channel::<u64>()?, channel::<u64>()?);
-    thread::spawn(move || while requests.recv().is_ok_and(|it| answer.send(it + 1).is_ok()) {});
-    repeat(move || {
-        ask.send(1)?;
-        ensure!(replies.recv()? == 2);
-        Ok(())
-    })
+/// Two cores that hand one word back and forth, which nothing that crosses cores can beat.
+pub fn cache_line() -> Result<Subject> {
+    #[repr(align(128))]
+    struct Line(AtomicU64);
+    Ok(Box::new(|count| {
+        let Line(word) = &Line(AtomicU64::new(0));
+        let pass = |turn: u64| {
+            while word.load(Ordering::Acquire) != turn {}
+            word.store(turn + 1, Ordering::Release);
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| (0..=count).for_each(|round| pass(2 * round)));
+            // The first round waits for the thread to start.
+            let mut turns = (1..).step_by(2);
+            let mut round = || turns.next().map(pass).context("too many rounds");
+            round()?;
+            time(count, round)
+        })
+    }))
 }
 
 pub fn socket() -> Result<Subject> {
@@ -113,19 +122,12 @@ fn futex_pair() -> Result<impl FnMut() -> Result<()> + Send + use<>> {
 
     let page = Mapping::new(memory::create("turn", 8)?, 8, true)?;
     let [turn] = page.words(0).context("no word")?;
-    // SAFETY: the child makes only system calls.
-    let peer = match unsafe { fork() }? {
-        ForkResult::Parent { child } => Forked(child),
-        ForkResult::Child => {
-            let _ = nix::sys::prctl::set_pdeathsig(SIGKILL);
-            // SAFETY: it uses no descriptor, and holding the other side's would keep that running.
-            unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0) };
-            loop {
-                outlast(turn, OURS);
-                hand_over(turn, OURS);
-            }
+    let peer = Forked::new(|| {
+        loop {
+            outlast(turn, OURS);
+            hand_over(turn, OURS);
         }
-    };
+    })?;
     Ok(move || {
         let _running = &peer;
         let [turn] = page.words(0).context("no word")?;
@@ -133,12 +135,4 @@ fn futex_pair() -> Result<impl FnMut() -> Result<()> + Send + use<>> {
         outlast(turn, THEIRS);
         Ok(())
     })
-}
-
-struct Forked(Pid);
-
-impl Drop for Forked {
-    fn drop(&mut self) {
-        let _ = kill(self.0, SIGKILL).and_then(|()| nix::sys::wait::waitpid(self.0, None));
-    }
 }

@@ -62,6 +62,17 @@ pub fn tar(launcher: &str) -> Result<Subject> {
     }))
 }
 
+/// `make -j2` of zlib, as the libz-sys crate has it, start-up included. In memory, as `tar` is.
+pub fn build(launcher: &str) -> Result<Subject> {
+    let folder = tempfile::tempdir_in("/dev/shm")?;
+    let sources = std::env::var_os("ZLIB_SOURCES").context("ZLIB_SOURCES is not set")?;
+    run(command("cp -rT").arg(sources).arg(folder.path()))?;
+    let rules = "CFLAGS = -O2 -w\nlibz.a: $(patsubst %.c,%.o,$(wildcard *.c))\n\tar rcs $@ $^\n";
+    fs::write(folder.path().join("GNUmakefile"), rules)?;
+    let mut make = command(&format!("{launcher} make -j2 --always-make --silent"));
+    repeat(move || run(make.current_dir(&folder)))
+}
+
 /// The whole program, on an archive that unpacks to `len` bytes.
 pub fn gunzip(len: usize, confined: bool) -> Result<Subject> {
     let folder = tempfile::tempdir()?;
