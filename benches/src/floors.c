@@ -4,8 +4,9 @@
  *   floors view PATH... -- COMMAND...    the same in namespaces, with a mount for each path
  *   floors spawn COUNT PATH... -- COMMAND...   as `run`, but timed to the first byte that COMMAND sends
  *   floors restore COUNT                 calls that each get a new copy of one of four templates
+ *   floors open COUNT FILE               opens and closes, as a COMMAND of `run` or by itself
  *
- * Each PATH can be read, and the working folder can be written. The last two print nanoseconds. */
+ * Each PATH can be read, and the working folder can be written. Those with a COUNT print nanoseconds. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <limits.h>
@@ -242,7 +243,7 @@ static void be_template(int line) {
         CHECK(syscall(SYS_landlock_restrict_self, ruleset, 0) | socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
         *CMSG_FIRSTHDR(&message) = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
         memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), &ends[0], sizeof(int));
-        CHECK(sendmsg(line, &message, 0));
+        if (sendmsg(line, &message, MSG_NOSIGNAL) < 0) _exit(1);
         close(ends[0]), close(line);
         _exit(read(ends[1], &byte, 1) != 1 || write(ends[1], &byte, 1) != 1);
     }
@@ -266,9 +267,16 @@ static long time_restores(long count) {
     return nanoseconds() - start;
 }
 
+static long time_opens(long count, const char *file) {
+    long start = nanoseconds();
+    while (count--) close(CHECK(open(file, O_RDONLY | O_CLOEXEC)));
+    return nanoseconds() - start;
+}
+
 int main(int argc, char **argv) {
     if (argc < 3) return 2;
     if (!strcmp(argv[1], "restore")) return printf("%ld", time_restores(atol(argv[2]))) < 0;
+    if (!strcmp(argv[1], "open")) return printf("%ld", time_opens(atol(argv[2]), argv[3])) < 0;
     int spawns = !strcmp(argv[1], "spawn"), pidfd;
     has_view = !strcmp(argv[1], "view"), user = geteuid(), group = getegid();
     for (paths = argv + 2 + spawns; path_count < MAX_PATHS && strcmp(paths[path_count], "--"); path_count++) {

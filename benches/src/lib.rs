@@ -2,6 +2,7 @@
 
 mod calls;
 mod domain;
+mod floors;
 mod keyless;
 pub mod latency;
 mod memory;
@@ -55,8 +56,8 @@ pub const ROWS: &[Row] = &[
     row("call-busy", Some(0.8), calls::busy, "futex", peers::busy_futex),
     row("call-async", Some(0.5), calls::from_tokio, "tarpc", rpc::tarpc),
     row("call-bulk", Some(2.0), calls::bulk, "call-hot", calls::hot),
-    row("start", Some(0.5), starts::difc, "bubblewrap", starts::bubblewrap),
-    row("start-private", Some(0.8), starts::difc_private, "bubblewrap", starts::bubblewrap),
+    row("start", Some(0.5), || starts::of_true("difc run --"), "bubblewrap", starts::bubblewrap),
+    row("start-private", Some(0.8), || starts::of_true("difc run --private --"), "bubblewrap", starts::bubblewrap),
     row("spawn", Some(1.0), starts::spawn, "procspawn", starts::procspawn),
     row("restore", Some(2.0), || starts::restore("checkpoint = true"), "fork and wait", starts::fork),
     row("alloc", Some(1.0), memory::labelled, "glibc malloc", memory::malloc),
@@ -73,7 +74,7 @@ pub const ROWS: &[Row] = &[
     row("nginx-keyless-ecdsa", Some(1.1), || keyless::handshakes("ecdsa", true), "the key in process", || keyless::handshakes("ecdsa", false)),
     row("gateway", Some(1.0), || servers::gateway(true), "nginx", || servers::gateway(false)),
 
-    row("start-sandlock", None, starts::difc, "sandlock", starts::sandlock),
+    row("start-sandlock", None, || starts::of_true("difc run --"), "sandlock", || starts::of_true("sandlock run -r /usr -r /etc --")),
     row("gunzip-16k", None, || programs::gunzip(16 << 10, true), "zlib in process", || programs::gunzip(16 << 10, false)),
     row("zlib-git-small", None, || zlib::git(10_000, 500, true), "the system's zlib", || zlib::git(10_000, 500, false)),
     row("zlib-curl-small", None, || zlib::curl(16 << 10, true), "the system's zlib", || zlib::curl(16 << 10, false)),
@@ -81,15 +82,28 @@ pub const ROWS: &[Row] = &[
     row("https-close", None, || servers::https(true, false), "unpartitioned", || servers::https(false, false)),
     row("restore-compute", None, || starts::restore("checkpoint = true\nsyscalls = 'compute'"), "fork and wait", starts::fork),
     row("restore-pool", None, || starts::restore(""), "fork and wait", starts::fork),
-    
+
     row("call-idle", None, || calls::after_idling(calls::hot), "futex", || calls::after_idling(peers::futex)),
     row("request", None, calls::request, "Unix socket", peers::socket),
     row("tile", None, memory::tile, "raw protection key", memory::raw_key),
     row("tile-mprotect", None, memory::tile, "mprotect", memory::mprotect),
+
+    row("c-start", None, || floors::launching("run", starts::of_true), "bubblewrap", starts::bubblewrap),
+    row("c-start-private", None, || floors::launching("view", starts::of_true), "bubblewrap", starts::bubblewrap),
+    row("c-spawn", None, floors::spawn, "procspawn", starts::procspawn),
+    row("c-restore", None, floors::restore, "fork and wait", starts::fork),
+    row("c-open", None, || floors::open(true), "unconfined", || floors::open(false)),
+    row("c-tar", None, || floors::launching("run", programs::tar), "unconfined", || programs::tar("")),
+    row("c-tar-private", None, || floors::launching("view", programs::tar), "unconfined", || programs::tar("")),
+    row("c-build-private", None, || floors::launching("view", programs::build), "unconfined", || programs::build("")),
 ];
 
 /// Comes first in `main`, since this binary is also the domains and the peers' processes.
 pub fn dispatch() {
+    if std::env::args().nth(1).as_deref() == Some(floors::ONE_BYTE) {
+        println!();
+        std::process::exit(0);
+    }
     difc_guest::dispatch([("callee", domain::serve)]);
     // SAFETY: no shared library is loaded at run time. This spares procspawn a search for them.
     unsafe { procspawn::assert_spawn_is_safe() };

@@ -1,6 +1,5 @@
 //! The descendants of this process, and what they use.
 
-use std::convert::Infallible;
 use std::fs;
 use std::time::Duration;
 
@@ -45,7 +44,7 @@ pub(crate) struct Forked(Pid);
 
 impl Forked {
     /// `work` may neither allocate nor lock, and has no descriptors.
-    pub(crate) fn new(work: impl FnOnce() -> Infallible) -> Result<Self> {
+    pub(crate) fn new(work: impl FnOnce()) -> Result<Self> {
         // SAFETY: the child makes only system calls.
         match unsafe { fork() }? {
             ForkResult::Parent { child } => Ok(Self(child)),
@@ -53,7 +52,9 @@ impl Forked {
                 let _ = nix::sys::prctl::set_pdeathsig(SIGKILL);
                 // SAFETY: it uses no descriptor, and holding the other side's would keep that running.
                 unsafe { libc::syscall(libc::SYS_close_range, 0, u32::MAX, 0) };
-                match work() {}
+                work();
+                // SAFETY: takes only a number.
+                unsafe { libc::_exit(1) }
             }
         }
     }

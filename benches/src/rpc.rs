@@ -38,17 +38,18 @@ async fn serve(client: PathBuf) -> Result<()> {
 pub fn tarpc() -> Result<Subject> {
     let (folder, runtime) = (tempfile::tempdir()?, runtime()?);
     let path = folder.path().join("socket");
-    let client = runtime.block_on(async {
+    let (server, client) = runtime.block_on(async {
         let listener = UnixListener::bind(&path)?;
-        procspawn::spawn(path, |path| {
+        let server = procspawn::spawn(path, |path| {
             crate::calls::runtime().is_ok_and(|runtime| runtime.block_on(serve(path)).is_ok())
         });
         let (socket, _) = listener.accept().await.context("no tarpc server")?;
         let transport = serde_transport::Transport::from((socket, Bincode::default()));
-        anyhow::Ok(CounterClient::new(Default::default(), transport).spawn())
+        let client = CounterClient::new(Default::default(), transport).spawn();
+        anyhow::Ok((server, client))
     })?;
     Ok(Box::new(move |count| {
-        let client = client.clone();
+        let (_running, client) = (&server, client.clone());
         runtime.block_on(in_flight(count, move || {
             let client = client.clone();
             async move { Ok(client.successor(context::current(), 1).await?) }

@@ -28,28 +28,18 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-fn running(words: &str) -> Result<Subject> {
-    let mut command = command(words);
-    repeat(move || run(&mut command))
-}
-
-pub fn difc() -> Result<Subject> {
-    running("difc run -- /bin/true")
-}
-
-pub fn difc_private() -> Result<Subject> {
-    running("difc run --private -- /bin/true")
+/// Has `launcher` run a program that does nothing.
+pub fn of_true(launcher: &str) -> Result<Subject> {
+    let (folder, mut command) = (tempfile::tempdir()?, command(launcher));
+    command.arg("/bin/true");
+    repeat(move || run(command.current_dir(&folder)))
 }
 
 pub fn bubblewrap() -> Result<Subject> {
-    running(
+    of_true(
         "bwrap --unshare-all --die-with-parent --ro-bind /usr /usr --symlink usr/bin /bin
-        --symlink usr/lib /lib --symlink usr/lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp /bin/true",
+        --symlink usr/lib /lib --symlink usr/lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp",
     )
-}
-
-pub fn sandlock() -> Result<Subject> {
-    running("sandlock run -r /usr -r /etc -- /bin/true")
 }
 
 /// The time from asking for a process to its first reply, in a host that has 1 GiB in use. `step`

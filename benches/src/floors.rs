@@ -1,0 +1,88 @@
+//! The kernel's part of a row, done in plain C by `floors.c`.
+
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use difc_monitor::Application;
+use tempfile::TempDir;
+
+use crate::Subject;
+use crate::starts::{command, run};
+
+/// With this argument, this binary only writes a byte.
+pub const ONE_BYTE: &str = "one-byte";
+
+struct Floors {
+    folder: TempDir,
+    /// The paths of difc's system set, with spaces between them.
+    system: String,
+}
+
+impl Floors {
+    fn build() -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        fs::write(folder.path().join("floors.c"), include_str!("floors.c"))?;
+        run(command("cc -O2 floors.c -o floors").current_dir(&folder))?;
+
+        let policy = "version = 1\ndomains.a.exec = ['true']";
+        let application = Application::parse(policy, "/", &Default::default())?;
+        let roots = application.analysis().spec().system.iter();
+        let present = roots.map(|it| &it.root).filter(|root| root.exists());
+        let system = Vec::from_iter(present.map(|root| root.display().to_string())).join(" ");
+        Ok(Self { folder, system })
+    }
+
+    fn program(&self) -> String {
+        format!("{}/floors", self.folder.path().display())
+    }
+
+    /// Runs the command that `words` gives for a count, and takes the time that it prints.
+    fn timing(self, words: impl Fn(&Self, u64) -> String + 'static) -> Subject {
+        Box::new(move |count| nanoseconds(command(&words(&self, count)).current_dir(&self.folder)))
+    }
+}
+
+fn nanoseconds(command: &mut Command) -> Result<Duration> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{command:?} gave {output:?}");
+    let printed = String::from_utf8(output.stdout)?;
+    Ok(Duration::from_nanos(printed.parse()?))
+}
+
+/// `work`, with `floors run` or `floors view` as its launcher.
+pub fn launching(mode: &str, work: fn(&str) -> Result<Subject>) -> Result<Subject> {
+    let floors = Floors::build()?;
+    let mut subject = work(&format!("{} {mode} {} --", floors.program(), floors.system))?;
+    Ok(Box::new(move |count| {
+        let _kept = &floors;
+        subject(count)
+    }))
+}
+
+/// Executes this binary, as difc and procspawn do.
+pub fn spawn() -> Result<Subject> {
+    let this = std::env::current_exe()?;
+    Ok(Floors::build()?.timing(move |floors, count| {
+        let (program, system, this) = (floors.program(), &floors.system, this.display());
+        format!("{program} spawn {count} {system} {this} -- {this} {ONE_BYTE}")
+    }))
+}
+
+pub fn restore() -> Result<Subject> {
+    Ok(Floors::build()?.timing(|floors, count| format!("{} restore {count}", floors.program())))
+}
+
+pub fn open(confined: bool) -> Result<Subject> {
+    Ok(Floors::build()?.timing(move |floors, count| {
+        let program = floors.program();
+        match confined {
+            true => format!(
+                "{program} run {} -- {program} open {count} {program}",
+                floors.system
+            ),
+            false => format!("{program} open {count} {program}"),
+        }
+    }))
+}
