@@ -29,6 +29,14 @@ pub fn now() -> Duration {
     clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(Duration::ZERO, Duration::from)
 }
 
+/// A time that is no earlier than [`now`], and at most a few ticks of the kernel later. It is several times quicker to get.
+#[inline]
+pub fn soon() -> Duration {
+    const LONGEST_TICK: Duration = Duration::from_millis(10);
+    let tick = clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE);
+    tick.map_or_else(|_| now(), |tick| Duration::from(tick) + 2 * LONGEST_TICK)
+}
+
 /// What one side of a channel has learnt about waiting for the other.
 #[derive(Debug, Default)]
 pub struct Waiter {

@@ -8,6 +8,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use difc_guest_sys::run::{self, Attached};
 use difc_guest_sys::wire::{Request, Right};
+use scoped_tls::scoped_thread_local;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::Peer;
@@ -44,58 +45,22 @@ pub(super) struct Fetched {
     pub(super) missing: Option<Want>,
 }
 
-thread_local! {
+scoped_thread_local! {
     /// Those of the message that this thread is making.
-    static OUTGOING: RefCell<Option<Vec<Attachment>>> = const { RefCell::new(None) };
-    static FETCHED: RefCell<Option<Fetched>> = const { RefCell::new(None) };
+    static OUTGOING: RefCell<Vec<Attachment>>
 }
-
-/// Runs `act` with `value` in `place`, and gives what became of that.
-#[inline]
-fn with<V, T>(
-    place: &'static std::thread::LocalKey<RefCell<Option<V>>>,
-    value: V,
-    act: impl FnOnce() -> T,
-) -> (T, V)
-where
-    V: Default,
-{
-    struct Restore<V: 'static>(
-        &'static std::thread::LocalKey<RefCell<Option<V>>>,
-        Option<V>,
-    );
-    impl<V> Drop for Restore<V> {
-        #[inline]
-        fn drop(&mut self) {
-            let _ = self.0.try_with(|place| place.replace(self.1.take()));
-        }
-    }
-    let _restore = Restore(
-        place,
-        place
-            .try_with(|place| place.replace(Some(value)))
-            .ok()
-            .flatten(),
-    );
-    let result = act();
-    (
-        result,
-        place
-            .try_with(RefCell::take)
-            .ok()
-            .flatten()
-            .unwrap_or_default(),
-    )
-}
+scoped_thread_local!(static FETCHED: RefCell<Fetched>);
 
 /// Runs `encode`, and gives what it has attached.
 #[inline]
 pub(super) fn collect<T>(encode: impl FnOnce() -> T) -> (T, Vec<Attachment>) {
-    with(&OUTGOING, Vec::new(), encode)
+    let attached = RefCell::default();
+    (OUTGOING.set(&attached, encode), attached.into_inner())
 }
 
 pub(super) fn with_fetched<T>(fetched: Fetched, decode: impl FnOnce() -> T) -> (T, Fetched) {
-    with(&FETCHED, fetched, decode)
+    let fetched = RefCell::new(fetched);
+    (FETCHED.set(&fetched, decode), fetched.into_inner())
 }
 
 impl Attachment {
@@ -115,11 +80,9 @@ impl Attachment {
 
     /// Adds it to the message that this thread is making.
     pub fn add(self) -> Result<()> {
-        let added = OUTGOING.try_with(|all| all.borrow_mut().as_mut().map(|all| all.push(self)));
-        added
-            .ok()
-            .flatten()
-            .ok_or_else(|| Error::Denied("a stream or a file goes only in a call".into()))
+        let add = || OUTGOING.with(|all| all.borrow_mut().push(self));
+        let added = OUTGOING.is_set().then(add);
+        added.ok_or_else(|| Error::Denied("a stream or a file goes only in a call".into()))
     }
 
     /// False if the peer has ended.
@@ -170,15 +133,19 @@ pub(crate) fn receive(control: &Control, peer: u64, key: u64, kind: Attached) ->
 /// For the message that this thread is decoding.
 #[inline]
 pub(crate) fn resolve(want: Want) -> Result<Got> {
-    let known = FETCHED.with_borrow(|fetched| fetched.as_ref()?.got.get(&want).map(Got::try_clone));
-    known.unwrap_or_else(|| {
+    let fetch = || {
         let peer = Peer::current().ok_or_else(|| Error::Denied("it is in no call".into()))?;
-        want.fetch(&peer).inspect_err(|_| {
-            FETCHED.with_borrow_mut(|fetched| {
-                fetched.iter_mut().for_each(|fetched| {
-                    fetched.missing = background::may_wait().is_err().then_some(want)
-                })
-            });
+        want.fetch(&peer)
+    };
+    if !FETCHED.is_set() {
+        return fetch();
+    }
+    FETCHED.with(|fetched| {
+        let mut fetched = fetched.borrow_mut();
+        let got = fetched.got.get(&want).map_or_else(fetch, Got::try_clone);
+        got.inspect_err(|_| {
+            let can_help = background::may_wait().is_err() && !fetched.got.contains_key(&want);
+            fetched.missing = can_help.then_some(want);
         })
     })
 }

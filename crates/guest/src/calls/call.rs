@@ -58,50 +58,43 @@ impl Drop for Attached {
 }
 
 impl<'a> Call<'a> {
+    /// It is filled in where it stands, because moving it takes a tenth of a short call's time.
     #[inline]
-    pub(super) fn new(pool: &'a Pool, name: &str, message: Vec<u8>) -> Result<Self> {
-        pool.check_open()?;
-        let (entry, code) = pool
-            .entries
-            .iter()
-            .zip(0..=u16::MAX)
-            .find(|(entry, _)| entry.name == name)
-            .ok_or_else(|| Error::Denied(format!("no grant to call `{}.{name}`", pool.domain)))?;
+    pub(super) fn new(pool: &'a Pool, (entry, code): (&'a Entry, u16)) -> Self {
         Self {
             pool,
             entry,
             code,
-            message,
+            message: Vec::new(),
             attachments: None,
             attached: None,
             retries: pool.slots,
             loan: None,
             unanswered: None,
         }
-        .within_limit()
     }
 
     #[inline]
-    pub(super) fn encode(pool: &'a Pool, name: &str, arguments: &impl Serialize) -> Result<Self> {
-        let mut call = Self::new(pool, name, Vec::with_capacity(64))?;
+    pub(super) fn encode(&mut self, arguments: &impl Serialize) -> Result<()> {
+        let mut message = Vec::with_capacity(64);
         let ((encoded, attached), loan) =
-            Loan::collect(|| attachments::collect(|| codec::encode(arguments, &mut call.message)));
-        call.loan = Some(loan);
-        call.attachments = (!attached.is_empty()).then(|| attached.into());
-        match encoded {
-            Some(()) => call.within_limit(),
-            None => Err(call.malformed("the arguments cannot be encoded")),
-        }
+            Loan::collect(|| attachments::collect(|| codec::encode(arguments, &mut message)));
+        self.loan = Some(loan);
+        encoded.ok_or_else(|| self.malformed("the arguments cannot be encoded"))?;
+        self.fill(message, attached)
     }
 
     #[inline]
-    fn within_limit(self) -> Result<Self> {
-        let (size, limit) = (self.message.len(), self.entry.max_message);
-        if size <= limit {
-            Ok(self)
-        } else {
-            Err(Error::TooLarge { size, limit })
+    pub(super) fn fill(&mut self, message: Vec<u8>, attached: Vec<Attachment>) -> Result<()> {
+        let (size, limit) = (message.len(), self.entry.max_message);
+        if size > limit {
+            return Err(Error::TooLarge { size, limit });
         }
+        self.message = message;
+        if !attached.is_empty() {
+            self.attachments = Some(attached.into());
+        }
+        Ok(())
     }
 
     /// What gives the monitor its attachments for the instance on `lane`, and says whether that still runs.

@@ -86,9 +86,10 @@ impl Client {
     pub fn call<R: DeserializeOwned>(&self, entry: &str, arguments: &impl Serialize) -> Result<R> {
         match &self.callee {
             Callee::Remote(pool) => {
-                let mut call = Call::encode(pool, entry, arguments)?;
-                self.exchange(pool, &mut call)
-                    .and_then(|lane| call.decode(&lane))
+                let mut call = Call::new(pool, pool.entry(entry)?);
+                call.encode(arguments)?;
+                let lane = self.exchange(pool, &mut call)?;
+                call.decode(&lane)
             }
             Callee::Local(local) => {
                 Local::decode(entry, local.call(entry, Local::encode(entry, arguments)?)?)
@@ -116,8 +117,8 @@ impl Client {
             Callee::Remote(pool) => pool,
             Callee::Local(local) => return Ok(local.call(entry, (request, attached))?.0),
         };
-        let mut call = Call::new(pool, entry, request)?;
-        call.attachments = (!attached.is_empty()).then(|| attached.into());
+        let mut call = Call::new(pool, pool.entry(entry)?);
+        call.fill(request, attached)?;
         self.exchange(pool, &mut call)?;
         Ok(std::mem::take(&mut call.message))
     }

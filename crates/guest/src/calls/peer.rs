@@ -1,12 +1,12 @@
 //! Who is at the other end of a channel, as the monitor told us.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 
 use difc_guest_sys::sys::forks::PerProcess;
 use difc_guest_sys::wire::{Reply, Request, Right};
+use scoped_tls::scoped_thread_local;
 
 use crate::control::unexpected;
 use crate::memory::Regions;
@@ -29,9 +29,9 @@ pub(crate) struct Peer {
     pub(crate) streams: Arc<()>,
 }
 
-thread_local! {
+scoped_thread_local! {
     /// The sender of the message that this thread is decoding or answering.
-    static CURRENT: RefCell<Option<Arc<Peer>>> = const { RefCell::new(None) };
+    static CURRENT: Arc<Peer>
 }
 
 impl Peer {
@@ -52,22 +52,13 @@ impl Peer {
     }
 
     pub(crate) fn current() -> Option<Arc<Self>> {
-        CURRENT.try_with(|current| current.borrow().clone()).ok()?
+        CURRENT.is_set().then(|| CURRENT.with(Arc::clone))
     }
 
     /// Runs `act` with this peer as the current one.
     #[inline]
     pub(super) fn enter<T>(self: &Arc<Self>, act: impl FnOnce() -> T) -> T {
-        struct Restore(Option<Arc<Peer>>);
-        impl Drop for Restore {
-            #[inline]
-            fn drop(&mut self) {
-                let _ = CURRENT.try_with(|current| current.replace(self.0.take()));
-            }
-        }
-        let outer = CURRENT.try_with(|current| current.replace(Some(self.clone())));
-        let _restore = Restore(outer.ok().flatten());
-        act()
+        CURRENT.set(self, act)
     }
 
     pub(super) fn report_overdue(&self) -> Result<()> {

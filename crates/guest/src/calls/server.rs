@@ -12,7 +12,7 @@ use difc_guest_sys::run::Attached;
 use difc_guest_sys::status::Status;
 use difc_guest_sys::sys::forks::Owner;
 use difc_guest_sys::sys::template::{exit, flush_streams};
-use difc_guest_sys::wait::{Waiter, now};
+use difc_guest_sys::wait::{Waiter, now, soon};
 use difc_guest_sys::wire::{Entry, Notice, Recycle, Reply, Request};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::resource::{Resource, getrlimit};
@@ -234,7 +234,7 @@ impl<S: Service> Server<S> {
             return outcome::DENIED;
         };
         self.status
-            .set_due(Some(now().saturating_add(entry.deadline)));
+            .set_due(Some(soon().saturating_add(entry.deadline)));
         if link
             .end
             .read(envelope, entry.max_message, &mut self.request)

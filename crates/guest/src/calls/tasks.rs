@@ -43,7 +43,8 @@ impl Client {
                 return Local::decode(entry, unblock(move || local.call(&name, request)).await?);
             }
         };
-        let mut call = Call::encode(pool, entry, arguments)?;
+        let mut call = Call::new(pool, pool.entry(entry)?);
+        call.encode(arguments)?;
         // Calls that are answered at once would otherwise never let another task run.
         tokio::task::coop::consume_budget().await;
         if call.entry.needs_auth {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use difc_guest_sys::channel::Receipt;
 use difc_guest_sys::wait::now;
+use scoped_tls::scoped_thread_local;
 
 use crate::{Buffer, Error, Result, lock};
 
@@ -25,32 +26,24 @@ pub(crate) struct Loan {
     pub(super) is_passed_on: bool,
 }
 
-thread_local! {
+scoped_thread_local! {
     /// The loan of the call whose arguments this thread is encoding.
-    static ENCODING: RefCell<Option<Loan>> = const { RefCell::new(None) };
+    static ENCODING: RefCell<Loan>
 }
 
 impl Loan {
     /// Runs `encode`, and gives the loan of each [`Buffer`] that it serialised.
     #[inline]
     pub(crate) fn collect<T>(encode: impl FnOnce() -> T) -> (T, Self) {
-        struct Restore(Option<Loan>);
-        impl Drop for Restore {
-            #[inline]
-            fn drop(&mut self) {
-                let _ = ENCODING.try_with(|loan| loan.replace(self.0.take()));
-            }
-        }
-        let outer = ENCODING.try_with(|loan| loan.replace(Some(Self::default())));
-        let _restore = Restore(outer.ok().flatten());
-        let result = encode();
-        let loan = ENCODING.try_with(RefCell::take).ok().flatten();
-        (result, loan.unwrap_or_default())
+        let loan = RefCell::default();
+        (ENCODING.set(&loan, encode), loan.into_inner())
     }
 
     /// Changes the loan that is being collected, if one is.
     pub(super) fn amend(change: impl FnOnce(&mut Self)) {
-        let _ = ENCODING.try_with(|loan| loan.borrow_mut().as_mut().map(change));
+        if ENCODING.is_set() {
+            ENCODING.with(|loan| change(&mut loan.borrow_mut()));
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -148,6 +148,16 @@ impl Pool {
         self.regions.control.check_open()
     }
 
+    /// The entry of that name with its code on a channel, if a call to it may begin.
+    #[inline]
+    pub(super) fn entry(&self, name: &str) -> Result<(&Entry, u16)> {
+        self.check_open()?;
+        let mut entries = self.entries.iter().zip(0..=u16::MAX);
+        entries
+            .find(|(entry, _)| entry.name == name)
+            .ok_or_else(|| Error::Denied(format!("no grant to call `{}.{name}`", self.domain)))
+    }
+
     /// A free lane, unless calls have been queueing for one.
     #[inline]
     pub(super) fn try_lease(&self) -> Option<Lease<'_>> {
