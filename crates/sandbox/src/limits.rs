@@ -2,7 +2,9 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::error::{Error, ErrorKind};
@@ -45,8 +47,32 @@ pub fn make_room(wanted: usize) -> Result<libc::rlimit64, Error> {
     if needed > soft {
         setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_err(failed)?;
     }
+    grow_table(needed);
     Ok(libc::rlimit64 {
         rlim_cur: original.min(hard),
         rlim_max: hard,
     })
+}
+
+/// Has the kernel's table of descriptors hold `needed`. The kernel would double it step by step, and once a thread
+/// or a keeper shares the table, each step waits out an RCU grace period, of ten milliseconds or more.
+fn grow_table(needed: u64) {
+    static SIZE: AtomicU64 = AtomicU64::new(0);
+    if SIZE.fetch_max(needed.next_power_of_two(), Ordering::Relaxed) < needed
+        && let Ok(last) = (needed - 1).try_into()
+        && let Ok(copy) = fcntl(std::io::stderr(), FcntlArg::F_DUPFD_CLOEXEC(last))
+    {
+        let _ = nix::unistd::close(copy);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_table_is_grown_before_the_descriptors_are_opened() {
+        super::make_room(600).unwrap();
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let size = status.lines().find_map(|line| line.strip_prefix("FDSize:"));
+        assert!(size.unwrap().trim().parse::<u32>().unwrap() > 600);
+    }
 }

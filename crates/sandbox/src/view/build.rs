@@ -374,8 +374,8 @@ fn clone_source(script: &mut Script, mount: &Mount) {
     match &mount.source {
         // A descriptor belongs to the old mounts, so the file is found again by where it is now.
         Some(file) => {
-            let moved = (mount.shows == Shows::Writable || file.is_folder())
-                .then(|| current_path(file.as_fd()).ok());
+            let may_move = mount.shows == Shows::Writable || file.is_folder();
+            let moved = (may_move && !file.is_in_place()).then(|| current_path(file.as_fd()).ok());
             script.clone_mounts(
                 moved.flatten().as_ref().unwrap_or(&file.real),
                 Some(file.identity()),
