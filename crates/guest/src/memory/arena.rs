@@ -18,7 +18,7 @@ pub(super) trait Supply {
     fn release(&self, units: Range<usize>);
 }
 
-const CLASSES: usize = 32;
+pub(super) const CLASSES: usize = 32;
 const MIN_BLOCKS_PER_SPAN: usize = 8;
 const MAX_CLAIM_AHEAD: usize = 256;
 
@@ -52,7 +52,7 @@ struct Span {
 
 /// The class and size of a small block: steps of 16 bytes, then four steps to each doubling.
 #[inline]
-fn classify(len: usize) -> (usize, usize) {
+pub(super) fn classify(len: usize) -> (usize, usize) {
     let last = len.max(1) - 1;
     let shift = (last | 64).ilog2() - 2;
     let step = last >> shift;

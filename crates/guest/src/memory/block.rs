@@ -58,7 +58,7 @@ impl Block {
     /// # Safety
     /// Nothing may use the block afterwards.
     #[inline]
-    unsafe fn end(&mut self, freed: Option<usize>) {
+    unsafe fn end(&mut self, freed: Option<(usize, usize)>) {
         if !self.owner.has_forked() && self.region().end_block(freed) {
             self.buffer.forget_block();
             // SAFETY: no other block relies on the reference, and the caller is done with this one.
@@ -80,6 +80,6 @@ impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: this is its end.
-        unsafe { self.end(Some(self.offset())) };
+        unsafe { self.end(Some((self.offset(), self.len()))) };
     }
 }

@@ -3,6 +3,7 @@
 mod arena;
 mod block;
 mod buffer;
+mod cache;
 mod claims;
 mod loan;
 mod lock;

@@ -13,6 +13,7 @@ use difc_guest_sys::wire::{Label, RegionInfo, Reply, Request, Right};
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::arena::{Arena, Supply};
+use super::cache::Cache;
 use super::claims::Claims;
 use crate::control::{Control, unexpected};
 use crate::{Block, Buffer, Error, Result};
@@ -63,6 +64,7 @@ impl Drop for Tenure {
 #[derive(Default)]
 struct Heap {
     arena: Option<Box<Arena>>,
+    cache: Option<Box<Cache>>,
     /// How many [`Block`]s there are. They hold one reference to the region between them, as
     /// counting here is free, and counting in the `Arc` costs as much as the rest of allocating.
     blocks: usize,
@@ -81,12 +83,42 @@ impl Heap {
     #[inline]
     fn alloc(&mut self, len: usize, region: &Region, supply: &impl Supply) -> Result<usize> {
         region.mapping(region.right(), Right::ReadWrite)?;
-        let new = || Box::new(Arena::new(region.size()));
+        let new = || {
+            self.cache = Cache::new(region.size());
+            Box::new(Arena::new(region.size()))
+        };
         let offset = self.arena.get_or_insert_with(new).alloc(len, supply)?;
         offset.ok_or_else(|| region.full())
     }
 
+    /// Frees what a [`Block`] has, which needs no check.
     #[inline]
+    fn free_block(&mut self, offset: usize, len: usize, region: &Region) {
+        let cache = self.cache.as_mut().filter(|_| self.pins.is_empty());
+        if cache.and_then(|cache| cache.push(offset, len)).is_none() {
+            // It fails only for the second of two blocks that reclaimed one offset.
+            self.free(offset, region);
+        }
+    }
+
+    /// The arena, once it knows of every block that has been freed.
+    fn flushed(&mut self, region: &Region) -> Option<&Arena> {
+        let arena = self.arena.as_mut()?;
+        for offset in self.cache.iter_mut().flat_map(|cache| cache.drain()) {
+            arena.free(offset, region);
+        }
+        Some(arena)
+    }
+
+    /// Ends caching for good. Once blocks are named by their offsets, one can be freed twice, which only the arena sees.
+    #[inline]
+    fn stop_caching(&mut self, region: &Region) {
+        if self.cache.is_some() {
+            self.flushed(region);
+            self.cache = None;
+        }
+    }
+
     fn free(&mut self, offset: usize, region: &Region) -> Option<()> {
         match self.pins.get_mut(&offset) {
             Some(pins) => (!mem::replace(&mut pins.is_freed, true)).then_some(()),
@@ -206,13 +238,23 @@ impl Region {
     ///
     /// Each process allocates from its own arena in the region, and keeps the arena's records in
     /// private memory, so a peer can spoil what a block holds but not the heap.
-    #[inline]
+    // A block that is returned through memory takes a third longer.
+    #[inline(always)]
     pub fn alloc(&self, len: usize) -> Result<Block> {
-        let (mut heap, offset) = self.allocate(len)?;
+        let (mut heap, offset) = match self.take_cached(len) {
+            Some(cached) => cached,
+            None => self.allocate(len)?,
+        };
         Ok(heap.block(self, offset, len))
     }
 
     #[inline]
+    fn take_cached(&self, len: usize) -> Option<(SpinMutexGuard<'_, Heap>, usize)> {
+        let mut heap = self.heap();
+        let offset = heap.cache.as_mut()?.pop(len)?;
+        Some((heap, offset))
+    }
+
     fn allocate(&self, len: usize) -> Result<(SpinMutexGuard<'_, Heap>, usize)> {
         let attempt = || {
             let mut heap = self.heap();
@@ -241,6 +283,7 @@ impl Region {
     /// Allocates with more units. Each claim that the arena comes to is made with the heap unlocked, and then it tries again.
     #[cold]
     fn grow(&self, len: usize) -> Result<(SpinMutexGuard<'_, Heap>, usize)> {
+        self.heap().flushed(self);
         let mut claims = Claims::new(self);
         loop {
             let mut heap = self.heap();
@@ -274,6 +317,7 @@ impl Region {
     /// Takes back the block that this instance [leaked](Block::leak) at `offset`, with its length
     /// rounded up to what the heap set aside for it.
     pub fn reclaim(&self, offset: usize) -> Result<Block> {
+        self.heap().stop_caching(self);
         let len = self.room_at(offset).ok_or(Error::BadAddress)?;
         Ok(self.heap().block(self, offset, len))
     }
@@ -289,16 +333,18 @@ impl Region {
     #[doc(hidden)]
     #[inline]
     pub fn free_offset(&self, offset: usize) -> Result<()> {
-        let freed = self.heap().free(offset, self);
-        freed.ok_or(Error::BadAddress)
+        let mut heap = self.heap();
+        heap.stop_caching(self);
+        heap.free(offset, self).ok_or(Error::BadAddress)
     }
 
-    /// Counts a block less, and frees its memory if given its offset. True if it was the last.
+    /// Counts a block less, and frees its memory if given its offset and length. True if it was the last.
     #[inline]
-    pub(super) fn end_block(&self, offset: Option<usize>) -> bool {
+    pub(super) fn end_block(&self, freed: Option<(usize, usize)>) -> bool {
         let mut heap = self.heap();
-        // It fails only for the second of two blocks that reclaimed one offset.
-        offset.and_then(|offset| heap.free(offset, self));
+        if let Some((offset, len)) = freed {
+            heap.free_block(offset, len, self);
+        }
         heap.blocks -= 1;
         heap.blocks == 0
     }
@@ -317,7 +363,7 @@ impl Region {
     /// Pins this instance's block that holds the byte at `offset`, if there is one.
     pub(super) fn pin_at(&self, offset: usize) -> Option<Buffer> {
         let mut heap = self.heap();
-        let block = heap.arena.as_ref()?.block_at(offset)?;
+        let block = heap.flushed(self)?.block_at(offset)?;
         heap.pin(block);
         Some(Buffer::of_block(self.clone(), block, 0))
     }
@@ -325,7 +371,7 @@ impl Region {
     /// Pins every block of this instance.
     pub(super) fn pin_all(&self) -> Vec<Buffer> {
         let mut heap = self.heap();
-        let blocks = Vec::from_iter(heap.arena.iter().flat_map(|arena| arena.blocks()));
+        let blocks = Vec::from_iter(heap.flushed(self).into_iter().flat_map(Arena::blocks));
         let pin = |block| {
             heap.pin(block);
             Buffer::of_block(self.clone(), block, 0)

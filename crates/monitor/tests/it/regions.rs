@@ -447,3 +447,31 @@ fn a_file_is_saved_in_one_step_or_with_a_warning() {
             .contains("removed or replaced")
     );
 }
+
+#[test]
+fn a_large_regions_cache_of_freed_blocks_does_not_show() {
+    let head = "host.calls = ['a']\nregions.r.size = '64MiB'\n";
+    let monitor = launch(&format!("{head}{}", worker("a", "", "")));
+    let region = monitor.region("r").unwrap();
+    let churn = || {
+        let blocks = Vec::from_iter((0..2000).map(|step| region.alloc(step * 7 % 8192).unwrap()));
+        let mut ranges = Vec::from_iter(blocks.iter().map(|block| (block.offset(), block.len())));
+        ranges.sort();
+        assert!(ranges.is_sorted_by(|one, next| one.0 + one.1.max(1) <= next.0));
+    };
+    churn();
+    churn();
+    drop(region.alloc(region.size()).unwrap());
+
+    let block = region.alloc(100).unwrap();
+    let view = Buffer::clone(&block);
+    drop(block);
+    assert_ne!(region.alloc(100).unwrap().offset(), view.offset());
+    drop(view);
+
+    let freed = region.alloc(100).unwrap().offset();
+    assert!(matches!(region.reclaim(freed), Err(Error::BadAddress)));
+    let leaked = region.alloc(100).unwrap().leak().offset();
+    drop([(); 2].map(|()| region.reclaim(leaked).unwrap()));
+    churn();
+}
