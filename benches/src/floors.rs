@@ -1,4 +1,4 @@
-//! The kernel's part of a row, done in plain C by `floors.c`.
+//! The part of a row that any design has to do, in plain C: `floors.c` and `loops.c`.
 
 use std::fs;
 use std::process::Command;
@@ -23,8 +23,13 @@ struct Floors {
 impl Floors {
     fn build() -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        fs::write(folder.path().join("floors.c"), include_str!("floors.c"))?;
-        run(command("cc -O2 floors.c -o floors").current_dir(&folder))?;
+        for (name, code) in [
+            ("floors", include_str!("floors.c")),
+            ("loops", include_str!("loops.c")),
+        ] {
+            fs::write(folder.path().join(name).with_extension("c"), code)?;
+            run(command(&format!("cc -O2 -pthread {name}.c -o {name}")).current_dir(&folder))?;
+        }
 
         let policy = "version = 1\ndomains.a.exec = ['true']";
         let application = Application::parse(policy, "/", &Default::default())?;
@@ -85,4 +90,9 @@ pub fn open(confined: bool) -> Result<Subject> {
             false => format!("{program} open {count} {program}"),
         }
     }))
+}
+
+/// A mode of `loops.c`.
+pub fn looping(mode: &'static str) -> Result<Subject> {
+    Ok(Floors::build()?.timing(move |_, count| format!("./loops {mode} {count}")))
 }

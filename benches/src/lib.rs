@@ -65,7 +65,7 @@ pub const ROWS: &[Row] = &[
     row("tar", Some(2.5), || programs::tar("difc run --write . --"), "unconfined", || programs::tar("")),
     row("tar-private", Some(1.3), || programs::tar("difc run --private --write . --"), "unconfined", || programs::tar("")),
     row("build-private", Some(1.03), || programs::build("difc run --private --write . --"), "unconfined", || programs::build("")),
-    row("gunzip", Some(1.03), || programs::gunzip(64 << 20, true), "zlib in process", || programs::gunzip(64 << 20, false)),
+    row("gunzip", Some(1.03), || programs::gunzip(64 << 20, "gunzip"), "zlib in process", || programs::gunzip(64 << 20, "./inflate")),
     row("zlib-git", Some(1.1), || zlib::git(1, 128 << 20, true), "the system's zlib", || zlib::git(1, 128 << 20, false)),
     row("zlib-curl", Some(1.1), || zlib::curl(128 << 20, true), "the system's zlib", || zlib::curl(128 << 20, false)),
     row("kv-cache", Some(1.02), || servers::cache("kv-cache"), "unpartitioned", || servers::cache("kv-cache --unpartitioned")),
@@ -75,7 +75,7 @@ pub const ROWS: &[Row] = &[
     row("gateway", Some(1.0), || servers::gateway(true), "nginx", || servers::gateway(false)),
 
     row("start-sandlock", None, || starts::of_true("difc run --"), "sandlock", || starts::of_true("sandlock run -r /usr -r /etc --")),
-    row("gunzip-16k", None, || programs::gunzip(16 << 10, true), "zlib in process", || programs::gunzip(16 << 10, false)),
+    row("gunzip-16k", None, || programs::gunzip(16 << 10, "gunzip"), "zlib in process", || programs::gunzip(16 << 10, "./inflate")),
     row("zlib-git-small", None, || zlib::git(10_000, 500, true), "the system's zlib", || zlib::git(10_000, 500, false)),
     row("zlib-curl-small", None, || zlib::curl(16 << 10, true), "the system's zlib", || zlib::curl(16 << 10, false)),
     row("kv-cache-memcached", None, || servers::cache("kv-cache"), "memcached", || servers::cache("memcached -u nobody -l 127.0.0.1 -p")),
@@ -88,6 +88,9 @@ pub const ROWS: &[Row] = &[
     row("tile", None, memory::tile, "raw protection key", memory::raw_key),
     row("tile-mprotect", None, memory::tile, "mprotect", memory::mprotect),
 
+    row("c-call", None, || floors::looping("call"), "one cache line", peers::cache_line),
+    row("c-alloc", None, || floors::looping("alloc"), "glibc malloc", || floors::looping("malloc")),
+    row("c-gunzip", None, || floors::launching("run", |launcher| programs::gunzip(64 << 20, &format!("{launcher} ./inflate"))), "zlib in process", || programs::gunzip(64 << 20, "./inflate")),
     row("c-start", None, || floors::launching("run", starts::of_true), "bubblewrap", starts::bubblewrap),
     row("c-start-private", None, || floors::launching("view", starts::of_true), "bubblewrap", starts::bubblewrap),
     row("c-spawn", None, floors::spawn, "procspawn", starts::procspawn),

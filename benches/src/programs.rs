@@ -73,20 +73,15 @@ pub fn build(launcher: &str) -> Result<Subject> {
     repeat(move || run(make.current_dir(&folder)))
 }
 
-/// The whole program, on an archive that unpacks to `len` bytes.
-pub fn gunzip(len: usize, confined: bool) -> Result<Subject> {
+/// The whole of a `program`, on an archive that unpacks to `len` bytes. `./inflate` is zlib in one process.
+pub fn gunzip(len: usize, program: &str) -> Result<Subject> {
     let folder = tempfile::tempdir()?;
     fs::write(folder.path().join("text"), text(len))?;
     fs::write(folder.path().join("inflate.c"), include_str!("inflate.c"))?;
     for step in ["gzip text", "cc -O2 inflate.c -o inflate -lz"] {
         run(command(step).current_dir(&folder))?;
     }
-    let mut filter = match confined {
-        true => command("gunzip"),
-        false => std::process::Command::new(folder.path().join("inflate")),
-    };
-    repeat(move || {
-        let archive = File::open(folder.path().join("text.gz"))?;
-        run(filter.stdin(archive).stdout(Stdio::null()))
-    })
+    let mut filter = command(program);
+    filter.current_dir(&folder).stdout(Stdio::null());
+    repeat(move || run(filter.stdin(File::open(folder.path().join("text.gz"))?)))
 }
