@@ -94,8 +94,10 @@ fn receive_with(
     // SAFETY: the kernel wrote this many bytes.
     unsafe { bytes.set_len(len.unsigned_abs()) };
 
+    // Its type differs between glibc and musl.
+    let length: usize = rights.header.cmsg_len as _;
     let count = match rights.header.cmsg_type {
-        libc::SCM_RIGHTS => (rights.header.cmsg_len - size_of::<libc::cmsghdr>()) / 4,
+        libc::SCM_RIGHTS => (length - size_of::<libc::cmsghdr>()) / 4,
         _ => 0,
     };
     // SAFETY: the kernel has just installed these for us. They are adopted before the check for

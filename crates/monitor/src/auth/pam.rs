@@ -9,6 +9,7 @@ use difc_policy::{Diagnostic, Policy, Span};
 use super::program::forbid_writers;
 use crate::resolve::{Resolution, walk};
 use crate::sys::pam::Pam;
+use crate::sys::{IS_STATIC, USE_A_DYNAMIC_BUILD};
 
 /// The folders that `pam_start` reads.
 fn folders(pam: &Pam) -> Vec<PathBuf> {
@@ -40,6 +41,10 @@ fn folders(pam: &Pam) -> Vec<PathBuf> {
 
 /// Refuses a service that has no rules of its own.
 pub(super) fn find(service: &str) -> Result<&'static Pam, Diagnostic> {
+    if IS_STATIC {
+        let error = Diagnostic::error("this needs PAM, which a static build of difc cannot load");
+        return Err(error.help(USE_A_DYNAMIC_BUILD));
+    }
     let pam = Pam::get()
         .ok_or_else(|| Diagnostic::error("this needs PAM, and libpam.so.0 cannot be loaded"))?;
     let file = service.to_ascii_lowercase();

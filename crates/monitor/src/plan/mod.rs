@@ -1,6 +1,7 @@
 //! What the supervisor starts: each domain's sandbox, with its program and its life cycle.
 
 mod inputs;
+mod name_services;
 mod plug_in;
 mod renewal;
 
@@ -98,6 +99,7 @@ impl Blueprint {
                 )
             })
         };
+        name_services::check(spec).map_err(|found| Error::new(ErrorKind::Unsupported, found))?;
         let authenticators = auth::prepare(analysis, resolution, host)
             .map_err(|found| Error::new(ErrorKind::Policy, found))?;
         Ok(Self {
