@@ -80,6 +80,8 @@ impl Pool {
                 domain: self.domain.clone(),
             },
         );
+        // Asked first, because a pool that ends between the two questions is gone, and not failing to start.
+        let failing = (is_suspicious && self.instance.is_none()).then(|| control.ending(&failure));
         let answer = match (&self.hold, self.instance) {
             (Some(_), _) => (Reply::Gone, Vec::new()),
             (_, Some(instance)) => {
@@ -104,10 +106,7 @@ impl Pool {
                 lanes.ending = ending;
                 Ok(None)
             }
-            (Reply::NotYet, _) => match (is_suspicious && self.instance.is_none())
-                .then(|| control.ending(&failure))
-                .flatten()
-            {
+            (Reply::NotYet, _) => match failing.flatten() {
                 Some(ending) => Err(Error::cannot_start(&self.domain, *ending)),
                 None => Ok(None),
             },
