@@ -1,12 +1,14 @@
 //! The manual says what is so: its transcripts run, and its code, commands and links are valid.
 
+mod commands;
 #[rustfmt::skip]
 mod snippets;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::support::Bench;
+use crate::servers::free_port;
+use crate::support::{Bench, as_ordinary_user};
 
 fn top() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -56,17 +58,52 @@ fn replay(bench: &Bench, folder: &Path, transcript: &str) -> usize {
     steps.count()
 }
 
-#[test]
-fn the_tutorial_prints_what_it_shows() {
-    let (bench, mut commands) = (Bench::new(None), 0);
-    for (language, text) in blocks(include_str!("../../../../docs/tutorial.md")) {
+/// Types a page in an empty folder. Its policies go to app.toml.
+fn follow(bench: &Bench, page: &str) {
+    let mut commands = 0;
+    for (language, text) in blocks(page) {
         match language {
             "toml" if text.starts_with("# app.toml") => bench.file("app.toml", text),
             "toml" => bench.file("app.toml", bench.read("app.toml") + text),
-            _ => commands += replay(&bench, Path::new("."), text),
+            _ => commands += replay(bench, Path::new("."), text),
         }
     }
     assert!(commands > 5);
+}
+
+#[test]
+fn the_tutorial_prints_what_it_shows() {
+    follow(
+        &Bench::new(None),
+        include_str!("../../../../docs/tutorial.md"),
+    );
+}
+
+#[test]
+fn so_does_the_guide_to_commands() {
+    follow(
+        &as_ordinary_user(),
+        include_str!("../../../../docs/confine-a-command.md"),
+    );
+}
+
+/// Stops a named run that a failed test would leave behind.
+struct Stopping<'a>(&'a Bench, &'a str);
+
+impl Drop for Stopping<'_> {
+    fn drop(&mut self) {
+        self.0.sh(&format!("difc stop {}", self.1));
+    }
+}
+
+#[test]
+fn so_does_the_guide_to_services() {
+    let (bench, page) = (
+        as_ordinary_user(),
+        include_str!("../../../../docs/run-a-service.md"),
+    );
+    let _stopping = Stopping(&bench, "site");
+    follow(&bench, &page.replace("8080", &free_port().to_string()));
 }
 
 #[test]
@@ -74,7 +111,7 @@ fn so_do_the_other_transcripts() {
     let (bench, mut commands) = (Bench::new(None), 0);
     for (path, page) in pages() {
         let folder = match path.strip_prefix(top()).unwrap().to_str().unwrap() {
-            "docs/tutorial.md" => continue,
+            "docs/tutorial.md" | "docs/confine-a-command.md" | "docs/run-a-service.md" => continue,
             "docs/analysis.md" => top().join("examples/redact"),
             // Each example's own tests run it.
             example if example.starts_with("examples") => continue,
@@ -88,22 +125,17 @@ fn so_do_the_other_transcripts() {
 }
 
 #[test]
-fn the_readmes_policy_runs_and_its_mistake_is_shown_so() {
-    let block = |wanted: &str| {
-        let mut all = blocks(include_str!("../../../../README.md"));
-        all.find(|(language, text)| *language == wanted && !text.starts_with('$'))
-            .unwrap()
-            .1
-    };
+fn the_readmes_policy_runs_and_refuses_a_leak() {
+    let mut all = blocks(include_str!("../../../../README.md"));
+    let (_, policy) = all.find(|(language, _)| *language == "toml").unwrap();
     let bench = Bench::new(None);
     bench.file("records/patients.csv", "Ada,1815,asthma\n");
-    bench.file("app.toml", block("toml"));
+    bench.file("app.toml", policy);
     bench.sh("difc run app.toml").printed("asthma\n");
-    bench.file(
-        "app.toml",
-        block("toml").replacen("\"redactor\"", "\"report\"", 1),
-    );
-    bench.sh("difc run app.toml").failed(125, &[block("text")]);
+    bench.file("app.toml", policy.replacen("\"redactor\"", "\"report\"", 1));
+    bench
+        .sh("difc run app.toml")
+        .failed(125, &["`reader` may not pipe into `report`"]);
 }
 
 /// The blocks of one language, each with its page.

@@ -36,6 +36,11 @@ pub fn as_each_user(test: impl Fn(&Bench)) {
     }
 }
 
+/// A bench for the current user, unless that is root.
+pub fn as_ordinary_user() -> Bench {
+    Bench::new(is_root().then_some(NOBODY))
+}
+
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }

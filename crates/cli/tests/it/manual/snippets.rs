@@ -1,4 +1,4 @@
-//! The manual's Rust code, among what it takes for granted. It is compiled, and but for the README's not run.
+//! The manual's Rust code, among what it takes for granted. All of it is compiled, and the isolated functions are run.
 
 #![allow(unused, clippy::let_unit_value, clippy::redundant_closure)]
 
@@ -19,11 +19,36 @@ fn size(file: &[u8]) -> Option<(u32, u32)> {
 }
 
 #[test]
-fn the_readmes_function_decodes_an_image() {
+fn the_isolated_function_decodes_an_image() {
     let mut file = std::io::Cursor::new(Vec::new());
     image::RgbImage::new(3, 2).write_to(&mut file, image::ImageFormat::Png).unwrap();
     assert_eq!(size(file.get_ref()).unwrap(), Some((3, 2)));
     assert_eq!(size(b"no image").unwrap(), None);
+}
+
+mod first_program {
+    #[difc_monitor::isolate(deadline = "2s", memory = "256MiB")]
+    fn parse(text: &str) -> i64 {
+        text.parse().expect("not a number")
+    }
+
+    #[difc_monitor::isolate]
+    fn can_read(path: &str) -> bool {
+        std::fs::read(path).is_ok()
+    }
+
+    fn main() {
+        println!("{:?}", parse("42"));
+        println!("{:?}", parse("forty-two").map_err(|_| "it crashed"));
+        println!("{:?}", parse("7"));
+        println!("{:?}", can_read("Cargo.toml"));
+    }
+
+    #[test]
+    fn gives_what_the_guide_shows() {
+        assert_eq!(["42", "forty-two", "7"].map(|text| parse(text).ok()), [Some(42), None, Some(7)]);
+        assert!(std::fs::read("Cargo.toml").is_ok() && !can_read("Cargo.toml").unwrap());
+    }
 }
 
 #[difc_guest::service]
