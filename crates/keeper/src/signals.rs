@@ -124,6 +124,11 @@ impl Blocked {
     pub fn all() -> Self {
         Self(change_mask(libc::SIG_SETMASK, u64::MAX))
     }
+
+    /// Adds to the mask. Unlike libc, this puts back the whole of the old one.
+    pub fn also(signals: u64) -> Self {
+        Self(change_mask(libc::SIG_BLOCK, signals))
+    }
 }
 
 impl Drop for Blocked {

@@ -3,7 +3,9 @@
 use std::io;
 use std::thread::{Builder, JoinHandle};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::SigSet;
+
+use crate::sys::signals;
 
 /// Starts a thread with every signal blocked: it takes none of the host's, and SIGPIPE is harmless.
 pub fn spawn<T: Send + 'static>(
@@ -15,9 +17,7 @@ pub fn spawn<T: Send + 'static>(
     if let Some(bytes) = stack_bytes {
         thread = thread.stack_size(bytes);
     }
-    // By libc, which leaves open the signal that it needs in order to change the process's ids.
-    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let started = thread.spawn(work);
-    let _ = before.thread_set_mask();
-    started
+    // libc's set leaves out the signal that it needs in order to change the process's ids.
+    let _blocked = signals::block(SigSet::all());
+    thread.spawn(work)
 }

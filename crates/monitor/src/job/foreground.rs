@@ -2,8 +2,9 @@
 
 use std::fs::File;
 
+use difc_sandbox::sys::signals;
 use nix::errno::Errno;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal, killpg};
+use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{getpgrp, tcgetpgrp, tcsetpgrp};
 
 /// Acts only if the terminal's foreground is a group that no longer exists.
@@ -14,9 +15,6 @@ pub(super) fn reclaim() -> Option<()> {
         .filter(|group| group.as_raw() > 1)?;
     (killpg(group, None) == Err(Errno::ESRCH)).then_some(())?;
     // From the background, the call would stop us.
-    let before = SigSet::from(Signal::SIGTTOU)
-        .thread_swap_mask(SigmaskHow::SIG_BLOCK)
-        .ok()?;
-    let _ = tcsetpgrp(&terminal, getpgrp());
-    before.thread_set_mask().ok()
+    let _blocked = signals::block(Signal::SIGTTOU.into());
+    tcsetpgrp(&terminal, getpgrp()).ok()
 }

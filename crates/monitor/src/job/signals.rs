@@ -53,7 +53,7 @@ impl Forwarder {
     /// Blocks the signals for good. Those that arrive during the launch are passed on after it.
     pub(super) fn new() -> Result<Self, Error> {
         let inherited = difc_sandbox::sys::signals::inherited();
-        let mut set = SigSet::all();
+        let mut set = signals::all_of_programs();
         OWN.into_iter().for_each(|signal| set.remove(signal));
         if is_init() {
             set.add(Signal::SIGCHLD);
