@@ -1,15 +1,13 @@
 //! The part of a row that any design has to do, in plain C: `floors.c` and `loops.c`.
 
 use std::fs;
-use std::process::Command;
-use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use difc_monitor::Application;
 use tempfile::TempDir;
 
 use crate::Subject;
-use crate::starts::{command, run};
+use crate::starts::{command, nanoseconds, run};
 
 /// With this argument, this binary only writes a byte.
 pub const ONE_BYTE: &str = "one-byte";
@@ -47,13 +45,6 @@ impl Floors {
     fn timing(self, words: impl Fn(&Self, u64) -> String + 'static) -> Subject {
         Box::new(move |count| nanoseconds(command(&words(&self, count)).current_dir(&self.folder)))
     }
-}
-
-fn nanoseconds(command: &mut Command) -> Result<Duration> {
-    let output = command.output()?;
-    ensure!(output.status.success(), "{command:?} gave {output:?}");
-    let printed = String::from_utf8(output.stdout)?;
-    Ok(Duration::from_nanos(printed.parse()?))
 }
 
 /// `work`, with `floors run` or `floors view` as its launcher.

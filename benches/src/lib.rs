@@ -12,6 +12,7 @@ mod programs;
 mod rpc;
 pub mod scale;
 mod servers;
+mod stand_ins;
 mod starts;
 mod zlib;
 
@@ -85,6 +86,9 @@ pub const ROWS: &[Row] = &[
 
     row("call-idle", None, || calls::after_idling(calls::hot), "futex", || calls::after_idling(peers::futex)),
     row("request", None, calls::request, "Unix socket", peers::socket),
+    row("stand-in-truncate", None, || stand_ins::repeat("truncate", true), "Landlock", || stand_ins::repeat("truncate", false)),
+    row("stand-in-bind", None, || stand_ins::repeat("bind", true), "Landlock", || stand_ins::repeat("bind", false)),
+    row("stand-in-kill", None, || stand_ins::repeat("kill", true), "Landlock", || stand_ins::repeat("kill", false)),
     row("tile", None, memory::tile, "raw protection key", memory::raw_key),
     row("tile-mprotect", None, memory::tile, "mprotect", memory::mprotect),
 

@@ -28,6 +28,14 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// Runs a command that times itself, and prints the result.
+pub fn nanoseconds(command: &mut Command) -> Result<Duration> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{command:?} gave {output:?}");
+    let printed = String::from_utf8(output.stdout)?;
+    Ok(Duration::from_nanos(printed.parse()?))
+}
+
 /// Has `launcher` run a program that does nothing.
 pub fn of_true(launcher: &str) -> Result<Subject> {
     let (folder, mut command) = (tempfile::tempdir()?, command(launcher));
