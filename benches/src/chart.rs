@@ -29,7 +29,7 @@ pub fn draw(rows: &[(&Row, f64, f64)]) -> String {
         );
         let (text, name, against) = (top + 13, row.name, row.against);
         svg += &format!(
-            r##"<text x="8" y="{text}">{name}</text><text x="110" y="{text}" fill="#555">{against}</text>
+            r##"<text x="8" y="{text}">{name}</text><text x="150" y="{text}" fill="#555">{against}</text>
 <rect x="{:.1}" y="{top}" width="{:.1}" height="16" fill="{colour}"/><path d="M{:.1} {}v20" stroke="#000" stroke-width="2"/>
 <text x="752" y="{text}" text-anchor="end">{ratio:.2}</text>
 "##,
