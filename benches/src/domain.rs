@@ -36,8 +36,12 @@ pub fn serve() -> difc_guest::Result<()> {
 
 /// Starts a policy with the tables in `top`, and the callee with `keys` beyond the defaults.
 pub fn launch(top: &str, keys: &str) -> Result<Monitor> {
+    launch_program("'self'", top, keys)
+}
+
+pub fn launch_program(exec: &str, top: &str, keys: &str) -> Result<Monitor> {
     let policy = format!(
-        "version = 1\nhost.calls = ['callee']\n{top}\n[domains.callee]\nexec = 'self'
+        "version = 1\nhost.calls = ['callee']\n{top}\n[domains.callee]\nexec = {exec}
         entries = {{ next = {{}}, last = {{}}, open = {{}} }}\n{keys}"
     );
     Ok(Monitor::start(&Application::parse(

@@ -148,15 +148,18 @@ static int be_init(void *unused) {
     return pause();
 }
 
+static void interrupt(int signal) {}
+
 static int keep(void *unused) {
     static _Alignas(16) char stacks[2][STACK];
     int shared = CLONE_VM | CLONE_FILES | SIGCHLD, init = 0, status;
-    CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1));
+    CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) | prctl(PR_SET_PDEATHSIG, SIGTERM));
+    CHECK(sigaction(SIGTERM, &(struct sigaction){.sa_handler = interrupt}, NULL));
     if (has_view) CHECK(unshare(CLONE_NEWPID)), init = CHECK(clone(be_init, stacks[0] + STACK, shared, NULL));
     int namespaces = has_view ? CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWNET : 0;
     int guest = CHECK(clone(become_guest, stacks[1] + STACK, shared | CLONE_VFORK | namespaces, NULL));
     CHECK(write(link_to_keeper[1], "", 1));
-    CHECK(waitpid(guest, &status, 0));
+    if (waitpid(guest, &status, 0) < 0) kill(guest, SIGKILL), waitpid(guest, &status, 0);
     if (init) kill(init, SIGKILL), waitpid(init, NULL, 0);
     rmdir(scratch);
     return status != 0;

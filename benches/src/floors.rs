@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use difc_monitor::Application;
 use tempfile::TempDir;
 
@@ -48,13 +48,25 @@ impl Floors {
 }
 
 /// `work`, with `floors run` or `floors view` as its launcher.
-pub fn launching(mode: &str, work: fn(&str) -> Result<Subject>) -> Result<Subject> {
+pub fn launching(mode: &str, work: impl Fn(&str) -> Result<Subject>) -> Result<Subject> {
     let floors = Floors::build()?;
     let mut subject = work(&format!("{} {mode} {} --", floors.program(), floors.system))?;
     Ok(Box::new(move |count| {
         let _kept = &floors;
         subject(count)
     }))
+}
+
+/// A server of the examples with no domains, under `floors run`.
+pub fn serving(program: &str, work: fn(&str) -> Result<Subject>) -> Result<Subject> {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let mut paths = std::env::split_paths(&folders).map(|folder| folder.join(program));
+    let path = paths
+        .find(|path| path.exists())
+        .context("it is not built")?;
+    launching(&format!("run {}", path.display()), |launcher| {
+        work(&format!("{launcher} {program} --unpartitioned"))
+    })
 }
 
 /// Executes this binary, as difc and procspawn do.

@@ -20,6 +20,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+pub use self::domain::serve;
+
 /// Something that is set up, and gives the time of so many operations. Between its turns it has to
 /// be idle, or it would slow down the other side.
 pub type Subject = Box<dyn FnMut(u64) -> Result<Duration>>;
@@ -70,7 +72,7 @@ pub const ROWS: &[Row] = &[
     row("zlib-git", Some(1.1), || zlib::git(1, 128 << 20, true), "the system's zlib", || zlib::git(1, 128 << 20, false)),
     row("zlib-curl", Some(1.1), || zlib::curl(128 << 20, true), "the system's zlib", || zlib::curl(128 << 20, false)),
     row("kv-cache", Some(1.02), || servers::cache("kv-cache"), "unpartitioned", || servers::cache("kv-cache --unpartitioned")),
-    row("https", Some(1.05), || servers::https(true, true), "unpartitioned", || servers::https(false, true)),
+    row("https", Some(1.05), || servers::https("https-server", true), "unpartitioned", || servers::https("https-server --unpartitioned", true)),
     row("nginx-keyless", Some(1.1), || keyless::handshakes("rsa", true), "the key in process", || keyless::handshakes("rsa", false)),
     row("nginx-keyless-ecdsa", Some(1.1), || keyless::handshakes("ecdsa", true), "the key in process", || keyless::handshakes("ecdsa", false)),
     row("gateway", Some(1.0), || servers::gateway(true), "nginx", || servers::gateway(false)),
@@ -80,7 +82,7 @@ pub const ROWS: &[Row] = &[
     row("zlib-git-small", None, || zlib::git(10_000, 500, true), "the system's zlib", || zlib::git(10_000, 500, false)),
     row("zlib-curl-small", None, || zlib::curl(16 << 10, true), "the system's zlib", || zlib::curl(16 << 10, false)),
     row("kv-cache-memcached", None, || servers::cache("kv-cache"), "memcached", || servers::cache("memcached -u nobody -l 127.0.0.1 -p")),
-    row("https-close", None, || servers::https(true, false), "unpartitioned", || servers::https(false, false)),
+    row("https-close", None, || servers::https("https-server", false), "unpartitioned", || servers::https("https-server --unpartitioned", false)),
     row("restore-compute", None, || starts::restore("checkpoint = true\nsyscalls = 'compute'"), "fork and wait", starts::fork),
     row("restore-pool", None, || starts::restore(""), "fork and wait", starts::fork),
 
@@ -95,6 +97,8 @@ pub const ROWS: &[Row] = &[
     row("c-call", None, || floors::looping("call"), "one cache line", peers::cache_line),
     row("c-alloc", None, || floors::looping("alloc"), "glibc malloc", || floors::looping("malloc")),
     row("c-gunzip", None, || floors::launching("run", |launcher| programs::gunzip(64 << 20, &format!("{launcher} ./inflate"))), "zlib in process", || programs::gunzip(64 << 20, "./inflate")),
+    row("c-kv-cache", None, || floors::serving("kv-cache", servers::cache), "unpartitioned", || servers::cache("kv-cache --unpartitioned")),
+    row("c-https", None, || floors::serving("https-server", |server| servers::https(server, true)), "unpartitioned", || servers::https("https-server --unpartitioned", true)),
     row("c-start", None, || floors::launching("run", starts::of_true), "bubblewrap", starts::bubblewrap),
     row("c-start-private", None, || floors::launching("view", starts::of_true), "bubblewrap", starts::bubblewrap),
     row("c-spawn", None, floors::spawn, "procspawn", starts::procspawn),

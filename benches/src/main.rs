@@ -114,7 +114,7 @@ fn print_scale(json: bool) -> Result<()> {
         );
     }
     for private in [false, true] {
-        for domains in [10, 100, 1000] {
+        for domains in [10, 100, scale::most(private)?] {
             let scale::Cost {
                 start,
                 private_kib,

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use difc_monitor::EventKind;
+use nix::sys::resource::{Resource, getrlimit};
 use nix::time::{ClockId, clock_gettime};
 
-use crate::domain::launch;
+use crate::domain::launch_program;
 use crate::processes::{cpu_time, field, generations};
 
 /// For each domain, with its keeper and its share of the monitor.
@@ -18,12 +19,26 @@ pub struct Cost {
     pub cpu: Duration,
 }
 
+/// A thousand, or as many hundreds as the limit on open files lets the monitor start.
+pub fn most(private: bool) -> Result<u32> {
+    let each = if private { 22 } else { 16 };
+    let (_, limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok((limit.saturating_sub(150) / each / 100 * 100)
+        .min(1000)
+        .try_into()?)
+}
+
 pub fn measure(domains: u32, private: bool) -> Result<Cost> {
     // SAFETY: takes only a number. What an earlier monitor has freed would hide what this one takes.
     unsafe { libc::malloc_trim(0) };
     let (own, start) = (std::process::id(), Instant::now());
     let before = private_kib(own)?;
-    let monitor = launch("", &format!("instances = {domains}\nprivate = {private}"))?;
+    let exec = format!("[{:?}]", std::env::current_exe()?.with_file_name("idle"));
+    let monitor = launch_program(
+        &exec,
+        "",
+        &format!("instances = {domains}\nprivate = {private}"),
+    )?;
     let serving = monitor
         .events()
         .filter(|event| matches!(event.kind, EventKind::Serving));

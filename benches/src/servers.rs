@@ -128,13 +128,12 @@ pub fn cache(words: &str) -> Result<Subject> {
 }
 
 /// Requests for a file of 4 KiB. wrk runs for a second whatever the count, and gives the rate.
-pub fn https(partitioned: bool, keep_alive: bool) -> Result<Subject> {
+pub fn https(program: &str, keep_alive: bool) -> Result<Subject> {
     let folder = tempfile::tempdir()?;
     std::fs::write(folder.path().join("page.html"), [b'x'; 4096])?;
     let server = Server::start(|port| {
-        let mode = if partitioned { "" } else { "--unpartitioned" };
-        let mut command = command(&format!("https-server {mode} {port}"));
-        command.arg(folder.path());
+        let mut command = command(&format!("{program} {port}"));
+        command.arg(folder.path()).current_dir(&folder);
         command
     })?;
     let mut wrk = command(&format!(
