@@ -34,13 +34,30 @@ def fork() -> str:
     return str(len(children))
 
 
+def in_a_child(*words: str) -> str:
+    subprocess.run(words, stdout=subprocess.DEVNULL, check=False)
+    return "done"
+
+
+def nibble() -> str:
+    return in_a_child("dd", "if=/dev/zero", "bs=32M", "count=1", "status=none")
+
+
+def gorge() -> str:
+    return in_a_child("dd", "if=/dev/zero", "bs=200M", "count=1", "status=none")
+
+
+def spin() -> str:
+    return in_a_child("sh", "-c", "while :; do :; done")
+
+
 def crash() -> str:
     os._exit(1)
 
 
 def main() -> None:
     server = socket.socket(fileno=3) if "LISTEN_FDS" in os.environ else socket.create_server(("", 8080))
-    acts = {f"/{act.__name__}": act for act in (greeting, chmod, pry, fork, crash)}
+    acts = {f"/{act.__name__}": act for act in (greeting, chmod, pry, fork, nibble, gorge, spin, crash)}
     while True:
         with server.accept()[0] as client:
             words = client.recv(4096).decode().split()
