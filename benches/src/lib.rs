@@ -106,7 +106,7 @@ pub const ROWS: &[Row] = &[
     row("c-open", None, || floors::open(true), "unconfined", || floors::open(false)),
     row("c-tar", None, || floors::launching("run", programs::tar), "unconfined", || programs::tar("")),
     row("c-tar-private", None, || floors::launching("view", programs::tar), "unconfined", || programs::tar("")),
-    row("c-build-private", None, || floors::launching("view", programs::build), "unconfined", || programs::build("")),
+    row("c-build-private", None, || floors::launching("view /etc/alternatives", programs::build), "unconfined", || programs::build("")),
 ];
 
 /// Comes first in `main`, since this binary is also the domains and the peers' processes.
