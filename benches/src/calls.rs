@@ -1,7 +1,6 @@
 //! Calls from the host into a confined domain.
 
 use std::hint::black_box;
-
 use std::thread;
 use std::time::{Duration, Instant};
 

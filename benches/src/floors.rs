@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use difc_monitor::Application;
 use tempfile::TempDir;
 
 use crate::Subject;
-use crate::starts::{command, nanoseconds, run};
+use crate::starts::{command, folder_with, nanoseconds, run};
 
 /// With this argument, this binary only writes a byte.
 pub const ONE_BYTE: &str = "one-byte";
@@ -59,11 +59,7 @@ pub fn launching(mode: &str, work: impl Fn(&str) -> Result<Subject>) -> Result<S
 
 /// A server of the examples with no domains, under `floors run`.
 pub fn serving(program: &str, work: fn(&str) -> Result<Subject>) -> Result<Subject> {
-    let folders = std::env::var_os("PATH").unwrap_or_default();
-    let mut paths = std::env::split_paths(&folders).map(|folder| folder.join(program));
-    let path = paths
-        .find(|path| path.exists())
-        .context("it is not built")?;
+    let path = folder_with(program)?.join(program);
     launching(&format!("run {}", path.display()), |launcher| {
         work(&format!("{launcher} {program} --unpartitioned"))
     })

@@ -1,14 +1,14 @@
 //! Full TLS handshakes with nginx, whose key is in a signer domain or in its own process.
 
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::Subject;
 use crate::servers::{CONNECTIONS, Server, by_rate};
-use crate::starts::{command, run};
+use crate::starts::{command, folder_with, run};
 
 const PREPARE: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
@@ -25,7 +25,7 @@ pub fn handshakes(key: &str, is_keyless: bool) -> Result<Subject> {
         run(Command::new(PREPARE)
             .arg(folder.path())
             .arg(port.to_string())
-            .arg(libraries()?))?;
+            .arg(folder_with("libdifc.so")?))?;
         configure(&folder.path().join("conf/nginx.conf"), key, is_keyless)?;
         let mut nginx = command(if is_keyless {
             "difc run app.toml"
@@ -42,13 +42,6 @@ pub fn handshakes(key: &str, is_keyless: bool) -> Result<Subject> {
     ));
     wrk.args(["-H", "Connection: close"]);
     Ok(by_rate(wrk, (server, folder)))
-}
-
-/// Where cargo has left libdifc, which is beside `difc`.
-fn libraries() -> Result<PathBuf> {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .find(|folder| folder.join("libdifc.so").exists())
-        .context("libdifc.so is in no folder of PATH")
 }
 
 /// Leaves the example's configuration one key, and no way to resume a session.

@@ -1,6 +1,8 @@
 //! New processes.
 
+use std::env;
 use std::hint::black_box;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -26,6 +28,13 @@ pub fn run(command: &mut Command) -> Result<()> {
         .with_context(|| format!("cannot run {command:?}"))?;
     ensure!(status.success(), "{command:?} ended with {status}");
     Ok(())
+}
+
+/// The first folder of PATH that has `file`.
+pub fn folder_with(file: &str) -> Result<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .find(|folder| folder.join(file).exists())
+        .with_context(|| format!("{file} is in no folder of PATH"))
 }
 
 /// Runs a command that times itself, and prints the result.

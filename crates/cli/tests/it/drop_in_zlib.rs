@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::support::{Bench, is_root, outcome};
+use crate::support::{Bench, as_ordinary_user, is_root, outcome};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/drop-in-zlib");
 /// How the tests' own domains are linked.
@@ -12,7 +12,7 @@ const LIBDIFC: &str = "-Iz/difc/include -Lz/difc/lib -ldifc -Wl,-rpath,$PWD/z/di
 
 /// An ordinary user's folder, with the example built in `z` and its sources in `src`.
 fn built() -> Bench {
-    let bench = Bench::new(is_root().then_some(65534));
+    let bench = as_ordinary_user();
     let mut shell = Command::new("sh");
     let build =
         r#""$0/build" z "$1"; cp -r "$0" src; chmod -R a+rX src z; chown -R --reference=. z"#;

@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::servers::{Running, free_port};
-use crate::support::{Bench, eventually, is_root, outcome};
+use crate::support::{Bench, as_ordinary_user, eventually, outcome};
 
 const TOP: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 /// Each version of TLS with each kind of signature that it has, as `s_client` asks for it and then names it.
@@ -44,7 +44,7 @@ impl Drop for Nginx {
 
 impl Site {
     fn new() -> Self {
-        let (bench, port) = (Bench::new(is_root().then_some(65534)), free_port());
+        let (bench, port) = (as_ordinary_user(), free_port());
         let script = format!(
             r#""{TOP}/examples/nginx-keyless/prepare" . {port} "$0"; mkdir state; chown -R --reference=. ."#
         );

@@ -133,21 +133,20 @@ pub(crate) fn receive(control: &Control, peer: u64, key: u64, kind: Attached) ->
 /// For the message that this thread is decoding.
 #[inline]
 pub(crate) fn resolve(want: Want) -> Result<Got> {
-    let fetch = || {
+    let known = if_fetched(|fetched| fetched.got.get(&want).map(Got::try_clone));
+    known.flatten().unwrap_or_else(|| {
         let peer = Peer::current().ok_or_else(|| Error::Denied("it is in no call".into()))?;
-        want.fetch(&peer)
-    };
-    if !FETCHED.is_set() {
-        return fetch();
-    }
-    FETCHED.with(|fetched| {
-        let mut fetched = fetched.borrow_mut();
-        let got = fetched.got.get(&want).map_or_else(fetch, Got::try_clone);
-        got.inspect_err(|_| {
-            let can_help = background::may_wait().is_err() && !fetched.got.contains_key(&want);
-            fetched.missing = can_help.then_some(want);
+        want.fetch(&peer).inspect_err(|_| {
+            if_fetched(|fetched| fetched.missing = background::may_wait().is_err().then_some(want));
         })
     })
+}
+
+/// Runs `act` only inside [`with_fetched`].
+#[inline]
+fn if_fetched<T>(act: impl FnOnce(&mut Fetched) -> T) -> Option<T> {
+    let run = || FETCHED.with(|fetched| act(&mut fetched.borrow_mut()));
+    FETCHED.is_set().then(run)
 }
 
 impl Want {

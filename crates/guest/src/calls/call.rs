@@ -58,7 +58,7 @@ impl Drop for Attached {
 }
 
 impl<'a> Call<'a> {
-    /// It is filled in where it stands, because moving it takes a tenth of a short call's time.
+    /// It is filled in where it stands, because each move of it shows in a short call's time.
     #[inline]
     pub(super) fn new(pool: &'a Pool, (entry, code): (&'a Entry, u16)) -> Self {
         Self {

@@ -238,7 +238,7 @@ impl Region {
     ///
     /// Each process allocates from its own arena in the region, and keeps the arena's records in
     /// private memory, so a peer can spoil what a block holds but not the heap.
-    // A block that is returned through memory takes a third longer.
+    // Or the caller stalls on copying the block that was just written.
     #[inline(always)]
     pub fn alloc(&self, len: usize) -> Result<Block> {
         let (mut heap, offset) = match self.take_cached(len) {

@@ -8,12 +8,12 @@ use crate::sys::{IS_STATIC, USE_A_DYNAMIC_BUILD};
 
 /// Refuses a host name that this build cannot look up as the system does.
 pub(super) fn check(spec: &Spec) -> Result<(), Diagnostic> {
-    if !IS_STATIC {
+    let sites = spec.parties.sites.iter();
+    let mut names = sites.filter_map(|site| site.endpoint.name()).peekable();
+    if !IS_STATIC || names.peek().is_none() {
         return Ok(());
     }
     let settings = std::fs::read_to_string("/etc/nsswitch.conf").unwrap_or_default();
-    let sites = spec.parties.sites.iter();
-    let mut names = sites.filter_map(|site| site.endpoint.name());
     match names.find_map(|name| Some((name, missing_service(&settings, name)?))) {
         None => Ok(()),
         Some((name, service)) => Err(Diagnostic::error(format!(

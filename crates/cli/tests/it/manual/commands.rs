@@ -38,39 +38,23 @@ git -c init.defaultBranch=main init -q && git add . && git -c user.name=a -c use
 
 const SECRETS: &str = "export ANTHROPIC_API_KEY=a OPENAI_API_KEY=b GEMINI_API_KEY=c FORGE_TOKEN=d";
 
-/// What has to come before a block, what comes after it, and what all of that has to print.
-fn setting(block: &str) -> (&'static str, &'static str, &'static str) {
-    let has = |words: &str| block.contains(words);
-    if has("API_KEY") {
-        ("", "", "_API_KEY=dummy")
-    } else if has("aider") {
-        ("", "", "ran with")
-    } else if has("FORGE_TOKEN") {
-        ("", "echo ended", "ended")
-    } else if has("difc review") {
-        ("", "cat names.txt", "a\nnew\n")
-    } else if has("difc ps") {
-        let start = "difc run --name shop app.toml >/dev/null 2>&1 &
-            until difc ps shop 2>&1 | grep -q 'web.*running'; do sleep 0.1; done";
-        (start, "", "shop  web")
-    } else if has("difc keygen") {
-        (
-            "echo \"report = 'validator.report'\" >>app.toml",
-            "",
-            "validator",
-        )
-    } else if has("--usage") {
-        ("", "cat output", "judged")
-    } else if has("difc learn") {
-        ("rm app.toml", "cat sorted.txt", "a\nb\n")
-    } else if has("difc diff") {
-        ("", "echo same", "same")
-    } else if has("--format html") {
-        ("", "cat app.html", "</html>")
-    } else {
-        panic!("nothing says how to run this, or why not to:\n{block}")
-    }
-}
+const START_SHOP: &str = "difc run --name shop app.toml >/dev/null 2>&1 &
+    until difc ps shop 2>&1 | grep -q 'web.*running'; do sleep 0.1; done";
+const NAME_A_REPORT: &str = "echo \"report = 'validator.report'\" >>app.toml";
+
+/// Words in a block, what has to come before it, what comes after it, and what all of that has to print.
+const SETTINGS: [[&str; 4]; 10] = [
+    ["API_KEY", "", "", "_API_KEY=dummy"],
+    ["aider", "", "", "ran with"],
+    ["FORGE_TOKEN", "", "echo ended", "ended"],
+    ["difc review", "", "cat names.txt", "a\nnew\n"],
+    ["difc ps", START_SHOP, "", "shop  web"],
+    ["difc keygen", NAME_A_REPORT, "", "validator"],
+    ["--usage", "", "cat output", "judged"],
+    ["difc learn", "rm app.toml", "cat sorted.txt", "a\nb\n"],
+    ["difc diff", "", "echo same", "same"],
+    ["--format html", "", "cat app.html", "</html>"],
+];
 
 fn project() -> Bench {
     let bench = as_ordinary_user();
@@ -91,7 +75,12 @@ fn every_sh_block_runs() {
         {
             continue;
         }
-        let (bench, (before, after, printed)) = (project(), setting(&block));
+        let Some([_, before, after, printed]) =
+            SETTINGS.iter().find(|[words, ..]| block.contains(words))
+        else {
+            panic!("nothing says how to run this, or why not to:\n{block}")
+        };
+        let bench = project();
         let _stopping = Stopping(&bench, "shop");
         let outcome = bench.sh(&format!("set -e; {SECRETS}\n{before}\n{block}\n{after}"));
         assert!(

@@ -1,10 +1,10 @@
 //! Random faults against `difc run`. `scripts/soak` runs more of them.
 
-use crate::support::{Bench, is_root};
+use crate::support::as_ordinary_user;
 
 #[test]
 fn faults_cause_no_hang_no_lost_output_and_no_leak() {
-    let bench = Bench::new(is_root().then_some(65534));
+    let bench = as_ordinary_user();
     bench.file("application.py", include_str!("application.py"));
     bench.file("drive.py", include_str!("drive.py"));
     bench.file("faults.py", include_str!("faults.py"));

@@ -2,11 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Bench, Outcome, as_each_user, is_root};
-
-fn ordinary_user() -> Bench {
-    Bench::new(is_root().then_some(65534))
-}
+use crate::support::{Bench, Outcome, as_each_user, as_ordinary_user, is_root};
 
 fn hog(bench: &Bench, flags: &str, way: &str, seconds: f32) -> Outcome {
     bench.file("hog.py", include_str!("hog.py"));
@@ -40,7 +36,7 @@ fn total_memory_counts_every_process_and_what_none_has_mapped() {
     ];
     // Root gets a cgroup, on a machine with the unified hierarchy.
     as_each_user(|bench| is_stopped(bench, "", MEMORY, &ways));
-    let bench = ordinary_user();
+    let bench = as_ordinary_user();
     hog(&bench, "--limit total_memory=56MiB", "memfd-by-path", 99.0)
         .failed(137, &["`total_memory` limit"]);
     hog(&bench, "", "memfd-by-path", 0.0).printed("done\n");
@@ -48,7 +44,7 @@ fn total_memory_counts_every_process_and_what_none_has_mapped() {
 
 #[test]
 fn total_memory_counts_files_in_a_tmpfs_and_the_objects_of_a_view() {
-    let bench = ordinary_user();
+    let bench = as_ordinary_user();
     is_stopped(
         &bench,
         "--private",
@@ -63,7 +59,7 @@ fn total_memory_counts_files_in_a_tmpfs_and_the_objects_of_a_view() {
 
 #[test]
 fn total_memory_counts_nothing_twice_and_nothing_that_was_freed() {
-    let bench = ordinary_user();
+    let bench = as_ordinary_user();
     hog(&bench, "--limit total_memory=56MiB", "sharing", 0.3).printed("done\n");
     hog(&bench, "--limit total_memory=56MiB", "memfd-closed", 0.8).printed("done\n");
 }
@@ -71,7 +67,7 @@ fn total_memory_counts_nothing_twice_and_nothing_that_was_freed() {
 #[test]
 fn shared_memory_cannot_be_made_behind_the_meters_back() {
     let (bench, code) = (
-        ordinary_user(),
+        as_ordinary_user(),
         "open('/dev/zero').read(1); open('/dev/zero', 'r+')",
     );
     assert_eq!(
@@ -83,7 +79,7 @@ fn shared_memory_cannot_be_made_behind_the_meters_back() {
 
 #[test]
 fn total_cpu_counts_processes_that_have_ended() {
-    let bench = ordinary_user();
+    let bench = as_ordinary_user();
     for (flags, way) in [
         ("", "burn"),
         ("", "burn-orphans"),
@@ -107,7 +103,7 @@ fn total_cpu_counts_processes_that_have_ended() {
 
 #[test]
 fn disk_counts_scratch_and_private_folders() {
-    let bench = ordinary_user();
+    let bench = as_ordinary_user();
     let ways = [
         "files",
         "deleted",
@@ -153,7 +149,7 @@ fn file_size_bounds_the_files_that_a_domain_writes() {
 
 #[test]
 fn file_size_bounds_output_files_even_after_the_writer_has_exited() {
-    let bench = ordinary_user();
+    let bench = as_ordinary_user();
     for (command, code) in [
         ("head -c 1000 /dev/zero", 0),
         ("head -c 1001 /dev/zero", 137),
@@ -182,7 +178,7 @@ fn file_size_bounds_output_files_even_after_the_writer_has_exited() {
 
 #[test]
 fn a_view_counts_an_ordinary_users_processes() {
-    let bench = ordinary_user();
+    let bench = as_ordinary_user();
     bench.file(
         "forks.py",
         "import os, time
@@ -217,7 +213,7 @@ fn usage(bench: &Bench) -> Value {
 
 #[test]
 fn the_usage_file_keeps_the_form_of_its_first_version() {
-    let bench = ordinary_user();
+    let bench = as_ordinary_user();
     hog(&bench, "--usage used --limit total_cpu=200ms", "burn", 99.0).failed(137, &[]);
     let frozen: Value = serde_json::from_str(include_str!("../../cases/usage-1.json")).unwrap();
     let (now, then) = (&usage(&bench), &frozen["instances"][0]);
@@ -241,7 +237,7 @@ fn the_usage_file_keeps_the_form_of_its_first_version() {
 
 #[test]
 fn the_usage_file_has_every_instance_and_cannot_be_forged() {
-    let bench = ordinary_user();
+    let bench = as_ordinary_user();
     hog(&bench, "--usage used", "children", 0.6).printed("done\n");
     let only = &usage(&bench)["instances"][0];
     assert!(

@@ -6,12 +6,12 @@ use std::net::TcpStream;
 use nix::sys::signal::Signal;
 
 use crate::servers::{Running, free_port};
-use crate::support::{Bench, eventually, is_root};
+use crate::support::{as_ordinary_user, eventually};
 
 #[test]
 fn a_row_is_written_and_read_through_nginx() {
     // PostgreSQL refuses to run as root.
-    let (bench, port) = (Bench::new(is_root().then_some(65534)), free_port());
+    let (bench, port) = (as_ordinary_user(), free_port());
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../policies");
     bench.folder("web-stack");
     for name in ["web-stack.toml", "web-stack/set-up", "web-stack/notes.py"] {
